@@ -1,0 +1,25 @@
+import shutil
+import subprocess
+
+import pytest
+from support import FIXTURES, Project
+
+
+@pytest.fixture
+def bimri(tmp_path):
+    """An empty project."""
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """A store after 40 runs of another v4 engine, on the morning after its last run."""
+    return Project(shutil.copytree(FIXTURES / "v4-store", tmp_path / "project"))
+
+
+@pytest.fixture
+def client_process():
+    """A process that stands in for an agent's client, for a test to kill."""
+    with subprocess.Popen(["sleep", "600"]) as process:
+        yield process
+        process.kill()
