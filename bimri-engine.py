@@ -336,7 +336,7 @@ def split_list(text: str) -> list[str]:
 
 BULLET = r"(?:(?:[-*+•>]|\d{1,3}[.)])\s+){0,3}(?:\[[ xX]\]\s)?"
 FIELD = r"[\s*_`]*\[([^\[\]]*)\](?!\()"
-LIKE_A_FIELD = r"\\*[\s*_`]*\["
+LIKE_A_FIELD = r"\\*(?:[*_`]|[^\S\n])*\["
 ALIASES = {
     "pattern": "id", "imp": "i", "importance": "i", "first": "f", "last": "l", "tag": "tags", "kind": "status",
     "confidence": "status", "observations": "obs", "evidence": "ev", "w": "weight", "last_used": "lastused",
@@ -376,7 +376,7 @@ def read_fields(line: str, names: Collection[str]) -> tuple[dict[str, str], str]
         if not name or name in fields:
             break
         fields[name], at = value, match.end()
-    text = line[at:].lstrip("*_`:").strip()
+    text = line[at:].lstrip("*_`:").lstrip()
     return fields, text[1:] if text.startswith("\\") and re.match(LIKE_A_FIELD, text) else text
 
 
@@ -1420,7 +1420,7 @@ class Store:
 
     def stamp(self) -> str:
         watched = [LOGS, HOT, *self.archives()] if self.shared else [LOGS]
-        return "|".join(file_stamp(self.path(name)) for name in watched)
+        return "".join(f"{file_stamp(self.path(name))}|" for name in watched)
 
     # ---- State
 
@@ -1505,9 +1505,9 @@ class Store:
 
     def next_id(self, run: str, letter: str = "E") -> str:
         """An ID that nothing has taken: not a hand append, a hand-made headline, or the log on another branch."""
-        text = read_text(self.path(log_path(run))) + self.last_read.text
+        text = read_text(self.path(log_path(run))) + "".join(f"\n{entry.id}" for entry in self.last_read.entries())
         known = self.ledger.runs.get(run) if letter == "E" else None
-        taken = re.findall(rf"(?im)^[^\w\n]{{0,12}}(?:\w+ ?: ?)?{run}-{letter}(\d{{1,8}})", text)
+        taken = re.findall(rf"(?im)^(?!  \S)[^\w\n]{{0,12}}(?:\w+ ?: ?)?{run}-{letter}(\d{{1,8}})", text)
         serial = max(known.serial if known else 0, *map(int, taken), 0) + 1
         if known:
             known.serial = serial

@@ -1,0 +1,120 @@
+"""Skeletons from transcripts."""
+
+import json
+import os
+import sys
+
+import pytest
+from support import COMMAND
+
+
+def user(content, **more):
+    return {"type": "user", "message": {"content": content}, **more}
+
+
+def assistant(*blocks, **more):
+    return {"type": "assistant", "message": {"content": list(blocks)}, **more}
+
+
+def reply(text):
+    return assistant({"type": "text", "text": text})
+
+
+def tool(id, name, failed=False, **given):
+    result = {"type": "tool_result", "tool_use_id": id, "is_error": failed, "content": "TOOL OUTPUT"}
+    return [assistant({"type": "tool_use", "id": id, "name": name, "input": given}), user([result])]
+
+
+def transcribe(project, *rows):
+    project.append(path := project.home / "t.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    return {"transcript_path": str(path)}
+
+
+def test_a_skeleton_has_the_course_of_the_conversation_and_nothing_else(bimri):
+    bimri.hook("SessionStart")
+    bimri.hook(
+        "SessionEnd",
+        **transcribe(
+            bimri,
+            user("NOISE", isMeta=True), user("<command-name>/NOISE"), user("Fix the tax bug; token=abc123secret"),
+            *tool("1", "Edit", file_path=str(bimri / "src/tax.py")), *tool("2", "Write", True, file_path="NOISE"),
+            *tool("3", "Bash", True, command="make test"), *tool("4", "Bash", command="ls NOISE"),
+            {"type": "user"}, {"type": "assistant", "message": 5}, [], reply("NOISE"), reply("Rounding fixed."),
+        ),
+    )  # fmt: skip
+    lines = ["Asked: Fix the tax bug; token=<redacted>", "Changed: src/tax.py", "Failed: make test", "Last reply: Rounding fixed."]
+    assert bimri.json("recall", "R001-C01")[0]["text"].split("\n") == lines
+    assert bimri.recall("rounding") == ["R001-C01"] and bimri.tier(2) == []
+    assert all(line in bimri.hook("SessionStart", "s2") for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("rows", "outcome"),
+    [
+        ([{"type": "attachment", "attachment": {"type": "max_turns_reached"}}], "overflow"),
+        ([assistant(isApiErrorMessage=True)], "fail"),
+        ([assistant(isApiErrorMessage=True), user("Again."), reply("Done.")], "unrecorded"),
+        (tool("1", "Bash", command="sleep 9")[:1], "overflow"),
+    ],
+)
+def test_the_transcript_shows_how_a_cron_run_ended(bimri, rows, outcome):
+    bimri.configure(cadence_class="hourly_cron", capture=False)("start")
+    bimri.hook("SessionStart")
+    bimri.hook("SessionEnd", **transcribe(bimri, user("Go."), *rows))
+    bimri("close")
+    assert bimri.outcomes() == {outcome: 1} and "CAPTURE" not in bimri.run_log("R001")
+
+
+def test_a_dead_runs_transcript_is_read_when_it_is_recovered(bimri, client_process):
+    bimri.hook("SessionStart", env={"CLAUDE_PID": str(client_process.pid)}, **transcribe(bimri))
+    transcribe(bimri, user("Port the labels."), assistant(isApiErrorMessage=True))
+    client_process.kill()
+    client_process.wait()
+    assert "R001: fail (the API returned an error)\n  Asked: Port the labels." in bimri.hook("SessionStart", "s2")
+
+
+def test_what_was_seen_before_and_an_echoed_brief_write_nothing(shop):
+    path = transcribe(shop, user("First question."))
+    brief = shop.hook("SessionStart", **path)
+    for _ in range(5):
+        shop.hook("SessionStart", source="compact", **path)
+    transcribe(shop, user(brief), reply(brief), reply("\n".join(brief.split("\n")[2:6])))
+    shop.hook("SessionEnd", **path)
+    shop.hook("SessionStart", source="resume", **path)
+    shop.hook("SessionEnd", **path)
+    assert shop.run_log("R041").count("[CAPTURE") == 1 and "[CAPTURE" not in shop.run_log("R042")
+
+
+def test_a_compaction_summary_is_kept_once_and_everything_is_bounded(bimri):
+    bimri.hook("SessionStart")
+    bimri.hook("PostCompact", compact_summary="We chose pnpm.")
+    long = "用户 " * 9000
+    rows = [user("Continued.\nSummary:\nWe chose pnpm.", isCompactSummary=True), reply(long)]
+    for n in range(50):
+        rows += [user(long), *tool(f"a{n}", "Write", file_path=f"{n}{long}"), *tool(f"b{n}", "Bash", True, command=long)]
+    bimri.hook("SessionEnd", **transcribe(bimri, *rows))
+    assert bimri.run_log("R001").count("We chose pnpm.") == 1
+    assert len(bimri.json("recall", "R001-C02")[0]["text"].encode()) <= 2048
+
+
+@pytest.mark.parametrize("path", ["/no/such/file", "/", sys.executable, "/dev/zero"])
+def test_an_absent_or_unknown_transcript_is_no_error(bimri, path):
+    bimri.hook("SessionStart", transcript_path=path)
+    bimri.hook("SessionEnd", transcript_path=path)
+    assert "CAPTURE" not in bimri.run_log("R001") and bimri("doctor") == "All is well.\n"
+
+
+def test_a_600_mb_transcript_with_a_torn_last_line(bimri):
+    bimri.hook("SessionStart")
+    path = transcribe(bimri, user("The first request."))
+    os.truncate(path["transcript_path"], 600 << 20)
+    transcribe(bimri, {}, reply("The last reply."))
+    bimri.append(path["transcript_path"], '{"type": "user", "message": {"content": "tor')
+    measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); print(resource.getrusage(-1).ru_maxrss)"
+    payload = json.dumps({"hook_event_name": "PreCompact", "session_id": "s1", **path})
+    peak = bimri.execute([sys.executable, "-c", measure, *COMMAND, "hook"], stdin=payload, env={"COVERAGE_PROCESS_START": ""})
+    assert int(peak.stdout) < 50 * 1024 * (1024 if sys.platform == "darwin" else 1)
+    assert "Asked: The first request.\n  Last reply: The last reply." in bimri.run_log("R001")
+    bimri.append(path["transcript_path"], 'n no more"}}\n')
+    bimri.hook("SessionEnd", **path)
+    assert "Asked: torn no more" in bimri.run_log("R001")

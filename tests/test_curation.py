@@ -1,0 +1,223 @@
+"""The stages behind `maintain`."""
+
+import json
+import shutil
+
+import pytest
+from support import COMMAND, DAY, HOUR, load_runs
+
+
+def found(project, *args):
+    return [(proposal["kind"], proposal["ids"]) for proposal in project.proposals(*args)]
+
+
+def number(project, kind, *args):
+    return next(proposal["n"] for proposal in project.proposals(*args) if proposal["kind"] == kind)
+
+
+def test_numbers_stay_valid_and_settled_proposals_never_return(bimri):
+    bimri.cycle(("log", "Backups were never restored.", "-i", "4"), ("log", "The licence ends in May.", "-i", "5"))
+    bimri.cycle(("log", "Index build locks the table.", "-i", "4"), outcome="fail")
+    first = [(p["n"], p["ids"]) for p in bimri.proposals()]
+    assert first == [(1, ["R002-E01"]), (2, ["R001-E02"]), (3, ["R001-E01"])]
+    assert "Still open: 3." in bimri("maintain", "--apply", 1, "--dismiss", 2)
+    assert [(p["n"], p["ids"]) for p in bimri.proposals()] == first[2:] and bimri.tier(2) == ["R002-E01"]
+    assert "no open proposal 1" in bimri.refused("maintain", "--apply", 3, 1) and bimri.tier(2) == ["R002-E01"]
+    shutil.rmtree(bimri / ".bimri/local")
+    assert found(bimri) == [("add", ["R001-E01"])] and bimri.json("status")["runs"] == 2
+
+
+def test_a_stage_waits_for_its_interval_and_skips_no_run_that_closes_late(bimri):
+    bimri.configure(harvest_hours=2)("start", "--session", "slow")
+    bimri.cycle(("log", "Minor."), hours=0)
+    assert bimri("maintain") == "Nothing to curate.\n"
+    late = bimri.log("Found late.", "-i", 4, "--session", "slow")
+    bimri.now += HOUR
+    assert found(bimri) == [] and "Curation is due" not in bimri.cycle()[0]
+    assert "Curation is due" in bimri.cycle()[0] and found(bimri) == [("add", [late])]
+    assert "Curation is due" not in bimri.cycle()[0]
+    other = bimri.log("A certificate expires.", "-i", 5)
+    assert ("add", [other]) in found(bimri, "--stage", "micro") and found(bimri, "--stage", "merge") == []
+
+
+def test_the_worklist_is_bounded_and_the_rest_follows(bimri):
+    bimri.cycle(*[("log", f"Subject{chr(97 + n) * 3} matters.", "-i", "4") for n in range(15)])
+    assert "3 more will follow" in bimri("maintain") and len(found(bimri)) == 12
+    bimri("maintain", "--dismiss", "all")
+    assert [p["n"] for p in bimri.proposals()] == [13, 14, 15]
+
+
+@pytest.mark.parametrize("flag", ["--apply", "--dismiss"])
+def test_an_inbox_note_is_consumed_into_the_archive(shop, flag):
+    note = shop.read(".bimri/inbox/R040-note.md")
+    shop("maintain", flag, number(shop, "add"))
+    assert list((shop / ".bimri/inbox").iterdir()) == []
+    assert [path.read_text() for path in (shop / ".bimri/archive/inbox").iterdir()] == [note]
+    assert ("Switzerland" in shop.hot) == (flag == "--apply") and shop.recall("Switzerland")
+
+
+def test_a_skeleton_is_proposed_when_it_is_all_that_a_failed_run_left(bimri):
+    for _ in range(2):
+        run = bimri("start").split()[3]
+        bimri.append(f".bimri/log/{run}.md", f"[CAPTURE:{run}-C01] Asked: Port the labels.\n[OUTCOME:fail]\n")
+    bimri("close")
+    assert found(bimri) == [("add", ["R002-C01"])]
+    bimri("maintain", "--apply", "all")
+    assert "Port the labels" in bimri.hot and found(bimri, "--stage", "harvest") == []
+
+
+def test_a_faded_entry_is_removed_or_refreshed(bimri):
+    bimri.cycle(("log", "Tax table.", "--hot"), ("log", "Gift notes.", "--hot"), hours=24 * 30)
+    assert found(bimri) == [("remove", ["R001-E01"]), ("remove", ["R001-E02"])]
+    bimri("maintain", "--apply", 1, "--dismiss", 2)
+    assert bimri.tier(2) == ["R001-E02"] and "has faded" not in bimri("start")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [
+        ("The API port is 8080.", "The API port is 9090.", "contradict"),
+        ("Installs must use npm here.", "Installs must use pnpm here.", "contradict"),
+        ("Always run migrations before the deploy.", "Never run migrations before the deploy.", "contradict"),
+        ("The cache needs warming.", "The cache doesn't need warming.", "contradict"),
+        ("Run the linter before each commit.", "run the linter before each commit", "merge"),
+        ("The checkout test is flaky on CI.", "Checkout test is still flaky on CI runners.", "merge"),
+        ("Staging port is 5432", "Prod port is 5433", None),
+        ("Staging database runs on Postgres", "Production database runs on Postgres", None),
+        ("Owner has approved PR 41.", "Owner has approved PR 42.", None),
+        ("Added tests for the cart page.", "Added tests for the login page.", None),
+        ("Imported 40 rows from sheet 2 today.", "Imported 75 rows from sheet 3 today.", None),
+        ("The importer skips blank rows.", "The importer does not log skipped rows.", None),
+    ],
+)
+def test_like_wording(bimri, first, second, kind):
+    bimri.cycle(("log", first, "--hot"), ("log", second, "--hot"))
+    assert [kind for kind, _ in found(bimri)] == [kind] * bool(kind) and len(bimri.tier(2)) == 2
+
+
+def test_a_contradiction_needs_words(bimri):
+    bimri.cycle(("log", "The API port is 8080.", "--hot"), ("log", "The API port is 9090.", "--hot"))
+    command = bimri.proposals()[0]["command"]
+    assert command in bimri.refused("maintain", "--apply", 1) and command in bimri("maintain")
+    bimri("maintain", "--apply", "all")
+    bimri(*command.split()[2:])
+    assert bimri.tier(2) == ["R001-E02"] and found(bimri) == []
+
+
+def test_merging_keeps_the_best_placed_copy_and_spares_locked_lines(bimri):
+    text = "Run the linter before each commit."
+    bimri.cycle(*[("log", text, *flags) for flags in (["--core", "rule", "--locked"],) * 2 + (["--hot", "--tags", "ci"], ["-i", "3"])])
+    assert found(bimri) == [("merge", ["R001-E02", "R001-E03", "R001-E04"])]
+    bimri("maintain", "--apply", 1)
+    assert (bimri.tier(1), bimri.tier(2)) == (["R001-E01", "R001-E02"], []) and "[locked,ci]" in bimri.line("R001-E02")
+    assert bimri.json("recall", "R001-E04")[0]["superseded_by"] == "R001-E02"
+
+
+def test_auto_mode_applies_only_exact_duplicates_and_graduations(shop):
+    for text in ("Linting is slow on big files.", "Linting is slow on big files.", "Cart test is flaky on CI.", "Cart test is very flaky on CI runners."):
+        shop.log(text, "--hot")
+    result = shop.configure(maintenance_mode="auto").json("maintain")
+    assert "[superseded:R042-E01] [R041-E01]" in shop.archive and "[graduated:" in shop.archive
+    assert [p["ids"] for p in result["proposals"] if p["kind"] in ("merge", "graduate")] == [["R044-E01", "R043-E01"]]
+
+
+def test_tested_and_often_used_entries_are_promoted(bimri):
+    bimri.cycle(*[("log", text) for text in ("Tested trick.", "Popular fact.", "Rare remark.", "Mixed record.")])
+    bimri.cycle(("mark", "worked", "R001-E01", "R001-E04"), ("mark", "failed", "R001-E04"), ("mark", "used", "R001-E02"))
+    for _ in range(4):
+        bimri.cycle(("mark", "used", "R001-E02", "R001-E03"))
+    assert found(bimri) == [("promote", ["R001-E02"]), ("promote", ["R001-E01"])]
+    bimri("maintain", "--apply", "all")
+    assert bimri.tier(1) == ["R001-E02", "R001-E01"]
+
+
+def test_a_changed_file_makes_its_entry_stale(bimri):
+    bimri.write("a.py", "1")
+    bimri.cycle(("log", "Parses dates.", "--about", bimri / "a.py"))
+    bimri.write("a.py", "2")
+    bimri("maintain", "--dismiss", number(bimri, "stale"))
+    assert "JUDGMENT" not in bimri("start")
+    bimri.write("a.py", "3")
+    bimri("maintain", "--apply", number(bimri, "stale", "--stage", "daily"))
+    assert bimri.tier(2) == []
+
+
+def test_a_search_that_fails_in_two_runs_is_a_gap_until_it_is_answered(bimri):
+    bimri.cycle(("recall", "vpn password policy"), ("recall", "vpn password policy"), ("log", "The refund policy is simple."))
+    assert found(bimri, "--stage", "refine") == []
+    bimri.cycle(("recall", "the policy for vpn passwords"))
+    assert found(bimri, "--stage", "refine") == [("gap", [])]
+    bimri.log("The VPN password policy is on the wiki.")
+    assert found(bimri) == []
+
+
+def test_from_a_recurring_failure_to_a_rule_in_the_brief(bimri):
+    for why in ("Importer ran out of memory on the catalogue.", "Out of memory in the importer again.", "The importer was killed: memory exhausted."):
+        bimri.cycle(outcome="fail", why=why)
+    (proposal,) = bimri.proposals("--stage", "weekly")
+    assert proposal["ids"] == ["R001", "R002", "R003"] and "--evidence R001,R002,R003" in proposal["command"]
+    bimri("pattern", "Stream the importer's input: it runs out of memory.", "--evidence", "R001,R002,R003", "--falsify", "It dies anyway.")
+    assert found(bimri) == []
+    for what in ("prices", "images", "stock"):
+        bimri.cycle(("log", f"Importer crashed for lack of memory on {what}."))
+    command = bimri.proposals("--stage", "consolidate")[0]["command"].split()
+    assert command[2:4] == ["pattern", "P001"] and "established" in bimri(*command[2:])
+    for _ in range(9):
+        bimri.cycle()
+    assert found(bimri, "--stage", "distil") == []
+    bimri.cycle()
+    bimri("maintain", "--apply", number(bimri, "graduate", "--stage", "monthly"))
+    assert "Tier 1, core:\nR020-E01 Stream the importer's input" in bimri("start")
+
+
+def test_a_failure_restarts_the_wait_for_graduation(shop):
+    shop("pattern", "P001", "--evidence", "R040-E01")
+    assert "graduate" in dict(found(shop))
+    shop("mark", "failed", "P001")
+    assert "established" in shop.line("P001") and "graduate" not in dict(found(shop, "--stage", "distil"))
+
+
+@pytest.mark.parametrize(("results", "proposed"), [("ww", False), ("www", True), ("wwwf", True), ("wwwff", False)])
+def test_a_procedure_that_keeps_working_becomes_a_skill(bimri, results, proposed):
+    bimri.cycle(("log", 'Release: "tag" it, <then> publish.\n1. git tag\n2. make publish', "--type", "procedural"))
+    for result in results:
+        bimri.cycle(("mark", {"w": "worked", "f": "failed"}[result], "R001-E01"))
+    assert found(bimri, "--stage", "distil") == [("skill", ["R001-E01"])] * proposed
+    if proposed:
+        bimri.write(mine := ".claude/skills/release-tag-publish-1/SKILL.md", "Mine.")
+        bimri("maintain", "--apply", 1)
+        _, head, body = bimri.read(".claude/skills/release-tag-publish-1-r001-e01/SKILL.md").split("---\n")
+        fields = dict(line.split(": ", 1) for line in head.splitlines())
+        assert fields["name"] == "release-tag-publish-1-r001-e01" and json.loads(fields["description"]).startswith('Release: "tag"')
+        assert "\n2. make publish\n" in body and bimri.read(mine) == "Mine."
+
+
+def test_an_unused_tier_1_line_comes_up_for_review(bimri):
+    bimri.cycle(("log", "Old rule.", "--core", "rule"), ("log", "Owner's word.", "--core", "rule", "--locked"), hours=179 * 24)
+    assert found(bimri, "--stage", "distil") == []
+    bimri.now += DAY
+    assert found(bimri, "--stage", "distil") == [("review", ["R001-E01"])]
+    bimri("maintain", "--apply", 1)
+    assert bimri.tier(2) == ["R001-E01"]
+
+
+def test_one_entry_is_not_both_promoted_and_removed(bimri):
+    bimri.cycle(("log", "Tested trick.", "--hot"), ("mark", "worked", "R001-E01"), hours=30 * 24)
+    assert "remove: skipped" in bimri("maintain", "--apply", "all") and bimri.tier(1) == ["R001-E01"]
+
+
+@pytest.mark.parametrize("entries", [[], [{"text": "Checked the queue: nothing to do."}]])
+def test_a_thousand_idle_runs_propose_nothing(bimri, entries):
+    load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": entries, "why": "Nothing to do."}] * 1000)
+    assert found(bimri) == [] and len(list((bimri / ".bimri/log").iterdir())) == 1000
+
+
+def test_dreaming_starts_no_agent_for_nothing_and_hides_no_failing_loop(bimri):
+    assert bimri("run", "--curate", "--", "echo", "dreamt") == ""
+    for _ in range(3):
+        bimri.cycle(outcome="fail")
+    assert bimri("run", "--curate", "--", "echo", "dreamt") == ""
+    bimri.cycle(("log", "Important.", "-i", "5"), outcome="fail")
+    assert "1 add" in bimri("run", "--curate", "--", *COMMAND, "maintain", "--apply", 1)
+    assert "[SETTLED:" in bimri.run_log("R005") and bimri.outcomes() == {"fail": 4}
+    assert "4 runs in a row" in bimri("status", "--check", status=1)

@@ -1,0 +1,119 @@
+"""Decay tables and the three caps."""
+
+import re
+
+import pytest
+from support import DAY, T0, engine, load_runs
+
+
+def line(number, importance=3, last="R001", status="active"):
+    return f"[R001-E{number:02}] [I:{importance}] [{status}] [F:R001] [L:{last}] [t] Entry {number}."
+
+
+def aged(project, lines, runs=1, days=0, **settings):
+    """A store whose next run is `runs` runs and `days` days after R001."""
+    load_runs(project.root, [{"date": engine.iso_time(T0), "entries": []}] * runs)
+    project.configure(**settings).seed(tier2=lines)
+    project.now += days * DAY
+    return project
+
+
+def weight(project):
+    project("start")
+    project("status", "--html", "report.html")
+    return float(re.search(r"</svg> ([\d.]+)</td><td>R001", project.read("report.html"))[1])
+
+
+@pytest.mark.parametrize(
+    ("days", "expected"),
+    [(1, 5), (2, 4), (3, 4), (4, 2.5), (5, 2.5), (6, 1.75), (10, 1.75), (11, 1), (15, 1), (16, 0.75), (20, 0.75), (21, 0.5)],
+)
+def test_weight_by_days(bimri, days, expected):
+    assert weight(aged(bimri, [line(1, 5)], days=days)) == expected
+
+
+@pytest.mark.parametrize(
+    ("cadence", "steps"),
+    [("interactive", (1, 3, 5, 10)), ("daily_cron", (2, 6, 12, 24)), ("hourly_cron", (24, 72, 168, 336))],
+)
+@pytest.mark.parametrize("step", range(4))
+@pytest.mark.parametrize("beyond", [0, 1])
+def test_weight_by_runs(bimri, cadence, steps, step, beyond):
+    aged(bimri, [line(1, 5)], runs=steps[step] + beyond, cadence_class=cadence)
+    assert weight(bimri) == (5, 4, 2.5, 1.75, 1)[step + beyond]
+
+
+@pytest.mark.parametrize(
+    ("importance", "days", "fate"),
+    [(1, 5, "kept"), (1, 6, "flagged"), (1, 11, "archived"), (2, 20, "flagged"), (2, 21, "archived"), (3, 15, "kept"),
+     (3, 16, "flagged"), (3, 400, "flagged"), (4, 20, "kept"), (4, 21, "flagged"), (5, 20, "kept"), (5, 21, "flagged")],
+)  # fmt: skip
+def test_what_start_does_with_a_fading_entry(bimri, importance, days, fate):
+    brief = aged(bimri, [line(1, importance)], days=days)("start")
+    assert ('R001-E01 "Entry 1." has faded' in brief) == ("JUDGMENT NEEDED:" in brief) == (fate == "flagged")
+    assert (bimri.tier(2) == []) == ("[decayed:0.2] " + line(1, importance) in bimri.archive) == (fate == "archived")
+
+
+def test_ask_mode_flags_instead_of_moving_but_still_archives_closed(bimri):
+    brief = aged(bimri, [line(1, 1), line(2, status="closed")], days=30, maintenance_mode="ask")("start")
+    assert "mark used R001-E01" in brief and bimri.tier(2) == ["R001-E01"]
+
+
+def test_only_entries_of_low_importance_are_archived_whatever_the_threshold(bimri):
+    aged(bimri, [line(1, 2), line(2, 3)], auto_archive_threshold=4)("maintain")
+    assert bimri.tier(2) == ["R001-E02"]
+
+
+def test_ages_are_the_same_in_every_time_zone(bimri):
+    bimri("log", "Late.", "--hot", env={"TZ": "<+14>-14", "BIMRI_NOW": "2026-07-10T13:30:00+14:00"})
+    found = bimri.json("recall", "late", env={"TZ": "<-11>11", "BIMRI_NOW": "2026-07-11T13:30:00.5-11:00"})
+    assert (found[0]["date"], found[0]["age_days"]) == ("2026-07-09", 3)
+
+
+def test_an_entry_whose_log_is_gone_is_dated_by_the_state(bimri):
+    bimri.configure(run_count=1, run_dates={"R001": "2026-06-01"}).seed(tier2=[line(1, 2)])
+    bimri("start")
+    assert bimri.tier(2) == []
+
+
+@pytest.mark.parametrize(("size", "flagged", "left"), [(20, False, 20), (21, True, 21), (26, True, 26), (27, False, 20)])
+def test_tier_2_is_flagged_over_the_soft_cap_and_cut_over_the_hard_one(bimri, size, flagged, left):
+    brief = aged(bimri, [line(n + 1) for n in range(size)])("start")
+    assert (f"Tier 2 holds {size} lines" in brief, len(bimri.tier(2))) == (flagged, left)
+
+
+def test_close_cuts_closed_first_then_the_lightest_and_healthy_important_ones_last(bimri):
+    aged(bimri, [], days=11, tier2_max=3, tier2_hard=6)("start")
+    lines = [line(1, 4), line(2, 3, "R002"), line(3, 5, "R002", "closed"), line(4, 3), line(5, 2, "R002")]
+    bimri.seed(tier2=[*lines, line(6, 3, "R002"), line(7, 5, "R002")])
+    assert "Archived 4 lines" in bimri("close")
+    order = re.findall(r"\[(cap:tier2|status:closed)\] \[R001-E0(\d)", bimri.archive)
+    assert order == [("status:closed", "3"), ("cap:tier2", "4"), ("cap:tier2", "5"), ("cap:tier2", "2")]
+
+
+def test_a_flagged_important_entry_is_not_spared(bimri):
+    aged(bimri, [line(1, 4), line(2, 3, "R002")], days=30, tier2_max=1, tier2_hard=1)("start")
+    assert bimri.tier(2) == ["R001-E02"]
+
+
+def test_a_line_that_does_not_fit_tier_1_waits_in_tier_2(bimri):
+    bimri.configure(tier1_max=2)("start")
+    first, second = bimri.log("One.", "--core", "fact"), bimri.log("Two.", "--core", "pref")
+    assert "waits in Tier 2" in bimri("log", "Three.", "--core", "rule")
+    assert "[I:5] [decision]" in bimri.line("R001-E03")
+    locked = bimri.log("Four.", "--core", "rule", "--locked")
+    assert (bimri.tier(1), bimri.tier(2)) == ([first, locked], ["R001-E03", second])
+    assert 'R001-E03 "Three." waits for Tier 1. Tier 1 is full' in bimri("start")
+    bimri("mark", "closed", first)
+    assert "Promote it" in bimri("start")
+    bimri("mark", "core", "R001-E03")
+    assert bimri.line("R001-E03").startswith("[R001-E03] [rule] [general]")
+    assert "waits in Tier 2" in bimri("mark", "core", second) and bimri.archive.count("\n") == 1
+
+
+def test_hand_made_overflow_of_tiers_1_and_3(bimri):
+    patterns = [f"[P00{n}] [obs:{obs}] [ev:R001-E01] Idea {n}." for n, obs in ((1, 1), (2, 4), (3, 1), (4, 2))]
+    bimri.configure(tier1_max=2, tier3_max=3).seed([f"[R{n}-E01] [fact] F." for n in (1000, 999, 998)], [], patterns)
+    bimri("start")
+    assert (bimri.tier(2), bimri.tier(3)) == (["R1000-E01"], ["P002", "P003", "P004"])
+    assert "[cap:tier3] [P001]" in bimri.archive

@@ -1,0 +1,91 @@
+"""A kill, and a full disk, at every write, sync and rename of every writing command."""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+from support import ENTRY_ID, FIXTURES, REPO, Project, call, engine
+
+INJECT = [sys.executable, str(REPO / "tests/inject.py")]
+END = json.dumps({"hook_event_name": "SessionEnd", "session_id": "s1"})
+COMMANDS = {
+    "start": ["start"],
+    "close": ["close", "--run", "R042"],
+    "run": ["run", "--", "true"],
+    "hook": ["hook"],
+    "log": ["log", "Acknowledged.", "--hot", "--run", "R042"],
+    "log-key": ["log", "Acknowledged.", "--key", "k", "--session", "none"],
+    "mark": ["mark", "core", "P001", "R004-E01"],
+    "pattern": ["pattern", "Idea.", "--evidence", "R001-E01", "--falsify", "No."],
+    "outcome": ["outcome", "success", "--run", "R042"],
+    "recall": ["recall", "R022-E01", "--run", "R042"],
+    "maintain": ["maintain", "--apply", "all"],
+    "index": ["index"],
+    "redact": ["redact"],
+    "init": ["init", "--shared"],
+}
+
+
+def trials(project, fault, command, stdin=""):
+    """The project after each faulted attempt, with how the attempt ended."""
+    saved = shutil.copytree(project.root, project.home / "saved")
+    calls = int(project.execute([*INJECT, fault, "0", *command], stdin=stdin).stdout.split()[-1])
+    assert calls > 0
+    for number in range(1, calls + 1):
+        shutil.rmtree(project.root)
+        shutil.copytree(saved, project.root)
+        yield project.execute([*INJECT, fault, str(number), *command], stdin=stdin, status=None)
+
+
+def everything(project):
+    truth = (data.decode() for name, data in project.files().items() if "backups" not in name and ".tmp" not in name)
+    return "".join(truth)
+
+
+@pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, fault, name):
+    shop("start")
+    shop.log("An orphan's plan.", "-i", 5)
+    shop.log("Old value.", "--key", "k")
+    shop.hook("SessionStart", env={"CLAUDE_PID": "0"}) and shop("start", "--session", "second")
+    shop.edit("bimri.md", "[R036-E01] [I:2] [active]", "[R036-E01] [I:2] [closed]")
+    hot_ids, now = set(re.findall(r"(?m)^\[([RP]\d[\w-]+)", shop.hot)), engine.iso_time(shop.now)
+    entries = set(re.findall(rf"\[ID:({ENTRY_ID})\]", everything(shop)))
+    for done in trials(shop, fault, COMMANDS[name], {"hook": END, "redact": "Fernhollow"}.get(name, "")):
+        assert done.returncode in ((-9,) if fault == "kill" else (0,) if name in ("start", "hook", "run") else (0, 1))
+        assert done.returncode != 1 or "No space left" in done.stderr
+        assert "A write failed" not in call(shop.root, "start", now=now)
+        added = call(shop.root, "log", "Afterwards.", "--hot", now=now).split()[0]
+        call(shop.root, "close", now=now)
+        assert hot_ids | {added} <= set(re.findall(r"(?m)(?:^|\] )\[([RP]\d[\w-]+)\] ", shop.hot + shop.archive))
+        assert entries <= set(re.findall(rf"\[ID:({ENTRY_ID})\]", everything(shop)))
+        if name.startswith("log") and done.returncode == 0:
+            assert "Acknowledged." in call(shop.root, "recall", done.stdout.split()[0], now=now)
+        json.loads(shop.read(".bimri/state.json"))
+        assert all(row.count("\t") == 8 for row in shop.read(".bimri/index.tsv").splitlines())
+
+
+@pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.parametrize("store", ["v3-store", "v3-folder"])
+def test_a_migration_that_is_cut_short_can_be_run_again(tmp_path, fault, store):
+    clean = Project(shutil.copytree(FIXTURES / store, tmp_path / "clean/project"))
+    clean("migrate")
+    project = Project(shutil.copytree(FIXTURES / store, tmp_path / "project"))
+    for _ in trials(project, fault, ["migrate"]):
+        project("migrate")
+        assert project.hot == clean.hot and project.run_log("R000-migrated") == clean.run_log("R000-migrated")
+        assert project.json("status")["tiers"] == clean.json("status")["tiers"]
+
+
+def test_an_edit_saved_while_the_engine_writes_is_kept(shop):
+    shop("start")
+    lost = 0
+    for _ in trials(shop, "edit", ["mark", "closed", "R022-E01"]):
+        assert shop.archive.count("[R022-E01]") == 1 and "R022-E01" not in shop.hot
+        if "Typed just now" not in shop.hot:  # saved between the last check and the rename
+            assert "Typed just now" in max((shop / ".bimri/backups").iterdir()).read_text()
+            lost += 1
+    assert lost <= 2

@@ -1,0 +1,109 @@
+"""bimri.md and the logs, as people and models really type and save them."""
+
+import os
+
+import pytest
+
+CLEAN = "[R012-E01] [I:4] [watch] [F:R012] [L:R013] [db,ops] Moved MySQL -> Postgres -> .bimri/log/R012.md"
+SPELLINGS = [
+    "- **[R012-E01]** [I: 4] [WATCH] [F: R012] [L: r013] [db, ops] Moved MySQL -> Postgres",
+    "1. `[r12-e1]`[watch][I:4][db,ops][L:13] Moved MySQL -> Postgres → .bimri/log/R012.md",
+    "[ID:R012-E01] [IMPORTANCE:4] [STATUS:watch] [LAST:R013] [TAGS:#db #ops]: Moved MySQL -> Postgres",
+    "  * [ ] [I=4] [R012-E01] [watch] [L:R013] [db,ops] Moved MySQL ->\n    Postgres => `.bimri/log/R012.md`",
+    "[R012-E01] [I:4] [watch] [L:R013] [db,ops]\nMoved MySQL -> Postgres",
+]
+
+
+@pytest.mark.parametrize("line", SPELLINGS)
+@pytest.mark.parametrize("heading", ["### Tier 2", "**TIER 2 – Active**", "Tier II:\n-------"])
+def test_any_spelling_reads_as_the_clean_line(bimri, heading, line):
+    bimri.write("bimri.md", f"{heading}\n{line}\n")
+    assert "R012-E01 (watch) Moved MySQL -> Postgres\n" in bimri("start")
+    assert bimri.hot == f"{heading}\n{line}\n"
+    bimri("mark", "used", "R012-E01")
+    assert bimri.hot.replace("[L:R014]", "[L:R013]") == f"{heading}\n{CLEAN}\n"
+
+
+def test_a_decorated_closed_entry_is_archived(bimri):
+    bimri.write("bimri.md", "### Tier 2\n- **[R012-E01]** [CLOSED] [I: 3] Moved MySQL -> Postgres\n")
+    bimri("start")
+    assert bimri.hot == "### Tier 2\n"
+    assert [(r["text"], r["closed"]) for r in bimri.json("recall", "R012-E01")] == [("Moved MySQL -> Postgres", True)]
+
+
+def test_what_the_engine_does_not_change_survives_byte_for_byte(shop):
+    odd = shop.hot.replace("## Tier 3", "My  own\u2028 notes\t\n\n```\n[R001-E09] [fact] sample\n```\n## Tier 3").rstrip()
+    before = b"\xef\xbb\xbf" + odd.replace("\n", "\r\n").encode().replace(b"own", b"caf\xe9")
+    real = shop.home / "real.md"
+    real.write_bytes(before)
+    real.chmod(0o640)
+    (shop / "bimri.md").unlink()
+    (shop / "bimri.md").symlink_to(real)
+    id = shop.log("New.", "--hot")
+    line = f"[{id}] [I:3] [active] [F:R041] [L:R041] [general] New. -> .bimri/log/R041.md\r\n".encode()
+    assert real.read_bytes().replace(line, b"") == before != real.read_bytes()
+    assert (shop / "bimri.md").is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    assert max((shop / ".bimri/backups").iterdir()).read_bytes() == before
+    assert shop.json("status")["tiers"] == {"1": 8, "2": 10, "3": 3}
+
+
+def test_an_unreadable_line_is_reported_kept_and_counted(shop):
+    shop.edit("bimri.md", "[R022-E01] [I:3]", "- Remember the milk\n[R022-E01] [I:high]")
+    brief = shop("start")
+    assert 'bimri.md:25 cannot be read, as it has no ID such as [R012-E01]: "- Remember the milk"' in brief
+    assert "bimri.md:26 cannot be read, as I must be 1 to 5" in brief
+    assert shop.json("status")["tiers"]["2"] == 9 and "[I:high]" in shop.hot
+
+
+def test_entries_without_headings_are_placed_by_their_shape(bimri):
+    bimri.write("bimri.md", "[R001-E01] [rule] Core.\n[R001-E02] [I:3] Active.\n[P001] [ev:R001-E01] Idea.")
+    assert bimri.json("status")["tiers"] == {"1": 1, "2": 1, "3": 1}
+    id = bimri.log("More.", "--core", "fact")
+    assert f"Idea.\n\n## Tier 1: Core Intelligence\n\n[{id}]" in bimri.hot
+
+
+def test_a_whole_file_pasted_in_a_fence_still_counts(shop):
+    shop.write("bimri.md", f"```markdown\n{shop.hot}```\n")
+    assert shop.json("status")["tiers"] == {"1": 8, "2": 9, "3": 3}
+
+
+def test_an_edit_saved_by_rename_between_commands_stays(shop):
+    shop("start")
+    shop.write("new", shop.hot.replace("EU only", "EU and Norway"))
+    os.replace(shop / "new", shop / "bimri.md")
+    shop.log("New.", "--hot")
+    assert "EU and Norway" in shop.hot and shop.recall("Norway")[0] == "R001-E01"
+
+
+def test_a_line_deleted_by_hand_is_archived_once(shop):
+    shop("start")
+    gone, moved = shop.line("R022-E01"), shop.line("R025-E01")
+    shop.write("bimri.md", shop.hot.replace(gone + "\n", "").replace(moved + "\n", ""))
+    shop.append(".bimri/archive/2026-07.md", f"[ARCHIVED:R041 2026-07-09] [by hand] {moved}\n")
+    shop("close")
+    shop("start")
+    assert shop.archive.count(f"[removed-by-hand] {gone}\n") == 1 and shop.archive.count(moved) == 1
+
+
+@pytest.mark.parametrize("accident", [os.unlink, lambda path: path.write_text("\n")])
+def test_a_missing_or_emptied_file_is_restored_and_the_brief_says_so(shop, accident):
+    shop("start")
+    before = shop.hot
+    accident(shop / "bimri.md")
+    shop("close")
+    assert "has been restored" in shop("start") and shop.hot == before
+    assert "restored" not in shop("start")
+
+
+def test_backups_rotate_and_spare_other_files(shop):
+    shop.cycle(*[("log", f"Entry {n}.", "--core", "fact") for n in range(55)])
+    names = sorted(path.name for path in (shop / ".bimri/backups").iterdir())
+    assert len(names) == 51 and names[0] == "bimri-20260706-140000.md"
+
+
+def test_an_unclosed_fence_or_comment_in_a_log_swallows_nothing(bimri):
+    bimri("start")
+    bimri.append(".bimri/log/R001.md", "<!-- oops\n```python\nprint(1)\n")
+    id = bimri.log("Still here.")
+    bimri.append(".bimri/log/R001.md", "<!-- fine -->\nA loose remark on zebras.\n")
+    assert bimri.recall("still")[0] == id and bimri.recall("zebras") == ["R001"]

@@ -1,0 +1,72 @@
+"""A hook never hurts a session."""
+
+import json
+import subprocess
+
+import pytest
+from support import COMMAND
+
+START = json.dumps({"hook_event_name": "SessionStart", "session_id": "s1"})
+
+
+@pytest.mark.parametrize(
+    ("payload", "flags", "cause"),
+    [("{", [], "no complete JSON"), ("[]", [], "no object"), ("", [], "no complete JSON"), ("[" * 99999, [], "no complete JSON"),
+     ('{"a": "' + "x" * (1 << 20), [], "over 1 MB"), (START, ["--client", "vim"], "vim")],
+    ids=lambda value: str(value)[:12],
+)  # fmt: skip
+def test_a_bad_call_exits_0_and_the_next_brief_mentions_it_once(shop, payload, flags, cause):
+    assert shop("hook", *flags, stdin=payload) == "" and shop.open_runs() == []
+    brief = shop("start")
+    assert "A hook failed" in brief and cause in brief
+    assert "A hook failed" not in shop("start") and cause in shop("doctor", status=1)
+
+
+def test_an_unknown_flag_is_noted_and_the_brief_still_arrives(shop):
+    assert "unknown arguments: --bogus" in shop.hook("SessionStart", "s1", "--bogus")
+
+
+@pytest.mark.parametrize(("sent", "briefed"), [(START, True), ("{", False)])
+def test_stdin_may_stay_open(shop, sent, briefed):
+    with shop.spawn(*COMMAND, "hook", stdin=subprocess.PIPE) as hook:
+        hook.stdin.write(sent)
+        hook.stdin.flush()
+        assert hook.wait(60) == 0 and ("BIMRI BRIEF" in hook.stdout.read()) == briefed
+
+
+def test_without_a_session_id_there_is_a_brief_but_no_run(shop):
+    assert "Store all amounts" in shop.hook("SessionStart", None) and shop.open_runs() == []
+
+
+def test_a_damaged_store_still_gives_a_brief_and_leaves_word(shop):
+    shop.hook("SessionStart")
+    (shop / ".bimri/log/R041.md").rename(shop / "aside")
+    (shop / ".bimri/log/R041.md").mkdir()
+    assert shop.hook("SessionEnd") == ""
+    (shop / ".bimri/log/R041.md").rmdir()
+    assert "A hook failed" in shop.hook("SessionStart", "s2")
+
+
+def test_the_record_of_failures_is_bounded(shop):
+    shop.write(".bimri/local/hook-errors.log", "an old failure\n" * 2000)
+    shop("hook", stdin="{")
+    assert shop.read(".bimri/local/hook-errors.log").count("\n") == 20
+
+
+@pytest.mark.parametrize("event", ["SessionEnd", "SubagentStart", "Stop", "PreCompact"])
+def test_only_session_start_creates_a_store(bimri, event):
+    assert bimri.hook(event) == bimri("hook", stdin="{") == "" and list(bimri.root.iterdir()) == []
+
+
+def test_codex_payloads_through_its_installed_command(bimri):
+    bimri("init", "--client", "codex")
+    (bimri / "sub").mkdir()
+    hooks = json.loads(bimri.read(".codex/hooks.json"))["hooks"]
+
+    def fire(event):
+        payload = json.dumps({"hook_event_name": event, "session_id": "t1", "cwd": str(bimri / "sub"), "transcript_path": None})
+        return bimri.shell(hooks[event][0]["hooks"][0]["command"], stdin=payload, cwd=bimri / "sub")
+
+    assert "BRIEF R001" in json.loads(fire("SessionStart"))["hookSpecificOutput"]["additionalContext"]
+    assert bimri.log("From Codex.", env={"CODEX_THREAD_ID": "t1"}) == "R001-E01"
+    assert fire("SessionEnd") == "" and bimri.open_runs() == []

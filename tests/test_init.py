@@ -1,0 +1,87 @@
+"""Wiring a project, and taking the wiring out."""
+
+import json
+
+import pytest
+from support import REPO, Project
+
+SETTINGS = ".claude/settings.json"
+FOREIGN = '{\n\t"model": "é",\n\t"env": {},\n\t"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "make start"}]}]}\n}'
+ALL = ["--client", "claude", "--client", "codex", "--client", "gemini"]
+
+
+def commands(project, event):
+    return [hook["command"] for group in json.loads(project.read(SETTINGS))["hooks"][event] for hook in group["hooks"]]
+
+
+def test_from_nothing_to_working_in_a_path_with_spaces(tmp_path):
+    project = Project(tmp_path / "my 100% shop")
+    project.git("init", "-q")
+    said = project("init", project.root, "--cadence", "hourly_cron", *ALL, cwd=tmp_path)
+    assert json.loads(project.read(SETTINGS)) == json.loads((REPO / "hooks-example.json").read_text())
+    assert project.read("bimri-engine.py") == (REPO / "bimri-engine.py").read_text(encoding="utf-8")
+    rules = json.loads(project.read(".claude/settings.local.json"))["permissions"]["allow"]
+    assert {rule.split()[2] for rule in rules}.isdisjoint({"run", "init", "redact", "migrate", "doctor", "*)"})
+    assert project("doctor") == "All is well.\n" and project.json("status")["runs"] == 0
+    line = said.split("\n")[-2].removeprefix("0 * * * * ").replace("\\%", "%").replace("claude -p", "echo")
+    assert "R001 closed" in project.shell(line, cwd=tmp_path)
+    assert "bimri.md" not in (untracked := project.git("status", "--porcelain", "-uall")) and ".bimri" not in untracked
+
+
+def test_install_twice_then_remove_leaves_the_users_files_as_they_were(shop):
+    mine = {SETTINGS: FOREIGN, "AGENTS.md": "Mine.\r\n<!-- BIMRI:START -->\r\nAlso mine.", "CLAUDE.md": "\ufeffNotes.\n"}
+    for name, text in mine.items():
+        shop.write(name, text)
+    shop("init", *ALL)
+    installed = shop.files()
+    shop("init")
+    assert shop.files() == installed and len(commands(shop, "SessionStart")) == 2
+    assert shop.read("AGENTS.md").startswith(mine["AGENTS.md"]) and "\n" not in shop.read("AGENTS.md").replace("\r\n", "")
+    shop.with_engine().execute(["python3", "bimri-engine.py", "init", "--remove"])
+    assert {name: shop.read(name) for name in mine} == mine
+    assert {name for name in shop.files() if not name.startswith(".bimri/")} == {*mine, "bimri.md", "bimri-engine.py", ".gitignore"}
+    assert not (shop / ".gemini").exists() and shop.json("status")["runs"] == 40
+
+
+def test_older_hook_entries_are_replaced_and_later_settings_survive_removal(bimri):
+    old = ['python3 "$CLAUDE_PROJECT_DIR/bimri-engine.py" start 2>&1', "cd x && python bimri-engine.py start || true", "lint && echo bimri start"]
+    bimri.write(SETTINGS, json.dumps({"hooks": {"SessionStart": [{"hooks": [{"command": command} for command in old]}]}}))
+    bimri("init")
+    assert commands(bimri, "SessionStart")[:-1] == old[2:]
+    bimri.edit(SETTINGS, '"allow": [', '"allow": ["Read",')
+    bimri("init", "--remove")
+    assert json.loads(bimri.read(SETTINGS)) == {"hooks": {"SessionStart": [{"hooks": [{"command": old[2]}]}]}, "permissions": {"allow": ["Read"]}}
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [(SETTINGS, b'{\n"a": 1,\n}'), (SETTINGS, b"// mine\n{}"), (SETTINGS, b"[]"), (SETTINGS, b'{"hooks": []}'),
+     (SETTINGS, b'{"a": 1, "a": 2}'), (SETTINGS, b'{"permissions": {"allow": "x"}}'), ("AGENTS.md", "Mine".encode("utf-16"))],
+)  # fmt: skip
+def test_a_file_that_cannot_be_parsed_stops_everything(bimri, name, data):
+    bimri.write(name, data)
+    assert name in bimri.refused("init") and bimri.files() == {name: data}
+
+
+def test_a_dry_run_shows_the_changes_and_makes_none(bimri):
+    shown = bimri("init", "--dry-run")
+    assert "create .claude/settings.json" in shown and "+@AGENTS.md" in shown and list(bimri.root.iterdir()) == []
+
+
+def test_the_users_own_skill_import_and_links_are_respected(bimri):
+    bimri.write(skill := ".claude/skills/bimri/SKILL.md", "Mine.")
+    bimri.write("AGENTS.md", (REPO / "AGENTS.md").read_text())
+    bimri.write("GEMINI.md", "@AGENTS.md\n")
+    (bimri / "CLAUDE.md").symlink_to("AGENTS.md")
+    bimri("init", *ALL)
+    assert (bimri.read(skill), bimri.read("GEMINI.md")) == ("Mine.", "@AGENTS.md\n")
+    assert bimri.read("AGENTS.md").count("If no BIMRI BRIEF") == 1 and "@AGENTS" not in bimri.read("CLAUDE.md")
+    bimri("init", "--remove", "--client", "codex")
+    assert "BIMRI BRIEF" in bimri.read("AGENTS.md") and not (bimri / ".codex").exists()
+
+
+def test_init_refuses_what_it_cannot_do(bimri):
+    assert "no project folder" in bimri.refused("init", "missing")
+    assert "lone copy" in bimri.with_engine().execute(["python3", "bimri-engine.py", "init"], status=1).stderr
+    bimri.write(".bimri/state.json", "{")
+    assert "state.json" in bimri.refused("init", "--shared")

@@ -1,0 +1,103 @@
+"""Keyed facts, supersession, two kinds of time, locks, and entries tied to files."""
+
+from support import DAY
+
+
+def values(project, *flags):
+    return [result["text"] for result in project.json("recall", "--key", "pm", *flags)]
+
+
+def test_a_key_has_one_current_value(bimri):
+    bimri("start")
+    npm = bimri.log("npm", "--key", "PM", "--core", "fact")
+    assert bimri("log", "npm", "--key", "pm").startswith(f"{npm} confirmed") and f"[USED:{npm}]" in bimri.run_log("R001")
+    pnpm = bimri.log("pnpm", "--key", "pm")
+    assert bimri.tier(1) == [pnpm] and f"[superseded:{pnpm}] [{npm}] [fact] [key:pm] npm" in bimri.archive
+    assert values(bimri) == ["pnpm", "npm"]
+    assert [(r["id"], r["superseded_by"]) for r in bimri.json("recall", "npm")] == [(pnpm, None), (npm, pnpm)]
+    assert "current value" in bimri.refused("mark", "active", npm)
+    bimri.log("npm", "--key", "pm")
+    assert values(bimri) == ["npm", "pnpm", "npm"] and len(bimri.recall("npm", "--key", "pm")) == 3
+
+
+def test_a_faded_value_is_still_current_and_a_closed_one_is_not(bimri):
+    first = bimri.log("npm", "--key", "pm", "-i", 1)
+    bimri.now += 30 * DAY
+    bimri("start")
+    assert bimri.tier(2) == [] and bimri.log("npm", "--key", "pm") == first and bimri.tier(2) == [first]
+    assert bimri.log("npm", "--key", "pm", "--core", "rule", "--locked") == first
+    assert bimri.line(first).startswith(f"[{first}] [rule] [key:pm,restored:1,locked]")
+    bimri("mark", "closed", first, "--unlock")
+    assert bimri.log("npm", "--key", "pm") != first
+
+
+def test_the_brief_sorts_keyed_facts_and_look_alikes_both_stay(bimri):
+    bimri.log("Staging port is 5432", "--core", "fact")
+    bimri.log("Prod port is 5433", "--core", "fact")
+    bimri.log("same", "--key", "zone", "--core", "fact")
+    bimri.log("same", "--key", "app", "--core", "fact")
+    assert bimri.configure(maintenance_mode="auto").proposals() == []
+    lines = [line.partition(" ")[2] for line in bimri("start").split("\n")[2:6]]
+    assert lines == ["app: same", "zone: same", "Staging port is 5432", "Prod port is 5433"]
+
+
+def test_valid_time_and_recorded_time(bimri):
+    bimri.log("npm", "--key", "pm", "--valid-from", "2026-01-01")
+    bimri.now += 10 * DAY
+    current = bimri.log("pnpm", "--key", "pm", "--valid-from", "2026-06-01")
+    bimri.now += 10 * DAY
+    assert "stays current" in bimri("log", "yarn", "--key", "pm", "--valid-from", "2026-03-01")
+    assert values(bimri) == ["pnpm", "yarn", "npm"] and bimri.tier(2) == [current]
+    assert values(bimri, "--as-of", "2026-03-01") == ["yarn"]
+    assert values(bimri, "--as-of", "2026-06-01") == ["pnpm"]
+    assert values(bimri, "--known-at", "2026-07-09") == ["npm"]
+    assert values(bimri, "--as-of", "2026-04-01", "--known-at", "2026-07-20") == ["npm"]
+    assert values(bimri, "--as-of", "2025-12-31") == []
+    bimri.log("bun", "--key", "pm")
+    bimri.log("deno", "--key", "pm", "--valid-from", "2026-07-29")
+    assert values(bimri)[:2] == ["deno", "bun"]
+
+
+def test_superseding_without_a_key(shop):
+    new = shop.log("Releases may now go out on any weekday.", "--supersedes", "R013-E01")
+    quiet = shop.log("The slip font is back.", "--supersedes", "R034-E01")
+    assert new in shop.tier(1) and "R013-E01" not in shop.hot and quiet not in shop.hot
+    assert shop.recall("Thursday") == [new, "R013-E01"] and shop.recall("umlauts") == [quiet, "R034-E01"]
+    assert shop.recall("Thursday", "--as-of", "2026-07-01") == ["R013-E01"]
+    assert shop.recall("Thursday", "--as-of", "2026-07-09") == []
+
+
+def test_a_locked_line_stays_and_the_attempt_is_put_to_the_owner(bimri):
+    id = bimri.log("npm", "--key", "pm", "--core", "rule", "--locked")
+    before = bimri.hot
+    for attempt in (["mark", "closed", id], ["mark", "watch", id], ["log", "x", "--supersedes", id], ["log", "yarn", "--key", "pm"]):
+        assert "--unlock" in bimri.refused(*attempt)
+    assert bimri.hot == before and values(bimri) == ["npm"] and "refused by locked" in bimri("recall", "yarn")
+    assert f'Locked {id} "npm" was challenged by R005-E01 "yarn"' in bimri("start")
+    bimri("mark", "used", id)
+    assert "challenged" not in bimri("start")
+    bimri.log("yarn", "--key", "pm", "--unlock")
+    assert values(bimri) == ["yarn", "npm"]
+
+
+def test_two_values_for_one_key_are_a_judgment_item(bimri):
+    bimri.seed(["[R001-E01] [fact] [key:pm] npm", "[R002-E01] [fact] [key:pm] yarn"])
+    assert "pm has two values" in bimri("start")
+    id = bimri.log("yarn", "--key", "pm")
+    assert bimri.tier(1) == [id]
+
+
+def test_an_entry_about_a_file_is_flagged_until_it_is_marked(bimri):
+    bimri.write(name := "src/a b,[c]@%41.py", "one\n")
+    bimri("start")
+    id = bimri.log("Parses dates.", "--about", name[4:], cwd=bimri / "src")
+    bimri.write(name, "one\r\n")
+    assert "JUDGMENT" not in bimri("start")
+    bimri.write(name, "two\n")
+    assert all(f"{name} has changed since {id}" in bimri.cycle(("recall", id), hours=0)[0] for _ in range(7))
+    bimri("mark", "used", id)
+    assert "has changed" not in bimri("start")
+    (bimri / name).unlink()
+    assert f"{name} is gone" in bimri("start")
+    bimri("mark", "closed", id)
+    assert "is gone" not in bimri("start")

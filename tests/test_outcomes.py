@@ -1,0 +1,75 @@
+"""What a run's outcome is, and who gets the last word."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<!-- [OUTCOME:success] -->\n",
+        "<!--\n[OUTCOME:success]\n[CLOSED:R001 2026-07-09T09:00:00Z]\n-->\n",
+        "```\n[OUTCOME:success]\n[CLOSED:R001 2026-07-09T09:00:00Z]\n```\n",
+        "[ID:R001-E01] [I:3] saw [CLOSED:R001] and [OUTCOME:success] in the docs\n",
+        "[OUTCOME:success|partial|overflow|fail] why\n",
+    ],
+)
+def test_a_marker_that_is_only_mentioned_is_plain_text(bimri, text):
+    bimri("start")
+    bimri.append(".bimri/log/R001.md", text)
+    assert bimri.open_runs() == ["R001"]
+    assert bimri("close") == "R001 closed: unrecorded.\n"
+    assert "\n[OUTCOME:unrecorded]" in bimri.run_log("R001")
+
+
+def test_the_last_outcome_of_the_agent_wins_over_any_stamp(bimri):
+    bimri("start")
+    bimri("outcome", "success")
+    bimri.append(".bimri/log/R001.md", "- **[Outcome: Failed]** On second thought.\n")
+    bimri.append(".bimri/log/R001.md", "[OUTCOME:overflow] run ended without closure, stamped by R002\n")
+    assert bimri("close") == "R001 closed: fail.\n"
+    bimri("outcome", "partial", "--run", "R001", "Late word, stamped by R009")
+    assert bimri.outcomes() == {"partial": 1}
+
+
+@pytest.mark.parametrize(("cadence", "outcome"), [("interactive", "unrecorded"), ("daily_cron", "overflow")])
+def test_with_no_outcome_a_cron_run_is_inferred_to_have_overflowed(bimri, cadence, outcome):
+    bimri.configure(cadence_class=cadence)("start")
+    important, minor = bimri.log("Halfway through.", "-i", 4), bimri.log("Small step.")
+    bimri("close")
+    assert bimri.outcomes() == {outcome: 1}
+    assert ("inferred" in bimri.run_log("R001")) == (bimri.tier(2) == [important]) == (outcome == "overflow")
+    assert f"  {minor} Small step." in bimri("start")
+
+
+def test_a_cron_run_known_to_have_ended_normally_is_unrecorded(bimri):
+    bimri.configure(cadence_class="hourly_cron")
+    bimri.hook("SessionStart")
+    bimri.hook("SessionEnd")
+    bimri("start", "--session", "own")
+    bimri("close", "--session", "own")
+    assert bimri.outcomes() == {"unrecorded": 2}
+
+
+def test_an_orphan_is_stamped_and_recovered(bimri):
+    bimri("start")
+    lifted, closed = bimri.log("Mid-migration.", "-i", 5, "--tags", "db"), bimri.log("Done.", "-i", 4, "--hot")
+    active = bimri.log("Already hot.", "-i", 4, "--hot")
+    bimri("mark", "closed", closed)
+    bimri.log("Minor.", "-i", 3)
+    brief = bimri("start")
+    assert bimri.run_log("R001").endswith("stamped by R002\n[CLOSED:R002 2026-07-09T09:00:00Z auto]\n")
+    assert "Last run R001: overflow" in brief and "R001-E04 Minor." in brief
+    assert bimri.tier(2) == [active, lifted] and "[I:5] [watch] [F:R001] [L:R002] [db]" in bimri.line(lifted)
+
+
+def test_an_orphan_keeps_its_own_outcome(bimri):
+    bimri("start")
+    bimri("outcome", "success", "All done.")
+    assert "Last run R001: success (All done.)" in bimri("start")
+    assert "[OUTCOME:overflow]" not in bimri.run_log("R001")
+
+
+def test_a_run_that_reports_overflow_itself_is_recovered_and_named_once(bimri):
+    bimri.cycle(("log", "Big.", "-i", "4"), outcome="overflow")
+    assert bimri.tier(2) == ["R001-E01"]
+    assert "R001: overflow" in bimri.cycle()[0] and "R001: overflow" not in bimri.cycle()[0]

@@ -1,0 +1,68 @@
+"""Masking, and `redact`. The credentials are put together here, so that no scanner takes them for real."""
+
+import pytest
+
+BODY = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
+LEAKS = [
+    f"sk-ant-api03-{BODY}", f"ghp_{BODY}", f"sk_live_{BODY}", f"xoxb-12-{BODY}", f"AIza{BODY}", f"npm_{BODY}",
+    f"Authorization: Bearer {BODY}", f"Authorization: Basic {BODY}", f"postgres://app:{BODY}@db/shop", f"API_KEY={BODY}",
+    f'"password": "{BODY}"', f"eyJhbGciOiJI.eyJzdWIiOiIx.{BODY}", f"<private>my\n{BODY}</private>",
+    f"-----BEGIN RSA PRIVATE KEY-----\n{BODY}\n-----END RSA PRIVATE KEY-----",
+]  # fmt: skip
+
+
+def everywhere(project):
+    return b"".join(path.read_bytes() for path in project.root.rglob("*") if path.is_file()).lower()
+
+
+@pytest.mark.parametrize("leak", LEAKS, ids=lambda leak: leak[:12])
+def test_a_secret_is_masked_on_every_write_path_before_any_cut(bimri, leak):
+    text = f"{'word ' * 26}{leak} after"
+    bimri.cycle(
+        ("log", text, "--hot"), ("log", "x", "--headline", text), ("log", text, "--key", "k"), ("recall", f"zebra {leak} yak emu"),
+        ("pattern", text, "--evidence", "R001-E01", "--falsify", text), why=text,
+    )  # fmt: skip
+    assert BODY[:8].lower().encode() not in everywhere(bimri) and bimri.json("recall", "R001-E01")[0]["text"].endswith(" after")
+
+
+def test_a_secret_typed_by_hand_reaches_no_brief_result_or_cache(shop):
+    shop.edit("bimri.md", "EU only.", f"EU only, ghp_{BODY}.")
+    shop.append(".bimri/log/R040.md", f"[ID:R040-E02] [I:4] Fernhollow AKIA{'Q7' * 8} token={BODY}\n")
+    shown = shop("start") + shop("recall", "Fernhollow") + shop("recall", "R040-E02") + shop("maintain")
+    shop("status", "--html", "r.html")
+    shop("mark", "closed", "R001-E01")
+    shown += shop.read("r.html") + shop.archive + shop.read(".bimri/index.tsv") + shop.read(".bimri/local/search.sqlite")
+    assert BODY.lower() not in shown.lower() and "AKIA" not in shown and "EU only, <redacted>" in shown
+
+
+def test_hashes_ids_and_plain_words_are_left_alone(bimri):
+    text = (
+        "Commit 9fceb02d0ae598e95dc970b74767f19372d61af8, order 123e4567-e89b-12d3-a456-426614174000, max_tokens=4096, "
+        "token: expired, TOKEN=$TOKEN, the bearer of news, https://host:8080/a@b, task-runner-for-the-nightly-build."
+    )
+    assert bimri.json("recall", bimri.log(text))[0]["text"] == text
+
+
+@pytest.mark.parametrize("unit", ["<private>", "-----BEGIN ", "://a:", "eyJ", "sk-", "token=", "bearer ", "[", " ", "* ", "a-"])
+def test_a_hostile_64_kb_entry_goes_through(bimri, unit):
+    assert bimri.log("-", "--hot", stdin="x " + unit * (65000 // len(unit)) + "x") == "R001-E01"
+    assert bimri.recall("x") == ["R001-E01"] and "R001-E01" in bimri("start")
+
+
+def test_redact_removes_a_string_from_every_copy_and_no_entry(shop):
+    secret = "correct horse\nbattery-staple"
+    shop("start")
+    ids = [shop.log(f"{pad} {secret} end", "--hot") for pad in ("Login:", "word " * 27)]
+    shop("mark", "closed", ids[0])
+    shop.write(".bimri/inbox/note.md", secret)
+    shop("maintain")
+    said = shop("redact", stdin=secret + "\n")
+    assert "Git history" in said and "horse" not in said and b"horse" not in everywhere(shop)
+    assert all("<redacted> end" in shop("recall", id) for id in ids) and shop.recall("redacted leaked string")[0] == "R041-E03"
+    assert "not in the store" in shop("redact", stdin=secret) and shop("close").startswith("R041 closed")
+
+
+@pytest.mark.parametrize("string", ["", "abc", "R001-E01", "OUTCOME", "success", "run_count"])
+def test_redact_refuses_to_break_the_store(shop, string):
+    before = shop.files()
+    assert shop.refused("redact", stdin=string) and shop.files() == before

@@ -1,0 +1,90 @@
+"""`run -- AGENT`."""
+
+import signal
+from pathlib import Path
+
+import pytest
+from support import COMMAND, wait_for
+
+B = " ".join(COMMAND)
+
+
+def running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and stat.read_text().rpartition(") ")[2][0] != "Z"
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "outcome"),
+    [
+        ("true", 0, "success"),
+        ("exit 3", 3, "fail"),
+        ("kill -9 $$", 137, "overflow"),
+        ("sh -c 'kill $$'; exit $?", 143, "overflow"),
+        ("exit 128", 128, "fail"),
+        (f"{B} outcome partial; exit 1", 1, "partial"),
+        (f"{B} start; {B} close; exit 1", 1, "fail"),
+        (f"{B} close --run $BIMRI_RUN", 0, "unrecorded"),
+    ],
+)
+def test_the_exit_status_is_passed_on_and_becomes_the_outcome(bimri, script, status, outcome):
+    bimri("run", "--", "sh", "-c", script, status=status)
+    assert (bimri.outcomes(), bimri.open_runs()) == ({outcome: 1}, [])
+
+
+def test_stdin_and_stdout_belong_to_the_agent(bimri):
+    assert bimri("run", "--", "sh", "-c", "cat; echo $BIMRI_RUN $1", "-", "--help", stdin="in\n") == "in\nR001 --help\n"
+
+
+def test_the_agent_writes_to_the_wrappers_run_from_anywhere_and_inside_any_session(bimri):
+    bimri.hook("SessionStart")
+    printed = bimri("run", "--", "sh", "-c", f"cd / && {B} log x", env={"CLAUDE_CODE_SESSION_ID": "s1"})
+    assert printed.startswith("R002-E01") and bimri.open_runs() == ["R001"]
+
+
+def test_a_missing_agent_is_a_failed_run(bimri):
+    assert "cannot start no-such-agent" in bimri.refused("run", "--", "no-such-agent", status=127)
+    assert "cannot start" in bimri.refused("run", "--", "./bimri.md", status=126)
+    assert bimri.outcomes() == {"fail": 2}
+
+
+@pytest.mark.parametrize("stubborn", ["", "trap '' TERM;"])
+def test_a_timeout_ends_the_whole_process_group(bimri, stubborn):
+    script = f"({stubborn} exec sleep 600) & echo $! > pid; wait"
+    bimri("run", "--timeout", "1", "--", "sh", "-c", script, status=124)
+    wait_for(lambda: not running(bimri.read("pid").strip()))
+    assert bimri.outcomes() == {"overflow": 1}
+
+
+@pytest.mark.parametrize("name", ["TERM", "HUP", "INT"])
+def test_signals_are_forwarded(bimri, name):
+    number = getattr(signal, f"SIG{name}")
+    script = f"trap 'exit 7' {name}; touch in; while :; do sleep 0.05; done"
+    wrapper = bimri.spawn(*COMMAND, "run", "--", "sh", "-c", script, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    wait_for((bimri / "in").exists)
+    wrapper.send_signal(number)
+    wrapper.communicate()
+    assert (wrapper.returncode, bimri.outcomes()) == (7, {"overflow": 1})
+
+
+def test_overlap_is_skipped_on_request_and_a_killed_wrapper_blocks_nothing(bimri):
+    script = "echo >> ran; while [ ! -e go ]; do sleep 0.05; done"
+    jobs = [bimri.spawn(*COMMAND, "run", "--skip-if-running", "--", "sh", "-c", script) for _ in range(4)]
+    try:
+        wait_for(lambda: [job.poll() for job in jobs].count(0) == 3 and (bimri / "ran").exists())
+        assert bimri.read("ran") == "\n"
+        assert bimri("run", "--", "echo", "unasked") == "unasked\n"
+    finally:
+        for job in jobs:
+            job.kill()
+        bimri.write("go", "")
+        for job in jobs:
+            job.communicate()
+    assert bimri("run", "--skip-if-running", "--", "echo", "again") == "again\n"
+    assert bimri.outcomes() == {"overflow": 1, "success": 2}
+
+
+def test_the_agent_runs_even_if_the_store_cannot_be_written(bimri):
+    bimri.write(".bimri/local", "a file in the way")
+    done = bimri.execute([*COMMAND, "run", "--", "echo", "ran"])
+    assert done.stdout == "ran\n" and ".bimri/local" in done.stderr
