@@ -805,16 +805,13 @@ def terms(text: str) -> list[str]:
     return [term for chunk in text.split() for term in chunk_terms(chunk)]
 
 
-def date_terms(seconds: float) -> list[str]:
-    """The words in which a query may name a day. Each is marked, so that it matches no number in the text."""
-    day = time.gmtime(seconds)
-    return [f"@{word}" for word in (MONTHS[day.tm_mon - 1], day.tm_year, iso_date(seconds))]
-
-
-def query_dates(query: str) -> list[str]:
-    words = re.findall(r"\d{4}-\d\d-\d\d|\w+", query.lower())
-    found = [f"@{word}" for word in words if word in MONTHS or re.fullmatch(r"20\d\d(-.*)?", word)]
-    return found
+def names_day(words: Collection[str], seconds: float) -> float:
+    """How well a query's words name a day: 1 for its month, 1.5 for the day itself, 0 if they name another year."""
+    day, date = time.gmtime(seconds), iso_date(seconds)
+    years = [word for word in words if re.fullmatch(r"20\d\d", word)]
+    if MONTHS[day.tm_mon - 1] in words and (not years or date[:4] in years):
+        return 1.5 if str(day.tm_mday) in words else 1.0
+    return 1.5 if date in words else 0.0
 
 
 # ======================================================================================================================
@@ -943,23 +940,30 @@ def failure_streak(latest_first: Iterable[str]) -> int:
 
 # ---- Ranking
 
-BM25_K1, BM25_B = 0.9, 0.4
-NEIGHBOURS = ((-1, 0.5), (-2, 0.375), (1, 0.25), (2, 0.19))  # the share of a nearby entry's score, by its offset
-PER_FILE = 1 << 24  # a document's number is its file's number times this, plus its place in the file
+BM25_K1, BM25_B = 1.1, 0.4
+KIN_SHARE = 0.7  # for a word that starts the query's word, or starts with it: config and configuration
+NEIGHBOURS = {-1: 0.4, -2: 0.35, 1: 0.35, 2: 0.3}  # the share of a nearby entry's score, by its offset
+ANSWER_SHARE = 0.8  # the share instead, where the entry before is a question
+DATE_SHARE = 0.4  # of the best score, for a run in the month that the query names
 
 
-def bm25(postings: list[tuple[int, int, int]], documents: int, average_length: float) -> dict[int, float]:
+def bm25(postings: list[tuple[int, int, int]], rarity: float, average_length: float) -> dict[int, float]:
     """One term's score in each document, from (document, occurrences, length)."""
-    from math import log
-
-    rarity = log(1 + (documents - len(postings) + 0.5) / (len(postings) + 0.5)) * (BM25_K1 + 1)
     floor, slope = BM25_K1 * (1 - BM25_B), BM25_K1 * BM25_B / average_length
     return {doc: rarity * count / (count + floor + slope * length) for doc, count, length in postings}
 
 
-def similarity(doc: int, scores: list[dict[int, float]]) -> float:
+def rarity(holders: int, documents: float) -> float:
+    from math import log
+
+    return log(1 + max(0.5, documents - holders + 0.5) / (holders + 0.5))
+
+
+def similarity(doc: int, scores: list[dict[int, float]], answers: bool) -> float:
     """A journal is a narrative: per word, an entry takes the best of its own score and a share of its neighbours'."""
-    return sum(max(s.get(doc, 0.0), *(share * s.get(doc + at, 0.0) for at, share in NEIGHBOURS)) for s in scores)
+    shares = [(doc + offset, share) for offset, share in NEIGHBOURS.items()]
+    shares += [(doc, 1.0), (doc - 1, ANSWER_SHARE if answers else 0.0)]
+    return sum(max([share * by_word[at] for at, share in shares if at in by_word] or [0.0]) for by_word in scores)
 
 
 def strength(days: float, type: str, uses: int, settings: dict[str, Any]) -> float:
@@ -2122,6 +2126,7 @@ CREATE INDEX records_by_kind ON records (kind, time);
 PRAGMA user_version = 1;
 """
 SEARCHABLE = ("id", "capture", "run", "hot", "archived", "note")
+PER_FILE = 1 << 24  # a document's number is its file's number times this, plus its place in the file
 APART = 1 << 20  # records other than a log's entries are numbered from here, too far apart to be neighbours
 POOL = 300  # the best matches, around which neighbours are scored
 
@@ -2142,6 +2147,17 @@ def log_records(log: Log) -> list[Record]:
         Record({"superseded": r.fields["supersedes"], "by": r.id}, "") for r in records if "supersedes" in r.fields
     ]
     return [*records, *links, Record({"run": log.run, "outcome": log.outcome}, "\n".join(prose).strip(), 1)]
+
+
+def index_terms(text: str, fields: dict[str, str]) -> tuple[dict[str, int], int]:
+    """A record's terms with their counts, and its length. Terms that start with `=` are labels, for filters."""
+    labels = split_list(fields["tags"]) if "tags" in fields else []
+    words = terms(" ".join([text, fields.get("key", ""), *(tag for tag in labels if ":" not in tag)]))
+    if fields.get("key"):
+        labels.append(f"key:{fields['key']}")
+    if text.endswith("?"):
+        labels.append("?")
+    return Counter(words + [f"={label.lower()}" for label in labels]), len(words)
 
 
 class Fact:
@@ -2348,28 +2364,21 @@ class Catalog:
     def add(self, database: sqlite3.Connection, number: int, path: str, stamp: str) -> None:
         records, when, log = self.read(path)
         rows, postings, lengths = [], [], []
-        entries = others = 0
+        in_sequence, apart = number * PER_FILE + 2, number * PER_FILE + APART
         for record in [] if stamp.endswith("excluded") else records:
             if record.kind == "id" and path != MIGRATED:
-                doc = number * PER_FILE + (entries := entries + 1) + 2
+                doc = in_sequence = in_sequence + 1
             else:
-                doc = number * PER_FILE + APART + (others := others + 4)
+                doc = apart = apart + 4
             text, fields = presentable(record.text), {name: presentable(v) for name, v in record.fields.items()}
-            counts: Counter[str] = Counter()
-            if record.kind in SEARCHABLE and text:
-                counts.update(
-                    terms(f"{text} {re.sub(r'[a-z]+:[^,]*', '', fields.get('tags', ''))} {fields.get('key', '')}")
-                )
-                lengths.append(length := sum(counts.values()))
-                counts.update(f"={tag.lower()}" for tag in split_list(fields.get("tags", "")))
-                counts.update([f"=key:{fields['key'].lower()}"] if fields.get("key") else [])
-                postings += [(term, doc, count, length) for term, count in counts.items()]
+            counts, length = index_terms(text, fields) if text and record.kind in SEARCHABLE else ({}, 0)
+            lengths += [length] if counts else []
+            postings += [(term, doc, count, length) for term, count in counts.items()]
             id, at = record.id or fields.get(record.kind, ""), "at" in fields and parse_time(fields["at"]) or when
-            rows.append(
-                (doc, record.kind, id, record.importance, at, record.line, json.dumps(fields), text, " ".join(counts))
-            )
+            row = (doc, record.kind, id, record.importance, at, record.line, json.dumps(fields), text, " ".join(counts))
+            rows.append(row)
         run = log.run if log and log.run == parse_id(log.run) else ""
-        outcome = log.outcome * log.closed if log and run and not log.is_note else None
+        outcome = (log.outcome if log.closed else "") if log and run and not log.is_note else None
         file = (number, path, stamp, when, run, outcome, len(lengths), sum(lengths))
         database.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", file)
         database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
@@ -2400,6 +2409,9 @@ class Catalog:
 
     def ids(self, condition: str, *values: object) -> list[str]:
         return list(dict.fromkeys(row[0] for row in self.select(f"SELECT id FROM records WHERE {condition}", *values)))
+
+    def documents(self, term: str) -> set[int]:
+        return {row[0] for row in self.select("SELECT doc FROM postings WHERE term = ?", term)}
 
     def holding(self, term: str) -> list[str]:
         return self.ids("doc IN (SELECT doc FROM postings WHERE term = ?)", term)
@@ -2462,23 +2474,41 @@ class Query:
         return not (successor and self.sees(successor))
 
 
-def match_words(catalog: Catalog, query: Query, allowed: set[int] | None) -> dict[int, tuple[float, float]]:
+def score_word(catalog: Catalog, word: str, documents: float, length: float) -> dict[int, float]:
+    """A word's score in each document that holds it or, for less, a longer or shorter form of it."""
+    select = "SELECT doc, count, length FROM postings WHERE term"
+    exact, kin = catalog.select(f"{select} = ?", word), []
+    if len(word) >= 4 and word.isalpha():
+        kin = catalog.select(f"{select} BETWEEN ? AND ? AND term NOT GLOB '*[^a-z]*'", word + "a", word + "{")
+        kin += catalog.among(f"{select} IN", [word[:size] for size in range(4, len(word))])
+    scores = bm25(kin, KIN_SHARE * rarity(max(len(exact), len(kin)), documents), length / documents)
+    scores.update(bm25(exact, rarity(len(exact), documents), length / documents))
+    return scores
+
+
+def match_words(catalog: Catalog, text: str, allowed: set[int] | None) -> dict[int, tuple[float, float]]:
     """Each matching document's similarity, and the share of the query's words that it holds itself."""
     documents, length = catalog.select("SELECT total(documents), total(length) FROM files")[0]
-    postings = "SELECT doc, count, length FROM postings WHERE term = ?"
-    words = dict.fromkeys(terms(query.text))
-    scores = [bm25(catalog.select(postings, word), documents, length / documents) for word in words if length]
+    scores = [score_word(catalog, word, documents, length) for word in dict.fromkeys(terms(text)) if length]
     own: dict[int, float] = defaultdict(float)
     for by_word in scores:
         for doc, score in by_word.items():
             own[doc] += score
     if allowed is not None:
         own = {doc: score for doc, score in own.items() if doc in allowed}
-    best = in_order(catalog, own)[:POOL]
-    near = {doc - at for doc in best for at, _ in ((0, 0), *NEIGHBOURS) if allowed is None or doc - at in allowed}
+    words = set(re.findall(r"\d{4}-\d\d-\d\d|\w+", text.lower()))
+    if own and any(word in MONTHS or word.count("-") == 2 for word in words):
+        best = DATE_SHARE * max(own.values())
+        dated = {file: best * names_day(words, catalog.files[file][2]) for file in {doc // PER_FILE for doc in own}}
+        own = {doc: score + dated[doc // PER_FILE] for doc, score in own.items()}
+    else:
+        dated = defaultdict(float)
     found = {doc: (score, 1.0) for doc, score in own.items()}
-    for doc in near:
-        found[doc] = similarity(doc, scores), sum(doc in by_word for by_word in scores) / len(scores)
+    questions = catalog.documents("=?")
+    for doc in {doc - offset for doc in in_order(catalog, own)[:POOL] for offset in (0, *NEIGHBOURS)}:
+        if allowed is None or doc in allowed:
+            score = similarity(doc, scores, doc - 1 in questions) + dated[doc // PER_FILE]
+            found[doc] = score, sum(doc in by_word for by_word in scores) / len(scores)
     return found
 
 
@@ -2511,10 +2541,10 @@ def candidates(catalog: Catalog, query: Query) -> list[Fact]:
     """The best matches that pass the filters, one per ID, with similarity scaled to 0..1."""
     allowed = None
     for label in query.tags + [f"key:{query.key}"] * bool(query.key):
-        docs = {row[0] for row in catalog.select("SELECT doc FROM postings WHERE term = ?", f"={label}")}
+        docs = catalog.documents(f"={label}")
         allowed = docs if allowed is None else allowed & docs
     text = presentable(query.text).strip()
-    matches = match_words(catalog, query, allowed) if terms(text) else match_literally(catalog, text, allowed)
+    matches = match_words(catalog, text, allowed) if terms(text) else match_literally(catalog, text, allowed)
     ranked = in_order(catalog, {doc: match[0] for doc, match in matches.items()})
     found: dict[str, Fact] = {}
     wanted = max(60, 3 * query.limit)
@@ -2831,7 +2861,9 @@ def observe(store: Store, caller: Caller, subject: str, evidence: list[str], fal
         fit_tier3(hot, store.settings)
 
     reached = pattern.observations + len(set(evidence) - set(pattern.evidence))
-    fields = {"counted": pattern.id, "obs": str(reached), "ev": ",".join(evidence), "at": iso_time(store.now)}
+    fields = {"counted": pattern.id, "ev": ",".join(evidence), "at": iso_time(store.now)}
+    if pattern.observations < 6 <= reached:
+        fields["as"] = "established"
     store.record(run, Record(fields, f"{said} | Falsify: {falsify}" if falsify else ""))
     store.expect_curation("distil")
     store.edit(run, change)
@@ -3045,7 +3077,7 @@ def find_removals(survey: Survey) -> Iterator[Proposal]:
         if decay.flagged and not (entry := decay.entry).locked:
             idle = f"{plural(decay.days, 'day')} and {plural(decay.runs, 'run')}"
             text = f'{entry.id} "{excerpt(entry.text, 110)}" has not mattered for {idle}.'
-            yield Proposal("remove", [entry.id], text, -decay.weight, salt=entry.last)
+            yield Proposal("remove", [entry.id], text, -decay.weight)
 
 
 def find_contradictions(survey: Survey) -> Iterator[Proposal]:
@@ -3095,7 +3127,7 @@ def find_promotions(survey: Survey) -> Iterator[Proposal]:
 def find_stale(survey: Survey) -> Iterator[Proposal]:
     for fact in survey.in_hot:
         if fact.hot and not fact.hot.locked and (change := changed_file(survey.store, fact.hot)):
-            text = f"{excerpt(change, 120)} since {quote(fact)}. Apply to close it, dismiss if it holds."
+            text = f"{excerpt(change, 120)} since {quote(fact)}. Apply to close it; `mark used` if it holds."
             yield Proposal("stale", [fact.id], text, salt=content_mark(survey.store, fact.get("about")))
 
 
@@ -3139,7 +3171,7 @@ def find_patterns(survey: Survey) -> Iterator[Proposal]:
             said = terms(
                 " ".join([pattern.text] + [f.text[:300] for f in survey.catalog.facts(pattern.evidence[-3:]).values()])
             )
-            if 3 * len(core.intersection(said)) >= 2 * len(core):
+            if len(core.intersection(said)) >= max(2, len(core) / 2):
                 command = f"pattern {pattern.id} {evidence}" if survey.hot.find(pattern.id) else ""
         rank = len(ids) + 3 * sum(run_of(id) in survey.failed for id in ids)
         if command:
@@ -3149,12 +3181,8 @@ def find_patterns(survey: Survey) -> Iterator[Proposal]:
 def find_graduates(survey: Survey) -> Iterator[Proposal]:
     for fact in survey.in_hot:
         if fact.hot and fact.hot.tier == 3 and fact.hot.confidence == "established":
-            counted = [
-                run
-                for _, run, kind, r in fact.events
-                if kind == "counted" and r.fields.get("obs", "").zfill(9) >= "000000006"
-            ]
-            since = [*(counted[:1] or sorted(fact.hot.evidence, key=id_order)[:6]), *fact.runs("failed")]
+            counted = [run for _, run, _, record in fact.events if record.fields.get("as") == "established"]
+            since = [*(counted[-1:] or sorted(fact.hot.evidence, key=id_order)[:6]), *fact.runs("failed")]
             last = max((id_order(id)[0] for id in since), default=0)
             if (survived := sum(id_order(run)[0] > last for run, _, _ in survey.history[-1000:])) >= 10:
                 text = f"{quote(fact)} has stood unfalsified for {survived} runs: into Tier 1 as a rule."
@@ -3177,7 +3205,7 @@ def find_reviews(survey: Survey) -> Iterator[Proposal]:
         days = days_between(fact.last_used or survey.store.now, survey.store.now)
         if fact.hot and fact.hot.tier == 1 and not fact.hot.locked and days >= 2 * HALF_LIVES[fact.type]:
             text = f"{quote(fact)} is unused for {days} days. Apply to let it fade in Tier 2, dismiss if it holds."
-            yield Proposal("review", [fact.id], text, days, salt=iso_date(fact.last_used))
+            yield Proposal("review", [fact.id], text, days)
 
 
 # ---- Carrying proposals out
@@ -3282,8 +3310,10 @@ def publish_worklist(survey: Survey, proposals: list[Proposal], stages: Collecti
     for stage in stages:
         unlisted = any(proposal.stage == stage and not proposal.number for proposal in proposals)
         ledger.stages[stage] = [0, ""] if unlisted else [store.now, survey.signature]
-    if not only:
-        ledger.curation_due = 0.0
+    if not only:  # what has come in for a stage that was not due is still waiting
+        waiting = [(stage, when) for stage, (when, seen) in ledger.stages.items() if seen != survey.signature]
+        times = [when + store.settings[f"{stage}_hours"] * HOUR for stage, when in waiting]
+        ledger.curation_due = float(max(min(times), ledger.curation_due) if times and ledger.curation_due else 0)
     return listed
 
 
@@ -3293,8 +3323,6 @@ def settle(survey: Survey, caller: Caller, proposal: Proposal, apply: bool) -> s
     said = "dismissed."
     if apply and action:
         said = action(store, caller, list(survey.catalog.facts(proposal.ids).values()))
-    elif proposal.kind in ("remove", "stale", "review"):  # declining to drop an entry says that it still matters
-        mark(store, caller, "used", proposal.ids)
     for path in (id for id in proposal.ids if id.startswith(INBOX)):
         store.consume(path)
     ids = ",".join(id for id in proposal.ids if parse_id(id))
@@ -4567,6 +4595,8 @@ def curate(
             run = own_log(store, caller) or f"R{store.ledger.count:03}"
             left = [] if apply or dismiss else upkeep(store, run, decay=True)
             done = [f"Archived {entry.id} ({reason})." for entry, reason in left]
+            if store.ledger.index_stale:
+                store.rebuild_index()
         catalog.sync()
         survey = Survey(store, catalog)  # outside the store's lock, so that no hook waits for it
         listing = not (apply or dismiss) or "all" in apply + dismiss and not store.ledger.proposals

@@ -33,7 +33,8 @@ def test_a_stage_waits_for_its_interval_and_skips_no_run_that_closes_late(bimri)
     assert bimri("maintain") == "Nothing to curate.\n"
     late = bimri.log("Found late.", "-i", 4, "--session", "slow")
     bimri.now += HOUR
-    assert found(bimri) == [] and "Curation is due" not in bimri.cycle()[0]
+    assert found(bimri) == []
+    bimri.now += HOUR
     assert "Curation is due" in bimri.cycle()[0] and found(bimri) == [("add", [late])]
     assert "Curation is due" not in bimri.cycle()[0]
     other = bimri.log("A certificate expires.", "-i", 5)
@@ -66,11 +67,11 @@ def test_a_skeleton_is_proposed_when_it_is_all_that_a_failed_run_left(bimri):
     assert "Port the labels" in bimri.hot and found(bimri, "--stage", "harvest") == []
 
 
-def test_a_faded_entry_is_removed_or_refreshed(bimri):
+def test_a_faded_entry_is_removed_or_left(bimri):
     bimri.cycle(("log", "Tax table.", "--hot"), ("log", "Gift notes.", "--hot"), hours=24 * 30)
     assert found(bimri) == [("remove", ["R001-E01"]), ("remove", ["R001-E02"])]
     bimri("maintain", "--apply", 1, "--dismiss", 2)
-    assert bimri.tier(2) == ["R001-E02"] and "has faded" not in bimri("start")
+    assert bimri.tier(2) == ["R001-E02"] and found(bimri, "--stage", "harvest") == []
 
 
 @pytest.mark.parametrize(
@@ -106,8 +107,8 @@ def test_a_contradiction_needs_words(bimri):
 
 def test_merging_keeps_the_best_placed_copy_and_spares_locked_lines(bimri):
     text = "Run the linter before each commit."
-    bimri.cycle(*[("log", text, *flags) for flags in (["--core", "rule", "--locked"],) * 2 + (["--hot", "--tags", "ci"], ["-i", "3"])])
-    assert found(bimri) == [("merge", ["R001-E02", "R001-E03", "R001-E04"])]
+    bimri.cycle(*[("log", text, *flags) for flags in (["--core", "rule", "--locked"],) * 2 + (["--hot", "--tags", "ci"], ["--hot"])])
+    assert found(bimri) == [("merge", ["R001-E02", "R001-E04", "R001-E03"])]
     bimri("maintain", "--apply", 1)
     assert (bimri.tier(1), bimri.tier(2)) == (["R001-E01", "R001-E02"], []) and "[locked,ci]" in bimri.line("R001-E02")
     assert bimri.json("recall", "R001-E04")[0]["superseded_by"] == "R001-E02"
@@ -136,7 +137,7 @@ def test_a_changed_file_makes_its_entry_stale(bimri):
     bimri.cycle(("log", "Parses dates.", "--about", bimri / "a.py"))
     bimri.write("a.py", "2")
     bimri("maintain", "--dismiss", number(bimri, "stale"))
-    assert "JUDGMENT" not in bimri("start")
+    assert found(bimri, "--stage", "daily") == []
     bimri.write("a.py", "3")
     bimri("maintain", "--apply", number(bimri, "stale", "--stage", "daily"))
     assert bimri.tier(2) == []

@@ -100,7 +100,7 @@ def random_run(project, rng, written, retired):
             run("mark", rng.choice(["used", "watch", "core"]) if "-" in id else "used", id)
         else:
             line = project.line(rng.choice(hot))
-            project.edit("bimri.md", line, re.sub(r"\] (fact|idea)", rf"] \1{rng.randrange(99)}", line))
+            project.edit("bimri.md", line, re.sub(r"\] (fact|idea)", rf"] \g<1>{rng.randrange(99)}", line))
     run("close")
 
 

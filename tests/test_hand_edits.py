@@ -17,11 +17,12 @@ SPELLINGS = [
 @pytest.mark.parametrize("line", SPELLINGS)
 @pytest.mark.parametrize("heading", ["### Tier 2", "**TIER 2 – Active**", "Tier II:\n-------"])
 def test_any_spelling_reads_as_the_clean_line(bimri, heading, line):
-    bimri.write("bimri.md", f"{heading}\n{line}\n")
+    bimri.configure(run_count=13).write("bimri.md", f"{heading}\n{line}\n")
     assert "R012-E01 (watch) Moved MySQL -> Postgres\n" in bimri("start")
     assert bimri.hot == f"{heading}\n{line}\n"
-    bimri("mark", "used", "R012-E01")
-    assert bimri.hot.replace("[L:R014]", "[L:R013]") == f"{heading}\n{CLEAN}\n"
+    assert "\t4\tR012\tR013\tdb,ops\t" in bimri.read(".bimri/index.tsv")
+    run = bimri.cycle(("mark", "used", "R012-E01"), hours=0)[0].split()[3]
+    assert bimri.hot.replace(f"[L:{run}]", "[L:R013]") == f"{heading}\n{CLEAN}\n"
 
 
 def test_a_decorated_closed_entry_is_archived(bimri):

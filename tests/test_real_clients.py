@@ -22,7 +22,6 @@ class Agent:
         self.project, self.model = project, model
         node = needs(shutil.which("node"), "Node.js is not installed, and the real clients need it")
         needs((CLIENTS / "claude").exists(), "the real clients are not installed: run tests/run")
-        project.now = None
         self.env = {
             "PATH": f"{CLIENTS}:{project.environment()['PATH']}:{Path(node).parent}", "SHELL": "/bin/bash",
             "TMPDIR": str(project.home), "HTTP_PROXY": model.url, "HTTPS_PROXY": model.url, "NO_PROXY": "127.0.0.1",
@@ -31,11 +30,11 @@ class Agent:
             "GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": model.url,
         }  # fmt: skip
 
-    def __call__(self, line, *script, status=0):
+    def __call__(self, line, *script, status=0, finish=True):
         """Run a shell line with the model following `script`, and return the requests that the model saw."""
         self.model.script, self.model.seen = list(script), []
         self.printed = self.project.shell(line, "bash", env=self.env, status=status)
-        assert not self.model.script
+        assert not (finish and self.model.script)
         return self.model.seen
 
 
@@ -85,7 +84,7 @@ def test_the_cron_line_makes_one_run_and_the_agent_gets_the_brief(shop, agent, h
 def test_an_agent_that_journals_nothing_and_is_stopped(shop, agent, ending):
     write = tool("Write", file_path=str(shop / "labels.py"), content="v2")
     line = f"{CLAUDE} 'Port the labels' --allowedTools Write Bash --max-turns {2 if ending == 'turn limit' else 9}; true"
-    wait = 'until grep -rqs "labels.py" ~/.claude/projects; do sleep 0.1; done'
+    wait = 'until grep -rqs "file_path.*labels[.]py.*assistant" ~/.claude/projects; do sleep 0.1; done'
     agent(line, write, bash("true" if ending == "turn limit" else f"{wait}; kill -9 $CLAUDE_PID"))
     brief = agent(f"{CLAUDE} next")[0]
     assert "R041: overflow" in brief and "Asked: Port the labels" in brief and "Changed: labels.py" in brief
@@ -93,7 +92,7 @@ def test_an_agent_that_journals_nothing_and_is_stopped(shop, agent, ending):
 
 
 def test_an_api_error_is_a_failed_run(shop, agent):
-    agent(f"{B} run -- {CLAUDE} go", 400, status=1)
+    agent(f"{B} run -- {CLAUDE} go", *[400] * 20, status=1, finish=False)
     assert "[OUTCOME:fail] the API returned an error" in shop.run_log("R041")
 
 

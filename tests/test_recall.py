@@ -67,7 +67,7 @@ def test_filters(shop):
     id = shop.log("Rehearse on staging: restore, then time it.", "--type", "procedural", "--tags", "db")
     assert shop.recall("staging", "--type", "procedural") == [id]
     assert shop.recall("staging", "--tag", "db,ops") == ["R035-E01"]
-    assert set(shop.recall("staging", "--since", "7d")) == {id, "R035-E01"}
+    assert set(shop.recall("staging", "--since", "7d")) == {id, "R035-E01", "R035-E02"}
     assert shop.recall("--since", "2026-07-09", "--tag", "DB") == [id]
     assert shop.recall("anonymiser", "--type", "semantic") == ["R029-E01"]
 
