@@ -33,15 +33,16 @@ The BIMRI format is Stu Jordan's; this is an independent implementation. MIT lic
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import os
 import re
 import sys
 import time
 from collections import Counter, defaultdict
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timezone
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -160,6 +161,20 @@ class Refusal(Exception):
         self.status = status
 
 
+class Problem:
+    """Something in a file that needs a person. The brief, `status` and `doctor` all report these."""
+
+    def __init__(self, path: str, line: int, problem: str, fix: str) -> None:
+        self.path, self.line, self.problem, self.fix = path, line, problem, fix
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line} {self.problem}; {self.fix}"
+
+
+def line_of(text: str, part: str) -> int:
+    return text.count("\n", 0, max(0, text.find(part))) + 1
+
+
 def setting_rule(name: str, value: object, default: object) -> str:
     """What a setting must be, if `value` is not that; otherwise nothing."""
     if name in CHOICES:
@@ -176,19 +191,18 @@ def setting_rule(name: str, value: object, default: object) -> str:
     return ""
 
 
-def read_settings(state: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The settings in force, and a sentence for each bad one, whose default stands in."""
+def read_settings(state: dict[str, Any], text: str) -> tuple[dict[str, Any], list[Problem]]:
+    """The settings in force, and the bad ones, for which defaults stand in."""
     settings = {**DEFAULTS, "shared": False, "capture": state.get("shared") is not True}
     problems = []
     for name, default in list(settings.items()):
         value = state.get(name, default)
-        if rule := setting_rule(name, value, default):
-            problems.append(f"{name} is {json.dumps(value)[:40]}; make it {rule}")
-        else:
+        if name == "tier2_hard" and type(value) is int and value < settings["tier2_max"]:
+            rule, settings[name] = "at least tier2_max", max(default, settings["tier2_max"])
+        elif not (rule := setting_rule(name, value, default)):
             settings[name] = value
-    if settings["tier2_hard"] < settings["tier2_max"]:
-        problems.append("tier2_hard is below tier2_max; raise it")
-        settings["tier2_hard"] = settings["tier2_max"]
+            continue
+        problems.append(Problem(STATE, line_of(text, name), f"{name} is {json.dumps(value)[:40]}", f"make it {rule}"))
     return settings, problems
 
 
@@ -281,6 +295,7 @@ SECRETS = (
     ),
 )
 TRIGGERS = [(word, pattern) for words, pattern in SECRETS for word in words.split()]
+CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], " ")
 
 
 def mask(text: str) -> str:
@@ -293,10 +308,7 @@ def mask(text: str) -> str:
 
 def presentable(text: str) -> str:
     """`text` made fit for a context, a terminal or a cache: masked, with no control codes or stray bytes."""
-    if not text.isprintable():
-        text = "".join(c if c >= " " and not "\x7f" <= c <= "\x9f" or c in "\n\t" else " " for c in text)
-        text = text.encode("utf-8", "replace").decode()
-    return mask(text)
+    return mask(text if text.isprintable() else text.translate(CONTROLS).encode("utf-8", "replace").decode())
 
 
 def excerpt(text: str, limit: int) -> str:
@@ -309,6 +321,7 @@ ID = r"(?i)([RP])(\d{1,9})([a-z][a-z0-9]{3})?(?:-([EC])(\d{1,9}))?"
 LOG_NAME = r"(R\d{3,9}(?:[a-z][a-z0-9]{3})?)\.md"
 
 
+@lru_cache(1024)
 def parse_id(text: str) -> str:
     """The run (R047), entry (R047-E02), skeleton (R047-C01) or pattern (P003) ID that `text` spells, or nothing."""
     match = re.fullmatch(ID, text.strip())
@@ -346,6 +359,8 @@ OLD_FIELDS = {"ttl", "weight", "created", "session", "lastused", "lastsession"}
 HOT_FIELDS = {"id", "i", "status", "f", "l", "tags", "obs", "ev", *OLD_FIELDS}
 MARKERS = {"id", "outcome", "closed", "notes", "capture", "miss", "settled", "counted", *USES}
 LOG_FIELDS = {"at", "key", "rev", "valid", "type", "about", "supersedes", "blocked", "ids", "as", *HOT_FIELDS, *MARKERS}
+TIER_WORDS = {"1": 1, "i": 1, "one": 1, "2": 2, "ii": 2, "two": 2, "3": 3, "iii": 3, "three": 3}
+OUTCOME_WORDS = {**{word: word for word in OUTCOMES}, "failed": "fail", "failure": "fail"}
 STATUS_WORDS = {
     **{word: word for word in (*KINDS, *STATUSES, "emerging", "developing", "established")},
     "done": "closed", "resolved": "closed", "archived": "closed", "promoted": "decision", "preference": "pref",
@@ -386,13 +401,11 @@ def escape(text: str) -> str:
 
 
 def tier_heading(line: str) -> int:
-    match = re.fullmatch(r"(?i)([\W_]{0,20})(?:\d\. )?tier[\s_-]*(\d|i+|one|two|three)\b(.{0,80})", line.strip())
-    if not match or not (
-        re.search(r"#|\*\*|__|==", match[1]) or not match[1] and re.match(r"\s*([:(–—-]|$)", match[3])
-    ):
-        return 0
-    names = ("1 i one", "2 ii two", "3 iii three")
-    return next((n for n, spellings in enumerate(names, 1) if match[2].lower() in spellings.split()), 0)
+    """The tier that a heading opens, or 0. Without decoration, `Tier 2: Active` is one and `Tier 2 is full` is not."""
+    match = "tier" in line[:30].lower() and re.match(r"([\W_]*)(?:\d\. )?tier[\s_-]*(\w+)(.*)", line.lower())
+    if match and (re.search(r"#|\*\*|__|==", match[1]) or not match[1] and match[3].strip()[:1] in ":(–—-"):
+        return TIER_WORDS.get(match[2].strip("_"), 0)
+    return 0
 
 
 def hidden_lines(lines: Sequence[str], hot: bool) -> dict[int, str]:
@@ -469,29 +482,32 @@ def read_records(text: str) -> list[Record]:
     return [record for record, _ in found]
 
 
+def read_header(text: str) -> tuple[float, str, int]:
+    """When a run started (0 if the log does not say), its cadence, and how many note runs came before it."""
+    header = re.search(r"Run R\w+ *\|([^|\n]*)(?:\| *(\w+))?\s*(?:\[NOTES:(\d+)\])?", text[:200])
+    if not header:
+        return 0.0, "", 0
+    return parse_time(header[1]) or 0.0, (header[2] or "").lower(), int(header[3] or 0)
+
+
 class Log:
     """One run's log. A note run holds writes that had no run of their own, and counts for nothing."""
 
     def __init__(self, run: str, text: str) -> None:
         self.run, self.records = run, read_records(text)
-        header = re.search(r"(?im)^[#* ]{0,9}Run R\w+ *\|([^|\n]{0,40})(?:\| *(\w+))?", text[:300])
-        self.cadence = (header and header[2] or "interactive").lower()
+        self.started, self.cadence, self.notes_before = read_header(text)
         self.is_note = self.cadence == "note"
-        closures = self.all("closed")
-        self.closed = bool(closures)
-        self.started = header and parse_time(header[1]) or 0.0
-        self.ended = closures and parse_time("".join(closures[-1].value.split()[1:2])) or self.started
-        self.started = self.started or self.ended
-        self.notes_before = next((int(r.value) for r in self.all("notes") if r.value.isdecimal()), 0)
         self.entries = [record for record in self.all("id") if record.id]
-
-        self.outcome, self.why, self.stamped = "unrecorded" if self.closed else "", "", True
-        for record in self.all("outcome"):
-            word = record.value.lower()
-            outcome = {"failed": "fail", "failure": "fail"}.get(word, word)
-            why, stamps = re.subn(r",? ?stamped by R\w+\.?$", "", record.text)
-            if outcome in OUTCOMES and (self.stamped or not stamps):  # the agent's own word beats any stamp
-                self.outcome, self.why, self.stamped = outcome, why, bool(stamps)
+        self.closed, self.ended = False, self.started
+        self.outcome, self.why, self.stamped = "", "", True
+        for record in self.all("closed", "outcome"):
+            if record.kind == "closed":
+                self.closed, self.ended = True, parse_time("".join(record.value.split()[1:2])) or self.started
+            elif outcome := OUTCOME_WORDS.get(record.value.lower()):
+                why, stamps = re.subn(r",? ?stamped by R\w+\.?$", "", record.text)
+                if self.stamped or not stamps:  # the agent's own word beats any stamp
+                    self.outcome, self.why, self.stamped = outcome, why, bool(stamps)
+        self.outcome = self.outcome or ("unrecorded" if self.closed else "")
 
     def all(self, *kinds: str) -> list[Record]:
         return [record for record in self.records if record.kind in kinds]
@@ -572,7 +588,7 @@ def build_entry(fields: dict[str, str], text: str, tier: int = 0) -> Entry:
         raise Refusal("it has no ID such as [R012-E01]")
     if fields.get("status") and not status:
         raise Refusal("its status is not one of " + ", ".join(dict.fromkeys(STATUSES + KINDS)))
-    if not re.fullmatch("[1-5]", fields.get("i", "3")) or not re.fullmatch(r"\d{1,9}", fields.get("obs", "0")):
+    if fields.get("i", "3") not in ("1", "2", "3", "4", "5") or not fields.get("obs", "0").isdecimal():
         raise Refusal("I must be 1 to 5, and obs a number")
     if id[0] == "P":
         tier = 3
@@ -581,17 +597,17 @@ def build_entry(fields: dict[str, str], text: str, tier: int = 0) -> Entry:
     allowed = (*KINDS, "closed") if tier == 1 else STATUSES
     entry = Entry(id, tier, one_line(text), status if status in allowed else "", int(fields.get("i", 3)))
     entry.tags = [tag.lstrip("#") for tag in split_list(fields.get("tags", "")) if tag != NO_TAGS]
-    entry.first = run_of(parse_id(re.sub(r"^(?=\d)", "R", fields.get("f", "")))) or entry.first
-    entry.last = run_of(parse_id(re.sub(r"^(?=\d)", "R", fields.get("l", "")))) or entry.first
+    entry.first = run_of(parse_id("R" + fields.get("f", "").lstrip("Rr"))) or entry.first
+    entry.last = run_of(parse_id("R" + fields.get("l", "").lstrip("Rr"))) or entry.first
     if tier == 3:
         entry.evidence = [parse_id(item) or item for item in split_list(fields.get("ev", ""))]
-        entry.observations = int(fields.get("obs", len(entry.evidence)))
+        entry.observations = int(fields["obs"][:9]) if "obs" in fields else len(entry.evidence)
         if restored := re.search(r" \(restored:(\d{1,6})\)$", text):
             text = text[: restored.start()]
             entry.set("restored", restored[1])
         claim, *conditions = re.split(FALSIFY, text)
         entry.text, entry.falsify = one_line(claim), one_line(" ".join(conditions))
-    elif pointer := re.search(POINTER, entry.text[-120:]):
+    elif pointer := re.search(POINTER, entry.text[max(0, entry.text.rfind(" ") - 5) :][-120:]):
         entry.text, entry.pointer = entry.text[: -len(pointer[0])], pointer[1]
     if not entry.text:
         raise Refusal("it has no text")
@@ -604,50 +620,58 @@ def read_entry(source: str, tier: int = 0) -> Entry:
     return entry
 
 
+def starts_entry(line: str) -> bool:
+    """Whether a line looks like an entry: it opens with a field or an ID, or is an item of a list."""
+    if re.match(rf"\s*{BULLET}[*_`]*(?:\[(?![^\]]*\]\()|[Rr]\d+\w*-[Ee]\d|P\d{{3}}\b)", line):
+        return line[0] not in " \t" or "id" in read_fields(line.strip(), HOT_FIELDS)[0]
+    return bool(re.match(r"(?:[-*+•]|\d{1,3}[.)]) +\S*\w", line))
+
+
 def hot_blocks(text: str) -> Iterator[tuple[int, str, str]]:
     """The hot file as (line number, role, text): a `hidden` or `plain` line, or an `entry` with its wrapped lines."""
     lines = text.split("\n")
     hidden = hidden_lines(lines, hot=True)
-
-    def starts_entry(line: str) -> bool:
-        if re.match(rf"(?i)\s*{BULLET}[*_`]*(?:\[(?![^\]]*\]\()[^\n]*|R\d+\w*-E\d|P\d{{3}}\b)", line):
-            return line[0] not in " \t" or "id" in read_fields(line.strip(), HOT_FIELDS)[0]
-        return bool(re.match(r"(?:[-*+•]|\d{1,3}[.)]) +\S*\w", line))
-
-    def continues(number: int) -> bool:
-        line = lines[number]
-        if number in hidden or re.match(r"\s*(?:$|#+ |[-=*_`~]{3}|<!--)", line) or tier_heading(line):
-            return False
-        return not starts_entry(line) and not re.search(POINTER, one_line(lines[number - 1][-200:]))
-
+    roles = [
+        "hidden" if n in hidden else "entry" if starts_entry(line) and not tier_heading(line) else "plain"
+        for n, line in enumerate(lines)
+    ]
     start = 0
     while start < len(lines):
-        end, role = start + 1, "hidden" if start in hidden else "plain"
-        if role == "plain" and not tier_heading(lines[start]) and starts_entry(lines[start]):
-            role = "entry"
-            while end < len(lines) and continues(end):
-                end += 1
-        yield start + 1, role, "\n".join(lines[start:end]) + "\n" * (end < len(lines))
+        end = start + 1
+        while roles[start] == "entry" and end < len(lines) and roles[end] == "plain":
+            apart = re.match(r"\s*(?:$|#+ |[-=*_`~]{3}|<!--)", lines[end]) or tier_heading(lines[end])
+            if apart or re.search(POINTER, one_line(lines[end - 1][-200:])):  # a pointer ends its entry
+                break
+            end += 1
+        yield start + 1, roles[start], "\n".join(lines[start:end]) + ("\n" if end < len(lines) else "")
         start = end
+
+
+def fault_in(text: str) -> Problem | None:
+    """Why a hot file must be left alone, if it must."""
+    if len(text) > MAX_HOT or len(encode(text)) > MAX_HOT:
+        return Problem(HOT, 1, "is over 4 MB, and is left alone", f"move the bulk of it to {INBOX}/")
+    if "\0" in text or "\r" in text and "\n" not in text:
+        return Problem(HOT, 1, "is not UTF-8 with LF or CRLF line ends, and is left alone", "save it as that")
+    for marker in ("\n<<<<<<<", "\n>>>>>>> "):
+        if marker in "\n" + text:
+            return Problem(
+                HOT, line_of("\n" + text, marker), "has merge conflict markers, and is left alone", "resolve them"
+            )
+    return None
 
 
 class Hot:
     """bimri.md, as text and entries in file order. A number in `parts` marks where that tier's new lines go."""
 
-    def __init__(self, text: str, fault: str = "") -> None:
-        self.text, self.newline = text, newline_of(text)
+    def __init__(self, text: str) -> None:
+        self.text, self.newline, self.fault = text, newline_of(text), fault_in(text)
         self.parts: list[str | Entry | int] = []
-        self.unreadable: list[tuple[int, int, str, str]] = []  # line, tier, text, cause
+        self.unreadable: list[tuple[int, Problem]] = []  # each with its tier
         self.leaving: list[tuple[Entry, str]] = []
-        self.fault = fault  # why the file must be left alone
-        if marker := re.search(r"(?m)^(?:<{7}|>{7})(?: |\r?$)", text):
-            line = text.count("\n", 0, marker.start()) + 1
-            self.fault = f"{HOT}:{line} has merge conflict markers; resolve them"
-        elif "\0" in text or "\r" in text and "\n" not in text:
-            self.fault = f"{HOT} is not UTF-8 text with LF or CRLF line ends; save it as that"
         ends: dict[int, int] = {}
         tier, filled = 0, set()
-        for number, role, source in hot_blocks(text):
+        for number, role, source in hot_blocks(text) if len(text) <= MAX_HOT else ():
             part: str | Entry = source
             if role == "entry":
                 part = self.read(source, tier, number)
@@ -667,7 +691,8 @@ class Hot:
             entry = read_entry(source, tier)
         except Refusal as cause:
             if tier or re.search(r"(?i)\b(R\d+\w*-E\d|P\d{3})", source):
-                self.unreadable.append((number, tier or 2, source, str(cause)))
+                problem = f'cannot be read, as {cause}: "{excerpt(source, 100)}"'
+                self.unreadable.append((tier or 2, Problem(HOT, number, problem, "mend it, or use `log --hot`")))
             return source
         entry.line = number
         return entry
@@ -675,11 +700,14 @@ class Hot:
     def entries(self, tier: int = 0) -> list[Entry]:
         return [part for part in self.parts if isinstance(part, Entry) and tier in (0, part.tier)]
 
+    def problems(self) -> list[Problem]:
+        return ([self.fault] if self.fault else []) + [problem for _, problem in self.unreadable]
+
     def find(self, id: str) -> Entry | None:
         return next((entry for entry in self.entries() if entry.id == id), None)
 
     def size(self, tier: int) -> int:
-        return len(self.entries(tier)) + sum(line[1] == tier for line in self.unreadable)
+        return len(self.entries(tier)) + sum(place == tier for place, _ in self.unreadable)
 
     def add(self, entry: Entry) -> None:
         """Put `entry` at the end of its tier, moving it there if it stands elsewhere."""
@@ -780,7 +808,7 @@ def stem(word: str) -> str:
     return word[:-1] if len(word) > 3 and word[-1] == word[-2] else word
 
 
-@cache
+@lru_cache(1 << 16)
 def chunk_terms(chunk: str) -> tuple[str, ...]:
     """The terms of one run of non-blank text: its words, and the whole where it is a path, flag or identifier."""
     found = []
@@ -1307,11 +1335,12 @@ class Ledger:
         self.runs: dict[str, Run] = {}
         self.stamp = ""  # the store as we left it; if it differs, a pull, a person or a kill came between
         self.merged = self.index_stale = False
-        self.index_cut = self.index_size = 0
+        self.index_cut = self.index_size = 0  # where the rows that can change begin, and where they end
+        self.index_hot = ""  # the hot file that they show
         self.notices: list[str] = []  # for the next brief
         self.lost: list[str] = []  # overflowed runs that no brief has named yet
         self.asked: dict[str, list[str]] = {}  # judgment item: the runs that were shown it
-        self.hook_errors = ""
+        self.hook_errors = ""  # the hook failures that a brief has told of
         self.offsets: dict[str, int] = {}  # transcript: how far it has been read
         self.curation_due = 0.0
         self.stages: dict[str, list[Any]] = {}  # stage: when it last ran, and on what
@@ -1351,6 +1380,7 @@ class Store:
     def __init__(self, root: str, now: float, patience: float = 60) -> None:
         self.root, self.now, self.patience = root, now, patience
         self.rows = ""  # index rows that this command has yet to add
+        self.reading: tuple[bytes, Hot] | None = None  # the hot file, as last parsed
         self.load()
 
     def path(self, name: str) -> str:
@@ -1358,20 +1388,21 @@ class Store:
 
     def load(self) -> None:
         self.logs: dict[str, Log | None] = {}
-        self.last_read = Hot("")
         self.ledger = Ledger(read_text(self.path(LEDGER)))
         data = read_bytes(self.path(STATE))
-        self.state: dict[str, Any] = {}
-        self.damage = ""
+        text = "{}" if data is None else decode(data)
+        self.damage: Problem | None = None
         try:
-            self.state = {**json.loads(decode(b"{}" if data is None else data))}
+            self.state: dict[str, Any] = {**json.loads(text)}
         except (ValueError, TypeError) as error:
-            cause = getattr(error, "msg", "it is no JSON object") if data else "it is empty"
-            self.damage = f"{STATE}:{getattr(error, 'lineno', 1)} cannot be read ({cause}); mend or delete it"
-            self.state = {"shared": bool(re.search(rb'"shared"\s*:\s*true', data or b""))}
-        self.settings, problems = read_settings(self.state)
-        self.problems = [self.damage] if self.damage else [f"{STATE}: {problem}" for problem in problems]
+            cause = f"cannot be read ({getattr(error, 'msg', 'it is no JSON object')})"
+            self.damage = Problem(STATE, getattr(error, "lineno", 1), cause, "mend or delete it")
+            self.state = {"shared": bool(re.search(r'"shared"\s*:\s*true', text))}
+        self.settings, problems = read_settings(self.state, text)
+        self.problems = [self.damage] if self.damage else problems
         self.shared: bool = self.settings["shared"]
+        counted = self.state.get("run_count")
+        self.ledger.count = max(self.ledger.count, counted if type(counted) is int else 0)
 
     def generation(self) -> int:
         """The store's format: 4, 3 for anything older, or a later number."""
@@ -1418,9 +1449,9 @@ class Store:
                 except (Refusal, OSError):
                     self.ledger.index_stale = True
                 self.ledger.stamp = self.stamp()
-                if self.ledger.render() != before:
+                if (after := self.ledger.render()) != before:
                     with suppress(Refusal):  # the truth is written; the next command's rescan makes up for this
-                        replace(self.path(LEDGER), self.ledger.render().encode(), sync=False)
+                        replace(self.path(LEDGER), after.encode(), sync=False)
 
     def stamp(self) -> str:
         watched = [LOGS, HOT, *self.archives()] if self.shared else [LOGS]
@@ -1480,8 +1511,7 @@ class Store:
 
     def create_log(self, cadence: str, closed: bool = False) -> str:
         """Take the next run ID. Each log says how many note runs came before it, so decay can leave them out."""
-        ledger, counted = self.ledger, self.state.get("run_count")
-        number = max(ledger.count, counted if type(counted) is int else 0) + 1
+        ledger, number = self.ledger, self.ledger.count + 1
         while os.path.exists(self.path(log_path(run := f"R{number:03}{self.suffix()}"))):
             number += 1
         text = f"# Run {run} | {iso_time(self.now)} | {cadence}\n"
@@ -1509,10 +1539,11 @@ class Store:
 
     def next_id(self, run: str, letter: str = "E") -> str:
         """An ID that nothing has taken: not a hand append, a hand-made headline, or the log on another branch."""
-        text = read_text(self.path(log_path(run))) + "".join(f"\n{entry.id}" for entry in self.last_read.entries())
+        text = read_text(self.path(log_path(run))) + "\n" + decode(self.hot_bytes())
         known = self.ledger.runs.get(run) if letter == "E" else None
-        taken = re.findall(rf"(?im)^(?!  \S)[^\w\n]{{0,12}}(?:\w+ ?: ?)?{run}-{letter}(\d{{1,8}})", text)
-        serial = max(known.serial if known else 0, *map(int, taken), 0) + 1
+        ids = map(parse_id, re.findall(r"(?m)^(?!  \[ID)[^\[\n]{0,12}\[(?:\w+ ?:)?([^\]\n]*)", text))
+        taken = [id_order(id)[2] for id in ids if id.startswith(f"{run}-{letter}")]
+        serial = max(known.serial if known else 0, *taken, 0) + 1
         if known:
             known.serial = serial
         return f"{run}-{letter}{serial:02}"
@@ -1523,57 +1554,56 @@ class Store:
 
     # ---- Age
 
-    def header(self, run: str) -> Log:
-        return Log(run, read_text(self.path(log_path(run)), 300))
-
-    def run_time(self, run: str) -> float:
-        """When a run started, or 0 if nothing says. Migrated entries have no logs, and date from the migration."""
-        dates = self.state.get("run_dates")
-        dated = parse_time(str(dates.get(run, ""))) if isinstance(dates, dict) else None
-        return self.header(run).started or dated or self.header("R000-migrated").started
-
-    def runs_since(self, run: str) -> int:
-        header, counted = self.header(run), self.state.get("run_count")
-        later = max(self.ledger.count, counted if type(counted) is int else 0) - id_order(run)[0]
-        return max(0, later - max(0, self.ledger.notes - header.notes_before - header.is_note))
+    def run_age(self, run: str) -> tuple[float, int]:
+        """When a run started, or 0 if nothing says, and how many runs have followed it, leaving out note runs."""
+        started, cadence, notes_before = read_header(read_text(self.path(log_path(run)), 200))
+        if not started:  # its log is gone, or it is from before a migration
+            dates = self.state.get("run_dates")
+            dated = parse_time(str(dates.get(run))) if isinstance(dates, dict) else None
+            started = dated or read_header(read_text(self.path(MIGRATED), 200))[0]
+        notes = max(0, self.ledger.notes - notes_before - (cadence == "note"))
+        return started, max(0, self.ledger.count - id_order(run)[0] - notes)
 
     def decays(self, hot: Hot) -> list[Decay]:
-        entries = hot.entries(2)
-        ages = {
-            run: (days_between(self.run_time(run) or self.now, self.now), self.runs_since(run))
-            for run in {entry.last for entry in entries}
-        }
-        return [Decay(entry, *ages[entry.last], self.settings) for entry in entries]
+        found = []
+        for entry in hot.entries(2):
+            started, runs = self.run_age(entry.last)
+            found.append(Decay(entry, days_between(started or self.now, self.now), runs, self.settings))
+        return found
 
     # ---- The hot file
 
-    def hot(self) -> Hot:
-        """A fresh reading, which the caller may change."""
-        self.hot_bytes = read_bytes(self.path(HOT), MAX_HOT + 1) or b""
-        if len(self.hot_bytes) > MAX_HOT:
-            self.last_read = Hot("", f"{HOT} is over 4 MB; move the bulk of it to {INBOX}/")
-        else:
-            self.last_read = Hot(decode(self.hot_bytes))
-        return self.last_read
+    def hot_bytes(self) -> bytes:
+        return read_bytes(self.path(HOT), MAX_HOT + 1) or b""
+
+    def hot(self, to_change: bool = False) -> Hot:
+        """The hot file as it is now. It is parsed again only if its bytes have changed."""
+        data = self.hot_bytes()
+        if not self.reading or self.reading[0] != data:
+            self.reading = data, Hot(decode(data))
+        if to_change and self.reading[1].fault:
+            raise Refusal(f"{self.reading[1].fault}.")
+        return self.reading[1]
 
     def edit(self, run: str, change: Callable[[Hot], object]) -> list[tuple[Entry, str]]:
         """Apply `change` to the hot file, and return what left it. Editors take no lock, so it may run again."""
         archived: set[str] = set()
         for _ in range(20):
-            hot, old = self.hot(), self.hot_bytes
-            if hot.fault:
-                raise Refusal(f"{hot.fault}. Until then the file is left alone.")
+            hot = self.hot(to_change=True)
+            reading, self.reading = self.reading, None  # about to differ from the file
             change(hot)
             lines = [Archived(entry, reason, run, iso_date(self.now)) for entry, reason in hot.leaving]
             self.archive([line for line in lines if line.render() not in archived])
             archived.update(line.render() for line in lines)
-            if hot.render() == hot.text or self.replace_hot(old, encode(hot.render(), like=old)):
+            old, new = reading[0] if reading else b"", hot.render()
+            if new == hot.text or self.replace_hot(old, encode(new, like=old)):
+                self.reading = reading if new == hot.text and not lines else None
                 return hot.leaving
         raise Refusal(f"{HOT} keeps changing while the engine writes it. Stop whatever is saving it, and try again.")
 
     def replace_hot(self, old: bytes, new: bytes) -> bool:
         def unchanged() -> bool:
-            if (read_bytes(self.path(HOT)) or b"") != old:
+            if self.hot_bytes() != old:
                 return False
             if old:
                 back_up(self.path(HOT), self.path(BACKUPS), self.now)
@@ -1582,7 +1612,6 @@ class Store:
         if not replace(self.path(HOT), new, ready=unchanged):
             return False
         self.remember_hot(new)
-        self.hot()
         return True
 
     def remember_hot(self, data: bytes) -> None:
@@ -1591,9 +1620,8 @@ class Store:
 
     def notice_hand_edits(self) -> None:
         """Archive what vanished by hand, and restore an emptied file. In a shared store, a checkout looks the same."""
-        hot = self.hot()
-        current, seen = self.hot_bytes, read_bytes(self.path(LAST_SEEN)) or b""
-        if hot.fault or current == seen != b"":
+        current, seen = self.hot_bytes(), read_bytes(self.path(LAST_SEEN)) or b""
+        if current == seen != b"" or (hot := self.hot()).fault:
             return
         if not hot.text.strip():
             restorable = bool(seen.strip()) and not self.shared
@@ -1638,7 +1666,7 @@ class Store:
         if id[:1] == "R" and "-E" not in id:  # a run, or its skeleton
             log = self.log(run_of(id))
             return bool(log and (id == log.run or any(record.id == id for record in log.records)))
-        return bool(id and (self.last_read.find(id) or self.journaled(id) or self.archived([id])))
+        return bool(id and (self.hot().find(id) or self.journaled(id) or self.archived([id])))
 
     # ---- The inbox
 
@@ -1668,6 +1696,8 @@ class Store:
         if ledger.index_stale and ledger.count <= SMALL_STORE:
             self.rebuild_index()
             return
+        if size > 0 and not self.rows and ledger.index_hot == fingerprint(self.hot_bytes()):
+            return
         if size > 0:
             os.truncate(path, ledger.index_cut)
         self.extend_index((INDEX_HEADER if size <= 0 else "") + self.rows)
@@ -1678,7 +1708,7 @@ class Store:
         unsettled += "".join(entry_row(entry, f"T{entry.tier}", HOT) for entry in self.hot().entries())
         append(path, settled + unsettled, sync=False)
         self.rows, ledger.index_size = "", os.path.getsize(path)
-        ledger.index_cut = ledger.index_size - len(encode(unsettled))
+        ledger.index_cut, ledger.index_hot = ledger.index_size - len(encode(unsettled)), fingerprint(self.hot_bytes())
 
     def rebuild_index(self) -> None:
         """Write the index afresh, holding only a batch of rows in memory."""
@@ -1978,7 +2008,7 @@ def upkeep(store: Store, run: str, decay: bool) -> list[tuple[Entry, str]]:
         fit_tier2(hot, store.decays(hot) if hot.size(2) > settings["tier2_hard"] else [], settings)
         fit_tier3(hot, settings)
 
-    if store.last_read.fault:
+    if store.hot().fault:
         return []
     left = store.edit(run, tidy)
     store.ledger.merged = False
@@ -2003,7 +2033,7 @@ def recover(store: Store, logs: list[Log], run: str) -> None:
         for record in log.entries
         if record.importance >= 4 and record.text and not {"key", "blocked"} & set(record.fields)
     ]
-    if important and not store.last_read.fault:
+    if important and not store.hot().fault:
         archived = store.archived({record.id for record, _ in important}, min(log.started for log in logs))
         known = {line.entry.id for line in archived}
 
@@ -2024,7 +2054,11 @@ def end_runs(store: Store, endings: list[tuple[Run, str, str]], by: str) -> None
     """
     logs = {log.run: log for log in store.read_logs(run.id for run, _, _ in endings)}
     outcomes = {run.id: outcome if logs[run.id].stamped else logs[run.id].outcome for run, outcome, _ in endings}
-    lost = [log for id, log in logs.items() if not log.is_note and (outcomes[id] == "overflow" or id != by)]
+    lost = [
+        log
+        for id, log in logs.items()
+        if not log.is_note and (outcomes[id] == "overflow" or id != by and outcomes[id] != "success")
+    ]
     recover(store, lost, by)
     for run, outcome, why in endings:
         stamp = [Record({"outcome": outcome}, f"{why}, stamped by {by}")] * logs[run.id].stamped
@@ -2302,13 +2336,14 @@ class Catalog:
         raise Refusal("SQLite cannot build the search cache. Check that this Python's sqlite3 module works.")
 
     def select(self, query: str, *values: object) -> list[Any]:
+        """Files keep their numbers through a rebuild, so a question can go on after the cache breaks under it."""
         import sqlite3
 
         try:
             return (self.database or self.sync()).execute(query, values).fetchall()
         except sqlite3.DatabaseError:
             self.discard()
-            raise Stale from None
+            return self.sync().execute(query, values).fetchall()
 
     def sources(self) -> dict[str, str]:
         """Every file to search, with its stamp. The `exclude` setting hides text, but a run's outcome still counts."""
@@ -2328,7 +2363,7 @@ class Catalog:
         return {path if path.isascii() else presentable(path): stamp for path, stamp in found.items()}
 
     def follow(self, database: sqlite3.Connection) -> None:
-        sources = self.sources()
+        sources, known = self.sources(), self.files
         self.files = {row[0]: row[1:] for row in database.execute("SELECT id, path, stamp, time, run FROM files")}
         for number, (path, stamp, _, _) in list(self.files.items()):
             if sources.get(path) == stamp:
@@ -2342,8 +2377,9 @@ class Catalog:
             database.execute("DELETE FROM files WHERE id = ?", (number,))
             del self.files[number]
         database.execute("PRAGMA cache_size = -40000")
-        for number, path in enumerate(with_progress(sorted(sources), "Reading"), max(self.files, default=0) + 1):
-            self.add(database, number, path, sources[path])
+        numbers = {file[0]: number for number, file in known.items()}
+        for unused, path in enumerate(with_progress(sorted(sources), "Reading"), max([0, *known, *self.files]) + 1):
+            self.add(database, numbers.get(path, unused), path, sources[path])
 
     def read(self, path: str) -> tuple[list[Record], float, Log | None]:
         store, name = self.store, path.rpartition("/")[2]
@@ -2370,7 +2406,10 @@ class Catalog:
                 doc = in_sequence = in_sequence + 1
             else:
                 doc = apart = apart + 4
-            text, fields = presentable(record.text), {name: presentable(v) for name, v in record.fields.items()}
+            text, fields = presentable(record.text), record.fields
+            fields.update(
+                {name: presentable(fields[name]) for name in fields if name not in ("id", "i", "outcome", "run")}
+            )
             counts, length = index_terms(text, fields) if text and record.kind in SEARCHABLE else ({}, 0)
             lengths += [length] if counts else []
             postings += [(term, doc, count, length) for term, count in counts.items()]
@@ -2401,7 +2440,7 @@ class Catalog:
             fact.events.sort(key=lambda event: (event[0], id_order(event[1])))
             if fact.entry and not fact.record:  # never journaled: date it by its run, or a pattern by its evidence
                 runs = [run_of(id) for id in fact.entry.evidence[-1:]] if fact.entry.tier == 3 else [fact.entry.first]
-                fact.recorded = max([*map(self.store.run_time, map(parse_id, runs)), 0.0]) or fact.recorded
+                fact.recorded = self.store.run_age(parse_id("".join(runs)))[0] or fact.recorded
         return {id: fact for id, fact in facts.items() if fact.record or fact.entry}
 
     def fact(self, id: str) -> Fact | None:
@@ -2428,16 +2467,11 @@ class Catalog:
         )
 
 
-class Stale(Exception):
-    """The cache broke in the middle of a question, and has been discarded."""
-
-
 @contextmanager
-def open_catalog(store: Store, fresh: bool = False) -> Iterator[Catalog]:
+def open_catalog(store: Store, fresh: bool = False, create: bool = False) -> Iterator[Catalog]:
     """The cache, up to date and ours alone. Its lock is taken before the store's, so a rebuild delays no hook."""
-    store.check()
-    writable = os.access(store.path(".bimri"), os.W_OK)
-    with locked(store.path(f"{LOCAL}/search.lock"), 600) if writable else suppress():
+    store.check(create)
+    with locked(store.path(f"{LOCAL}/search.lock"), 600) if os.access(store.root, os.W_OK) else nullcontext():
         catalog = Catalog(store, store.path(CATALOG))
         try:
             if fresh:
@@ -2480,7 +2514,7 @@ def score_word(catalog: Catalog, word: str, documents: float, length: float) -> 
     exact, kin = catalog.select(f"{select} = ?", word), []
     if len(word) >= 4 and word.isalpha():
         kin = catalog.select(f"{select} BETWEEN ? AND ? AND term NOT GLOB '*[^a-z]*'", word + "a", word + "{")
-        kin += catalog.among(f"{select} IN", [word[:size] for size in range(4, len(word))])
+        kin += catalog.among(f"{select} IN", [word[:size] for size in range(6, len(word))])
     scores = bm25(kin, KIN_SHARE * rarity(max(len(exact), len(kin)), documents), length / documents)
     scores.update(bm25(exact, rarity(len(exact), documents), length / documents))
     return scores
@@ -2658,7 +2692,7 @@ def changed_file(store: Store, entry: Entry) -> str:
 
 def find_entry(store: Store, id: str) -> Entry:
     """An entry from hot memory or, as a line ready to be lifted, from the archive or a log."""
-    if entry := store.last_read.find(id):
+    if entry := store.hot().find(id):
         return entry
     if lines := store.archived([id]):
         entry = sorted(lines, key=lambda line: line.entry.generation)[-1].entry
@@ -2713,7 +2747,7 @@ def log_entry(store: Store, caller: Caller, draft: Draft, timeline: Sequence[Fac
     old += [find_entry(store, fact.id) for fact in rivals if fact.id not in [entry.id for entry in old]]
     guard(store, caller, old, draft)
     record = journal(store, caller, draft)
-    inherited = [entry for entry in old if store.last_read.find(entry.id) and entry.tier != 3]
+    inherited = [entry for entry in old if store.hot().find(entry.id) and entry.tier != 3]
     kinds = [entry.get("kind") or entry.status for entry in inherited if entry.tier == 1 or entry.status == "decision"]
     draft.core = draft.core or next((kind for kind in kinds if kind in KINDS), "")
     if not (draft.hot or draft.core or old):
@@ -2756,7 +2790,7 @@ def confirm(store: Store, caller: Caller, current: Fact, draft: Draft) -> str:
 
 
 def whereabouts(store: Store, id: str) -> str:
-    entry = store.last_read.find(id)
+    entry = store.hot().find(id)
     if not entry:
         return "is in the archive"
     if entry.status == "decision" and entry.tier == 2:
@@ -2767,11 +2801,10 @@ def whereabouts(store: Store, id: str) -> str:
 def mark(store: Store, caller: Caller, action: str, ids: list[str], unlock: bool = False, kind: str = "") -> str:
     """Record a use, or change the standing of entries. Every ID is checked before anything is written."""
     entries = [find_entry(store, id) for id in ids]
-    if action not in USES and store.last_read.fault:
-        raise Refusal(f"{store.last_read.fault}. Until then the file is left alone.")
+    hot = store.hot(to_change=action not in USES)
     for entry in entries if action in ("active", "watch", "core") else ():
-        holder = next((e for e in store.last_read.entries() if entry.key and e.key == entry.key), entry)
-        if holder.id != entry.id and not store.last_read.find(entry.id):
+        holder = next((e for e in hot.entries() if entry.key and e.key == entry.key), entry)
+        if holder.id != entry.id and not hot.find(entry.id):
             raise Refusal(f"{holder.id} is the current value of {entry.key}. Change it with `log --key {entry.key}`.")
     attempt = Draft(f"Tried to mark it {action}.")
     attempt.unlock = unlock
@@ -2791,7 +2824,7 @@ def mark(store: Store, caller: Caller, action: str, ids: list[str], unlock: bool
         fit_tier1(hot, store.settings, run, [entry.id for entry in entries])
         fit_tier3(hot, store.settings)
 
-    if not store.last_read.fault:
+    if not store.hot().fault:
         store.edit(run, change)
     if action in USES:
         return "\n".join(f"{id} marked {action}." for id in ids)
@@ -2824,7 +2857,7 @@ def apply_mark(store: Store, hot: Hot, entry: Entry, action: str, run: str, fres
 
 def graduate(store: Store, caller: Caller, pattern: Entry) -> Entry:
     """The rule that a pattern becomes. Its record keeps the evidence and the condition that would refute it."""
-    if not store.last_read.find(pattern.id):
+    if not store.hot().find(pattern.id):
         raise Refusal(f"{pattern.id} is in the archive. Bring it back first: mark active {pattern.id}")
     origin = f"Graduated from {pattern.id}. Evidence: {', '.join(pattern.evidence)}. Falsify: {pattern.falsify}"
     draft = Draft(f"{pattern.text}\n{origin}", 5)
@@ -2839,9 +2872,7 @@ def observe(store: Store, caller: Caller, subject: str, evidence: list[str], fal
     for cited in evidence:
         if cited[0] != "R" or not store.resolves(cited):
             raise Refusal(f"the evidence {cited} is no entry or run in this store. Find its ID with `recall WORDS`.")
-    if store.last_read.fault:
-        raise Refusal(f"{store.last_read.fault}. Until then the file is left alone.")
-    twin = next((e.id for e in store.last_read.entries(3) if e.text == clip(subject, MAX_HEADLINE)), "")
+    twin = next((e.id for e in store.hot(to_change=True).entries(3) if e.text == clip(subject, MAX_HEADLINE)), "")
     if (id := parse_id(subject) or twin).startswith("P"):
         pattern, said = find_entry(store, id), ""
     elif falsify:
@@ -2969,7 +3000,9 @@ class Survey:
     """What the stages look at. They work from the whole record, not from a position in it, so no run is skipped."""
 
     def __init__(self, store: Store, catalog: Catalog) -> None:
+        catalog.sync()
         self.store, self.catalog, self.hot = store, catalog, store.hot()
+        self.moved: set[str] = set()
         settled = [json.loads(row[0]) for row in catalog.select("SELECT fields FROM records WHERE kind = 'settled'")]
         self.settled = {fields["settled"] for fields in settled}
         self.consumed: dict[str, set[str]] = defaultdict(set)
@@ -3329,19 +3362,62 @@ def settle(survey: Survey, caller: Caller, proposal: Proposal, apply: bool) -> s
     record = Record({"settled": proposal.key, "as": proposal.kind, "ids": ids}, "applied" if apply else "dismissed")
     store.record(writing_run(store, caller), record)
     store.ledger.proposals.pop(proposal.key, None)
+    survey.settled.add(proposal.key)
     return f"{proposal.number or 'auto'} {proposal.kind}: {said}"
 
 
 def settle_all(survey: Survey, caller: Caller, choices: list[tuple[Proposal, bool]]) -> list[str]:
     """Settle in order. Once an entry has been retired or moved, what else was proposed for it is looked at anew."""
-    said, moved = [], set()
+    said = []
     for proposal, apply in choices:
-        if apply and proposal.kind != "skill" and moved.intersection(proposal.ids):
+        moves = set(proposal.ids) if apply and proposal.kind != "skill" else set()
+        if moves & survey.moved:
             said.append(f"{proposal.number} {proposal.kind}: skipped, as an earlier one changed its entries.")
-        else:
+        elif proposal.key not in survey.settled:
             said.append(settle(survey, caller, proposal, apply))
-            moved.update(proposal.ids if apply and proposal.kind != "skill" else ())
+            survey.moved |= moves
     return said
+
+
+def pick(store: Store, proposals: list[Proposal], numbers: list[str], apply: bool) -> list[tuple[Proposal, bool]]:
+    """The proposals that these numbers name. One wrong number refuses them all."""
+    known = {str(proposal.number): proposal for proposal in proposals if proposal.number}
+    if "all" in numbers:
+        numbers = [number for number, proposal in known.items() if not (apply and proposal.command)]
+    for number in numbers:
+        if number not in known:
+            raise Refusal(f"there is no open proposal {number}: it is settled, or no longer applies. Run `maintain`.")
+        if apply and known[number].command:
+            raise Refusal(
+                f"proposal {number} needs your words. Complete and run: {store.command} {known[number].command}"
+            )
+    return [(known[number], apply) for number in numbers]
+
+
+def curate(
+    store: Store, caller: Caller, only: str, apply: list[str], dismiss: list[str]
+) -> tuple[list[str], list[Proposal], int]:
+    """The safe pass, then the stages that are due. Returns what was done, the worklist, and how much that leaves out."""
+    with open_catalog(store) as catalog:
+        with store.writing():
+            listing = not (apply or dismiss) or "all" in apply + dismiss and not store.ledger.proposals
+            left = upkeep(store, own_log(store, caller) or f"R{store.ledger.count:03}", decay=True) if listing else []
+            if store.ledger.index_stale:
+                store.rebuild_index()
+        done = [f"Archived {entry.id} ({reason})." for entry, reason in left]
+        survey = Survey(store, catalog)  # outside the store's lock, so that no hook waits for it
+        stages = {only} if only else due_stages(survey) if listing else set()
+        proposals = propose(survey, stages)
+        with store.writing():
+            if listing and store.settings["maintenance_mode"] == "auto" and not survey.hot.fault:
+                done += settle_all(survey, caller, [(proposal, True) for proposal in proposals if proposal.certain])
+                proposals = [proposal for proposal in proposals if survey.moved.isdisjoint(proposal.ids)]
+            listed = publish_worklist(survey, proposals, stages, only) if listing or only else proposals
+            done += settle_all(survey, caller, pick(store, listed, dismiss, False) + pick(store, listed, apply, True))
+            if stages:
+                store.save_state(last_maintenance_run=store.ledger.count)
+    more = sum(not proposal.number and only in ("", proposal.stage) for proposal in proposals)
+    return done, [proposal for proposal in listed if proposal.key not in survey.settled], more
 
 
 # ======================================================================================================================
@@ -3353,6 +3429,10 @@ SKELETON_LABELS = ("Asked", "Changed", "Failed", "Last reply", "Summary")
 
 def units(text: str) -> int:
     return len(text.encode("utf-16-le", "replace")) // 2 + 1
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=1)
 
 
 def fit(lines: Iterable[str], room: int) -> list[str]:
@@ -3410,13 +3490,6 @@ def render_brief(title: str, hot: Hot, notices: list[str], runs: list[str], item
     memory = memory_lines(hot, MAX_BRIEF - 300 - sum(map(units, told))) or ["Memory is empty so far."]
     body = re.sub("(?i)=== (?=END BRIEF|BIMRI)", "= = ", "\n".join(memory + told))
     return f"=== BIMRI BRIEF {title} ===\n{body}\n=== END BRIEF ==="
-
-
-def file_faults(hot: Hot) -> list[str]:
-    unreadable = [
-        f'{HOT}:{line} cannot be read, as {why}: "{excerpt(text, 100)}"' for line, _, text, why in hot.unreadable[:50]
-    ]
-    return [f"{hot.fault}. Until then it is left alone."] * bool(hot.fault) + unreadable
 
 
 def describe(fact: Fact, now: float, query: str = "", whole: bool = False) -> dict[str, Any]:
@@ -3647,12 +3720,14 @@ CLIENTS: dict[str, dict[str, Any]] = {
         "allow": ("permissions", "allow", "Bash({} *)"),
         "instructions": ("CLAUDE.md", "@AGENTS.md"),
         "directory": "CLAUDE_PROJECT_DIR",
+        "headless": "claude -p",
     },
     "codex": {
         "settings": (".codex/hooks.json",),
         "command": f'until [ -f {ENGINE} ] || [ "$PWD" = / ]; do cd ..; done; python3 {ENGINE} hook --client codex || true',
         "events": ("SessionStart", "SessionEnd"),
         "timeout": 10,
+        "headless": "codex exec",
     },
     "gemini": {
         "settings": (".gemini/settings.json",),
@@ -3662,6 +3737,7 @@ CLIENTS: dict[str, dict[str, Any]] = {
         "allow": ("tools", "allowed", "run_shell_command({})"),
         "instructions": ("GEMINI.md", "@./AGENTS.md"),
         "directory": "GEMINI_PROJECT_DIR",
+        "headless": "gemini -p",
     },
 }
 EVERYDAY = ("start", "close", "log", "mark", "pattern", "outcome", "recall", "status", "maintain")
@@ -3782,7 +3858,7 @@ def capture(store: Store, run: Run, summary: str = "") -> None:
     if skeleton.spoke or skeleton.shown:
         run.shown, run.finished = skeleton.shown, skeleton.finished
     earlier = "\n".join(record.text for log in store.read_logs([run.id]) for record in log.all("capture"))
-    known = [entry.text[:60] for entry in store.last_read.entries() if len(entry.text) >= 20][:100]
+    known = [entry.text[:60] for entry in store.hot().entries() if len(entry.text) >= 20][:100]
     lines = [line for line in skeleton.lines(known) if line not in earlier]
     if lines and store.settings["capture"]:
         store.record(run.id, Record({"capture": store.next_id(run.id, "C")}, "\n".join(lines)))
@@ -3815,12 +3891,16 @@ UNION = "".join(f"/{path} merge=union\n" for path in (HOT, f"{ARCHIVE}/*.md", f"
 OUR_HOOK = r"(?:cd [^&;|]+&& *)?[^&;|]*bimri(?:-engine\.py)?[\"']? +(?:hook|start|close)\b[^&;|]*(?:&\d *)?(?:\|\| *(?:true|:))? *"
 
 
-def asset(name: str) -> str:
-    """A file that ships beside the engine, in the checkout and in the installed package alike."""
+def assets_folder() -> str:
+    """Where the files that `init` copies are: beside the engine, in the checkout and in the installed package alike."""
     folder = os.path.dirname(os.path.realpath(__file__))
-    if not os.path.exists(os.path.join(folder, "templates", "BIMRI-MEMORY.template.md")):
+    return folder if os.path.exists(os.path.join(folder, "templates", "bimri", "SKILL.md")) else ""
+
+
+def asset(name: str) -> str:
+    if not assets_folder():
         raise Refusal("this is a lone copy of the engine. Run `init` from a BIMRI checkout, or as `bimri init`.")
-    return read_text(os.path.join(folder, name))
+    return read_text(os.path.join(assets_folder(), name))
 
 
 def with_block(text: str, body: str, comment: str = "<!-- {} -->") -> str:
@@ -3834,7 +3914,7 @@ def with_block(text: str, body: str, comment: str = "<!-- {} -->") -> str:
     return before + block + after if body or after else before.removesuffix(newline)
 
 
-def read_client_settings(text: str, name: str) -> dict[str, Any]:
+def read_client_settings(text: str, name: str) -> dict[str, Any] | Problem:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(dict(pairs)) < len(pairs):
             raise ValueError("a key occurs twice")
@@ -3842,13 +3922,12 @@ def read_client_settings(text: str, name: str) -> dict[str, Any]:
 
     try:
         settings: dict[str, Any] = json.loads(text if text.strip() else "{}", object_pairs_hook=unique)
-        rewire(settings, CLIENTS["claude"], False, False)
+        for client in CLIENTS.values():
+            rewire(settings, client, False, False)
     except (ValueError, AttributeError, TypeError) as error:
         cause = getattr(error, "msg", error) if isinstance(error, ValueError) else "it has an unexpected shape"
-        where = f"{name}:{getattr(error, 'lineno', 1)}"
-        raise Refusal(
-            f"{where} cannot be read ({cause}). Mend it as strict JSON: no comments, no trailing commas."
-        ) from None
+        fix = "mend it as strict JSON, with no comments or trailing commas"
+        return Problem(name, getattr(error, "lineno", 1), f"cannot be read ({cause})", fix)
     return settings
 
 
@@ -3861,48 +3940,48 @@ def rewire(settings: dict[str, Any], client: dict[str, Any], hooks: bool, rules:
     """A copy of a client's settings with BIMRI's old entries taken out and, if asked, the current ones put in."""
     result: dict[str, Any] = json.loads(json.dumps(settings))
 
-    def put(section: str, name: str, items: list[Any]) -> None:
-        if items:
-            result.setdefault(section, {})[name] = items
-        elif result.get(section, {}).get(name):
+    def put(section: str, name: str, keep: Callable[[Any], list[Any]], ours: list[Any]) -> None:
+        old = result.get(section, {}).get(name, [])
+        if not isinstance(old, list):
+            raise TypeError(name)
+        if new := [kept for item in old for kept in keep(item)] + ours:
+            result.setdefault(section, {})[name] = new
+        elif old:
             del result[section][name]
             if not result[section]:
                 del result[section]
 
-    ours = {"hooks": [{"type": "command", "command": client["command"], "timeout": client["timeout"]}]}
-    for event in dict.fromkeys([*result.get("hooks", {}).keys(), *client["events"]]):
-        if isinstance(groups := result.get("hooks", {}).get(event, []), list) or event in client["events"]:
-            kept = []
-            for group in groups + []:
-                theirs = [hook for hook in group.get("hooks", []) if not is_our_hook(hook)]
-                kept += [group] if theirs == group.get("hooks", []) else [{**group, "hooks": theirs}] * bool(theirs)
-            put("hooks", event, kept + [ours] * (hooks and event in client["events"]))
+    def their_hooks(group: dict[str, Any]) -> list[dict[str, Any]]:
+        theirs = [hook for hook in group.get("hooks", []) if not is_our_hook(hook)]
+        return [group] if theirs == group.get("hooks", []) else [{**group, "hooks": theirs}] if theirs else []
+
+    group = {"hooks": [{"type": "command", "command": client["command"], "timeout": client["timeout"]}]}
+    listed = [event for event in result.get("hooks", {}).keys() if event[:1].isupper()]  # noqa: SIM118 (fails on a list)
+    for event in dict.fromkeys([*listed, *client["events"]]):
+        put("hooks", event, their_hooks, [group] if hooks and event in client["events"] else [])
     if "allow" in client:
         section, name, form = client["allow"]
         everyday = [form.format(f"python3 {ENGINE} {command}") for command in EVERYDAY]
-        put(
-            section,
-            name,
-            [rule for rule in result.get(section, {}).get(name, []) + [] if rule not in everyday] + everyday * rules,
-        )
+        put(section, name, lambda rule: [] if rule in everyday else [rule], everyday if rules else [])
     return result
 
 
 def plan_settings(store: Store, name: str, client: dict[str, Any], install: bool) -> str:
-    text = read_text(store.path(name))
-    settings = read_client_settings(text, name)
-    result = rewire(settings, client, install and name == client["settings"][0], install)
+    text, has_hooks = read_text(store.path(name)), name == client["settings"][0]
+    if isinstance(settings := read_client_settings(text, name), Problem):
+        raise Refusal(f"{settings}. Nothing was changed.")
+    result = rewire(settings, client, install and has_hooks, install)
     if result == settings:
         return text
     original = read_text(store.path(f"{ORIGINALS}/{name}"))
-    with suppress(Refusal):  # if nothing else has changed since, give back the very text that the user had
-        had = read_client_settings(original, name)
-        if (
-            not install
-            and rewire(had, client, False, False) == had
-            and rewire(had, client, name == client["settings"][0], True) == settings
-        ):
-            return original
+    had = read_client_settings(original, name)
+    if (
+        not install
+        and isinstance(had, dict)
+        and had != settings == rewire(had, client, has_hooks, True)
+        and ENGINE not in original
+    ):
+        return original  # nothing else has changed since, so give back the very text that the user had
     indent = re.search(r'(?m)^([ \t]+)"', text)
     written = json.dumps(result, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
     return written.replace("\n", newline_of(text)) if result else ""
@@ -3966,117 +4045,108 @@ def configure(store: Store, cadence: str, shared: bool) -> None:
         store.save_state(shared=True, **{name: None for name in COUNTERS if name != "run_dates"})
 
 
-def cron_line(store: Store, cadence: str) -> str:
+def describe_change(name: str, old: str, new: str, in_full: bool) -> str:
+    import difflib
+
+    line = f"{'update' if old and new else 'create' if new else 'remove'} {name}"
+    if not in_full or name in (ENGINE, PROTOCOL, SKILL):
+        return line
+    return "\n    ".join([line, *list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm=""))[2:]])
+
+
+def next_steps(store: Store, clients: Collection[str], cadence: str, shared: bool) -> Iterator[str]:
     import shlex
 
-    folder, engine = shlex.quote(store.root).replace("%", r"\%"), f"python3 {ENGINE}"
-    schedule = "0 * * * *" if cadence == "hourly_cron" else "0 6 * * *"
-    return f"{schedule} cd {folder} && {engine} start && claude -p 'Do the next task.' ; {engine} close"
+    if "codex" in clients:
+        yield "Codex runs hooks only once you have approved them there."
+    if shared:
+        yield f"Commit {HOT}, .bimri/ and the files above. Whoever can push can write to your agent's memory."
+    if PERIODS.get(cadence):
+        folder, engine = shlex.quote(store.root).replace("%", r"\%"), f"python3 {ENGINE}"
+        schedule = "0 * * * *" if cadence == "hourly_cron" else "0 6 * * *"
+        agent = next(client["headless"] for name, client in CLIENTS.items() if name in clients)
+        yield "Add this line with `crontab -e`, under a PATH line that finds python3 and the agent:"
+        yield f"{schedule} cd {folder} && {engine} start && {agent} 'Do the next task.' ; {engine} close"
 
 
 # ---- migrate
 
-
-def old_blocks(text: str) -> Iterator[tuple[int, str]]:
-    """An old hot file's paragraphs, each with its tier. Comments, fences and other headings have none."""
-    lines = [line.rstrip() for line in text.split("\n")]
-    hidden = hidden_lines(lines, hot=True)
-    tier, block = 0, [""]
-    for number, line in enumerate([*lines, ""]):
-        aside = number in hidden or bool(re.match("#+ ", line) or tier_heading(line))
-        tagged = "id" in read_fields(line.strip(), HOT_FIELDS)[0]
-        bullet = re.match("[-*+] ", line) and "id" not in read_fields(block[0].strip(), HOT_FIELDS)[0]
-        if not line and not re.fullmatch(r"\W*\[.*\]\W*", "\n".join(block)) or aside or tagged or bullet:
-            yield tier, "\n".join(block).strip()
-            block = [""]
-        if not aside:
-            block = [*block, line] if block[0] else [line]
-        elif number not in hidden and (tier_heading(line) or re.match("##? ", line)):
-            tier = tier_heading(line)
-            yield 0, line * (not tier and "BIMRI" not in line.upper())
-        elif "BIMRI" not in line.upper():
-            yield 0, line
+BEFORE_V4 = f"{BACKUPS}/before-v4"
+MIGRATION_MARK = f"<!-- Migrated; the original is in {BEFORE_V4}/ -->"
 
 
-def convert(text: str, folder_edition: bool, taken: str) -> tuple[Hot, list[Record], list[str]]:
+def old_records(text: str) -> Iterator[tuple[int, Record]]:
+    """An old hot file's entries and prose, each with the tier that it stands under. They read like a log's."""
+    lines = [re.sub(r"^\s+(?=\W*\[(?:ID|PATTERN)\b)", "", line) for line in text.split("\n")]
+    tiers = [0]
+    for number, line in enumerate(lines):
+        if tier := tier_heading(line):
+            lines[number] = "#"
+        tiers.append(tier or (0 if line.startswith(("# ", "## ")) else tiers[-1]))
+    free_form = bool(re.search(r"\[IMP:|\[PATTERN\]", text))  # the folder edition, whose Tier 1 has no IDs
+    for record in read_records("\n".join(lines)):
+        if record.kind == "prose" and free_form and tiers[record.line] == 1:
+            for item in re.split(r"\n\s*\n|\n(?=[-*+] )", record.text):
+                yield 1, Record({"id": "", "i": "5"}, re.sub(f"^{BULLET}", "", item))
+        else:
+            yield tiers[record.line], record
+
+
+def convert(text: str, archives: str) -> tuple[Hot, list[Record], list[str]]:
     """An old hot file as a v4 one, the records that hold the full bodies, and whatever could not be placed."""
-    hot, records, unplaced = Hot(HOT_TEMPLATE), [], []
-    patterns = max(map(int, re.findall(r"\bP(\d{3,8})\b", text + taken)), default=0)
-    entries = max(map(int, re.findall(r"\bR000-E(\d{1,8})", text)), default=0)
-    for tier, block in old_blocks(text):
-        first, _, rest = block.partition("\n")
-        fields, body = read_fields(first, HOT_FIELDS)
-        if "id" not in fields and folder_edition and tier == 1 and re.search(r"\w", block):
-            fields, body = {"id": ""}, re.sub(f"^{BULLET}", "", first)
-        body = mask(re.sub(r"(?m)^  ", "", f"{body}\n{rest}").strip())
-        if "id" not in fields or not body:
-            unplaced += [block] * bool(re.search(r"\w|```", block))
-            continue
-        was = fields["id"]
-        if not parse_id(was) or hot.find(parse_id(was)):
-            is_pattern = tier == 3 or first.upper().count("[PATTERN")
-            patterns, entries = patterns + bool(is_pattern), entries + (not is_pattern)
-            fields["id"] = f"P{patterns:03}" if is_pattern else f"R000-E{entries:02}"
-        fields["status"] = fields.get("status", "") * (fields.get("status", "").lower() in STATUS_WORDS)
+    hot, bodies, unplaced = Hot(HOT_TEMPLATE.replace("\n\n", f"\n\n{MIGRATION_MARK}\n", 1)), [], []
+    taken = set(re.findall(r"\bP\d+|\bR000-E\d+", text + archives))
+    for tier, record in old_records(text):
+        fields, body, was = dict(record.fields), mask(record.text), record.value
+        if record.kind == "id" and (not record.id or hot.find(record.id)):
+            form = "P{:03}" if tier == 3 else "R000-E{:02}"
+            fields["id"] = next(id for id in map(form.format, range(1, len(taken) + 2)) if id not in taken)
+            taken.add(fields["id"])
+        if fields.get("status", "").lower() not in STATUS_WORDS:
+            fields["status"] = ""
         try:
-            entry = build_entry(fields, body, tier)
+            hot.add(entry := build_entry(fields, body, tier))
         except Refusal:
-            unplaced.append(block)
+            unplaced += [record.render().strip()] if re.search(r"\w", record.render()) else []
             continue
         if entry.tier != 3:
-            origin = f"\n(was {was}{', from ' * ('created' in fields)}{fields.get('created', '')})" * (
-                was not in ("", fields["id"])
-            )
-            records.append(
-                Record(
-                    {"id": entry.id, "i": fields.get("i", "5" if tier == 1 else "3"), "tags": ",".join(entry.tags)},
-                    body + origin,
-                )
+            origin = f"\n(was {was} {fields.get('created', '')})" if was not in ("", fields["id"]) else ""
+            bodies.append(
+                Record({"id": entry.id, "i": str(entry.importance), "tags": ",".join(entry.tags)}, body + origin)
             )
             entry.text, entry.pointer = clip(body, MAX_HEADLINE), MIGRATED
-        hot.add(entry)
-    return hot, records, unplaced
+    return hot, bodies, unplaced
 
 
 def migrate(store: Store, dry_run: bool) -> str:
     """Bring an older store to v4. The state comes last, so a migration that is cut short is simply run again."""
     names = list_names(store.root)
-    source = "BIMRI.md" if "BIMRI.md" in names and (HOT not in names or not store.state) else HOT
-    text, backup = read_text(store.path(source), MAX_HOT + 1), f"{BACKUPS}/before-v4"
-    if store.generation() == 4 and (
-        store.state or store.damage or re.search(V4_LINE, text) or text in ("", HOT_TEMPLATE)
-    ):
+    source = "BIMRI.md" if "BIMRI.md" in names and HOT not in names else HOT
+    text = read_text(store.path(source), MAX_HOT + 1)
+    without_ids = not (store.state or re.search(V4_LINE, text) or text in ("", HOT_TEMPLATE))
+    if store.generation() == 4 and not (without_ids and MIGRATION_MARK not in text):
         return "Nothing to migrate: this store is v4 already."
-    if fault := store.damage or Hot(text).fault or f"{source} is over 4 MB; split it" * (len(text) > MAX_HOT):
+    if fault := store.damage or fault_in(text):
         raise Refusal(f"{fault}, then run `migrate` again.")
-    if converted := f"<!-- Migrated; the original is in {backup} -->" in text:
-        text = read_text(store.path(f"{backup}/{source}"))
-    archives = "".join(read_text(store.path(path)) for path in store.archives())
-    hot, records, unplaced = convert(text, bool(re.search(r"\[IMP:|\[PATTERN\]", text)), archives)
+    hot, bodies, unplaced = convert(text, "".join(read_text(store.path(path)) for path in store.archives()))
     tiers = "/".join(str(hot.size(tier)) for tier in TIER_NAMES)
-    report = f"{'Would migrate' if dry_run else 'Migrated'} {source}: tiers {tiers}, full bodies in {MIGRATED}, the original in {backup}/."
-    if unplaced:
-        report += f"\nNot placed, so in {INBOX}/migrated.md:" + "".join(f"\n  {excerpt(b, 90)}" for b in unplaced[:20])
+    report = [f"{source}: tiers {tiers}, full bodies in {MIGRATED}, the original in {BEFORE_V4}/."]
+    report += [f"Not placed, so in {INBOX}/migrated.md: {excerpt(block, 80)}" for block in unplaced[:20]]
     if dry_run:
-        return report
+        return "Would migrate " + "\n".join(report)
+    files = {f"{BEFORE_V4}/{os.path.basename(name)}": read_bytes(store.path(name)) for name in (source, STATE)}
+    log = read_text(store.path(MIGRATED)) or f"# Run R000 | {iso_time(store.now)} | migrated\n"
+    files[MIGRATED] = encode(log + "".join(body.render() for body in bodies if body.render() not in log))
+    files[f"{INBOX}/migrated.md"] = encode(mask("".join(f"{block}\n\n" for block in unplaced)))
+    files[source] = encode(hot.render())
     with locked(store.path(f"{LOCAL}/lock"), store.patience):
-        for name in (source, STATE) if not converted else ():
-            if data := read_bytes(store.path(name)):
-                replace(store.path(f"{backup}/{name.rpartition('/')[2]}"), data)
-        log = read_text(store.path(MIGRATED)) or f"# Run R000 | {iso_time(store.now)} | migrated\n"
-        replace(store.path(MIGRATED), encode(log + "".join(r.render() for r in records if r.render() not in log)))
-        if unplaced:
-            replace(store.path(f"{INBOX}/migrated.md"), encode(mask("\n\n".join(unplaced)) + "\n"))
-        if not converted:
-            replace(
-                store.path(source),
-                encode(hot.render().replace("\n\n", f"\n\n<!-- Migrated; the original is in {backup} -->\n", 1)),
-            )
+        for name, data in files.items():
+            if data and MIGRATION_MARK not in text:
+                replace(store.path(name), data)
         rename(store.path(source), store.path(HOT))
-        fresh = {**DEFAULTS, "project_id": os.path.basename(store.root), **COUNTERS}
-        store.save_state(**{**fresh, **store.state, "bimri_version": "4.0"})
+        store.save_state(**{**DEFAULTS, **COUNTERS, **store.state, "bimri_version": "4.0"} if store.state else {})
     with store.writing():
-        return report
+        return "Migrated " + "\n".join(report)
 
 
 # ---- redact
@@ -4098,23 +4168,15 @@ def redact(store: Store, caller: Caller, secret: str) -> str:
         return re.sub(pattern, MASK, text)
 
     def outline(text: str) -> list[str]:
-        return re.findall(
-            r"(?m)^(?:# Run [^\n]*|#+ Tier|(?:\[(?:[A-Za-z]+:|[RP]\d)[^\]\n]*\] ?)+)",
-            re.sub(r"\[(?:TAGS|KEY|ABOUT):[^\]\n]*\]", "", text),
-        )
+        return re.findall(r'(?m)^# Run .*|^#+ Tier|^\W{0,4}\[[^\]\n]*\]|^  "\w+":', text)
 
     holding = [path for path in paths if clean(text := read_text(path)) != text]
-    for path in holding:
-        text = read_text(path)
-        if path.endswith(".md") and outline(clean(text)) != outline(text) or f'"{secret}":' in text:
-            raise Refusal(
-                "that string is part of the store's own markers, and nothing was changed. Give the secret alone."
-            )
+    if any(outline(clean(text)) != outline(text) for text in map(read_text, holding)):
+        raise Refusal("that string is part of the store's own markers, and nothing was changed. Give the secret alone.")
     for path in holding:
         data = read_bytes(path) or b""
         replace(path, encode(clean(decode(data)), like=data))
     store.load()
-    store.hot()
     store.rebuild_index()
     if left := [path for path in paths if re.search(pattern, read_text(path))]:
         raise Refusal(f"the string is still in {left[0]}. Stop whatever writes it there, and run `redact` again.")
@@ -4127,47 +4189,40 @@ def redact(store: Store, caller: Caller, secret: str) -> str:
     )
 
 
-# ---- doctor. A finding is (path, line, problem, fix).
+# ---- doctor
 
 
-def check_hot(store: Store) -> Iterator[tuple[str, int, str, str]]:
+def check_hot(store: Store) -> Iterator[Problem]:
     hot = store.hot()
-    if hot.fault:
-        yield HOT, int(re.sub(r"\D", "", hot.fault.split()[0]) or 1), *hot.fault.partition(" ")[2].split("; ")
-    for line, _, text, why in hot.unreadable:
-        yield HOT, line, f'"{excerpt(text, 60)}" cannot be read, as {why}', "mend the line, or add it with `log --hot`"
+    yield from hot.problems()
     seen: dict[str, int] = {}
     for entry in hot.entries():
         if seen.setdefault(entry.id, entry.line) != entry.line:
             fix = "run `start`, which repairs a merge" if store.shared else "keep one of the two lines"
-            yield HOT, entry.line, f"duplicate ID {entry.id}, also on line {seen[entry.id]}", fix
+            yield Problem(HOT, entry.line, f"duplicate ID {entry.id}, also on line {seen[entry.id]}", fix)
         targets = [store.path(folder + entry.pointer.replace("\\", "/")) for folder in ("", ".bimri/")]
         if entry.pointer and not any(inside(store.root, path) and os.path.exists(path) for path in targets):
-            yield HOT, entry.line, f"dangling pointer {entry.pointer}", "restore that file, or delete the pointer"
+            yield Problem(
+                HOT, entry.line, f"dangling pointer {entry.pointer}", "restore that file, or drop the pointer"
+            )
         for id in (id for id in entry.evidence if not store.resolves(parse_id(id))):
-            yield HOT, entry.line, f"dangling evidence {excerpt(id, 40)}", "correct the ID, or take it out of [ev:]"
+            yield Problem(HOT, entry.line, f"dangling evidence {excerpt(id, 40)}", "correct the ID, or take it out")
 
 
-def check_records(store: Store) -> Iterator[tuple[str, int, str, str]]:
-    for problem in store.problems:
-        what, _, fix = problem.partition(" ")[2].rpartition("; ")
-        line = (
-            re.sub(r"\D", "", problem.split()[0])
-            or read_text(store.path(STATE)).partition(f'"{what.split()[0]}"')[0].count("\n") + 1
-        )
-        yield STATE, int(line), what, fix
+def check_records(store: Store) -> Iterator[Problem]:
     for run in with_progress(store.run_ids(), "Checking"):
         path, seen = log_path(run), set()
         for record in Log(run, read_text(store.path(path))).all("id", "outcome"):
-            if record.kind == "outcome" and record.value.lower() not in (*OUTCOMES, "failed", "failure"):
-                yield path, record.line, "this outcome cannot be read", "write one of " + ", ".join(OUTCOMES[:4])
+            if record.kind == "outcome" and record.value.lower() not in OUTCOME_WORDS:
+                yield Problem(
+                    path, record.line, "this outcome cannot be read", f"write {', '.join(OUTCOMES[:3])} or fail"
+                )
             elif record.kind == "id" and (not record.id or record.id in seen):
                 problem = f"duplicate ID {record.id}" if record.id else "this ID cannot be read"
-                yield path, record.line, problem, f"give the entry an unused ID, such as {run}-E99"
+                yield Problem(path, record.line, problem, f"give the entry an unused ID, such as {run}-E99")
             seen.add(record.id)
-    for line, error in enumerate(read_text(store.path(HOOK_ERRORS)).split("\n"), 1):
-        if error:
-            yield HOOK_ERRORS, line, f"a hook failed at {presentable(error)}", "remove the cause, then delete this file"
+    for line, error in enumerate(read_text(store.path(HOOK_ERRORS)).split("\n")[:-1], 1):
+        yield Problem(HOOK_ERRORS, line, f"a hook failed at {error}", "remove the cause, then delete this file")
 
 
 def try_hook(store: Store, client: dict[str, Any], command: str) -> str:
@@ -4190,30 +4245,29 @@ def try_hook(store: Store, client: dict[str, Any], command: str) -> str:
     return "" if b"BIMRI BRIEF R001" in done.stdout else excerpt(decode(done.stderr), 200) or "it printed no brief"
 
 
-def check_wiring(store: Store) -> Iterator[tuple[str, int, str, str]]:
+def check_wiring(store: Store) -> Iterator[Problem]:
     for name, client in CLIENTS.items():
         for path in client["settings"]:
             text, fix = read_text(store.path(path)), f"run `init --client {name}`"
-            try:
-                events = read_client_settings(text, path).get("hooks", {})
-            except Refusal as refusal:
-                where, _, problem = str(refusal).partition(" ")
-                yield path, int(where.rpartition(":")[2]), *problem.split(". ", 1)
+            if isinstance(settings := read_client_settings(text, path), Problem):
+                yield settings
                 continue
             starts, ends = (
                 [
-                    hook["command"]
-                    for group in events.get(event, [])
+                    hook
+                    for group in settings.get("hooks", {}).get(event, [])
                     for hook in group.get("hooks", [])
                     if is_our_hook(hook)
                 ]
                 for event in ("SessionStart", "SessionEnd")
             )
-            line = text.partition("SessionStart")[0].count("\n") + 1
+            line = line_of(text, "SessionStart")
             if starts and not ends:
-                yield path, line, "no SessionEnd hook closes the runs that this one opens", fix
-            if starts and (failure := try_hook(store, client, starts[0])):
-                yield path, line, f"the hook does not work: {failure}", f"check that python3 is on PATH, and {fix}"
+                yield Problem(path, line, "no SessionEnd hook closes the runs that this one opens", fix)
+            if starts and (failure := try_hook(store, client, starts[0]["command"])):
+                yield Problem(
+                    path, line, f"the hook does not work: {failure}", f"check that python3 is on PATH, and {fix}"
+                )
 
 
 # ======================================================================================================================
@@ -4261,7 +4315,7 @@ def given_text(words: Sequence[str], what: str = "the text", limit: int = MAX_EN
 
 def standing_notices(store: Store, hot: Hot) -> list[str]:
     paused = [f"{problem}. Until then nothing is archived for decay." for problem in store.problems]
-    return paused + file_faults(hot)
+    return paused + [f"{problem}." for problem in hot.problems()]
 
 
 def run_lines(store: Store, hot: Hot, lost: list[str]) -> list[str]:
@@ -4369,7 +4423,9 @@ def command_run(args: argparse.Namespace) -> int:
     if args.curate and not (is_store(store.root) and curate(store, Caller("wrapper"), "", [], [])[1]):
         return 0
     with (
-        locked(store.path(f"{LOCAL}/run.lock"), 60) if args.skip_if_running and store.generation() == 4 else suppress()
+        locked(store.path(f"{LOCAL}/run.lock"), 60)
+        if args.skip_if_running and store.generation() == 4
+        else nullcontext()
     ):
         store.load()
         jobs = [r for r in open_runs(store) if r.opener == "wrapper" or r.opener == "agent" and PERIODS.get(r.cadence)]
@@ -4415,7 +4471,7 @@ def hook_session(store: Store, caller: Caller, event: str, payload: dict[str, An
         return brief(store, None, [])
     if event == "SubagentStart":
         how = f"Journal what later sessions must know: {store.command} log 'TEXT'. Do not run start, outcome or close."
-        return "\n".join([f"=== BIMRI BRIEF for a subagent ===", *memory_lines(store.hot(), 6000, [1]), how])
+        return "\n".join(["=== BIMRI BRIEF for a subagent ===", *memory_lines(store.hot(), 6000, [1]), how])
     if event in ("SessionEnd", "PreCompact", "PostCompact") and caller.session:
         with store.writing():
             if run := run_by_name(open_runs(store), caller):
@@ -4482,13 +4538,10 @@ def draft_from(args: argparse.Namespace, store: Store) -> Draft:
 def command_log(args: argparse.Namespace) -> str:
     store, caller = identify(args)
     draft = draft_from(args, store)
-    if not args.key or not is_store(store.root):
-        with store.writing(create=True):
-            if not args.key or not store.last_read.entries():
-                return log_entry(store, caller, draft)
-    with open_catalog(store) as catalog, store.writing():
-        catalog.sync()
-        return log_entry(store, caller, draft, catalog.timeline(args.key))
+    with open_catalog(store, create=True) if args.key else nullcontext() as catalog, store.writing(create=True):
+        if catalog:
+            catalog.sync()  # another writer may have set the key while we waited
+        return log_entry(store, caller, draft, catalog.timeline(args.key) if catalog else [])
 
 
 def command_mark(args: argparse.Namespace) -> str:
@@ -4522,7 +4575,7 @@ def query_from(args: argparse.Namespace, now: float) -> Query:
 
 def note_recall(store: Store, caller: Caller, fact: Fact | None, missed: str = "") -> None:
     """Inside a run, opening an entry is a use and a vain search is a miss. Neither may spoil the answer."""
-    with suppress(Refusal, OSError), store.writing() if store.ledger.runs or not store.ledger.stamp else suppress():
+    with suppress(Refusal, OSError), store.writing() if store.ledger.runs or not store.ledger.stamp else nullcontext():
         if not (run := find_run(store, caller)):
             return
         if fact and note_event(store, caller, "used", fact.id) and fact.hot:
@@ -4545,7 +4598,7 @@ def whole_record(catalog: Catalog, fact: Fact, as_json: bool) -> str:
         "related": [other["id"] for other in related],
     }
     result["text"] = result["text"][:MAX_ENTRY]
-    return json.dumps([result], ensure_ascii=False, indent=1) if as_json else render_record(result, related)
+    return to_json([result]) if as_json else render_record(result, related)
 
 
 def command_recall(args: argparse.Namespace) -> str:
@@ -4564,7 +4617,7 @@ def command_recall(args: argparse.Namespace) -> str:
         note_recall(store, caller, None, clip(query.text or query.key, 200))
     results = [describe(fact, store.now, query.text) for fact in facts]
     if args.json:
-        return json.dumps(results, ensure_ascii=False, indent=1)
+        return to_json(results)
     lines = fit(map(result_line, results), 8000)
     return (
         "\n".join(lines + [f"({len(results) - len(lines)} more omitted.)"] * (len(lines) < len(results))) or "No match."
@@ -4572,53 +4625,6 @@ def command_recall(args: argparse.Namespace) -> str:
 
 
 # ---- Curation
-
-
-def chosen(proposals: list[Proposal], numbers: list[str], apply: bool, command: str) -> list[tuple[Proposal, bool]]:
-    known = {str(proposal.number): proposal for proposal in proposals if proposal.number}
-    if "all" in numbers:
-        return [(proposal, apply) for proposal in known.values() if not (apply and proposal.command)]
-    for number in numbers:
-        if number not in known:
-            raise Refusal(f"there is no open proposal {number}: it is settled, or no longer applies. Run `maintain`.")
-        if apply and known[number].command:
-            raise Refusal(f"proposal {number} needs your words. Complete and run: {command} {known[number].command}")
-    return [(known[number], apply) for number in dict.fromkeys(numbers)]
-
-
-def curate(
-    store: Store, caller: Caller, stage: str, apply: list[str], dismiss: list[str]
-) -> tuple[list[str], list[Proposal], int]:
-    """The safe pass, then the stages that are due. Returns what was done, the worklist, and how much it leaves out."""
-    with open_catalog(store) as catalog:
-        with store.writing():
-            run = own_log(store, caller) or f"R{store.ledger.count:03}"
-            left = [] if apply or dismiss else upkeep(store, run, decay=True)
-            done = [f"Archived {entry.id} ({reason})." for entry, reason in left]
-            if store.ledger.index_stale:
-                store.rebuild_index()
-        catalog.sync()
-        survey = Survey(store, catalog)  # outside the store's lock, so that no hook waits for it
-        listing = not (apply or dismiss) or "all" in apply + dismiss and not store.ledger.proposals
-        stages = {stage} if stage else due_stages(survey) if listing else set()
-        proposals = propose(survey, stages)
-        with store.writing():
-            if store.last_read.text != survey.hot.text and (apply or dismiss):
-                catalog.sync()
-                proposals = propose(survey := Survey(store, catalog), stages)
-            if store.settings["maintenance_mode"] == "auto" and not (apply or dismiss or store.last_read.fault):
-                done += settle_all(survey, caller, [(proposal, True) for proposal in proposals if proposal.certain])
-                if any(proposal.certain for proposal in proposals):
-                    catalog.sync()
-                    proposals = propose(survey := Survey(store, catalog), stages)
-            listed = publish_worklist(survey, proposals, stages, stage) if listing or stage else proposals
-            pool = listed if "all" in apply + dismiss else proposals
-            choices = chosen(pool, dismiss, False, store.command) + chosen(pool, apply, True, store.command)
-            done += settle_all(survey, caller, list({p.key: (p, yes) for p, yes in reversed(choices)}.values())[::-1])
-            if stages:
-                store.save_state(last_maintenance_run=store.ledger.count)
-            still_open = [proposal for proposal in listed if proposal.key in store.ledger.proposals]
-    return done, still_open, sum(not proposal.number and stage in ("", proposal.stage) for proposal in proposals)
 
 
 def command_maintain(args: argparse.Namespace) -> str:
@@ -4631,7 +4637,7 @@ def command_maintain(args: argparse.Namespace) -> str:
         for p in listed
     ]  # fmt: skip
     if args.json:
-        return json.dumps({"proposals": proposals, "done": done, "more": more}, ensure_ascii=False, indent=1)
+        return to_json({"proposals": proposals, "done": done, "more": more})
     if apply or dismiss:
         return "\n".join(done + [f"Still open: {', '.join(str(p.number) for p in listed)}."] * bool(listed))
     return "\n".join(
@@ -4688,9 +4694,7 @@ def command_status(args: argparse.Namespace) -> tuple[str, int]:
         replace(args.html, encode(render_report(status, history, hot, store.decays(hot), logs)))
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
     shown = f"Wrote {args.html}." if args.html else render_status(status, colour)
-    return json.dumps(status, ensure_ascii=False, indent=1) if args.json else shown, bool(
-        args.check and status["alarms"]
-    )
+    return to_json(status) if args.json else shown, bool(args.check and status["alarms"])
 
 
 def command_index(args: argparse.Namespace) -> str:
@@ -4703,60 +4707,38 @@ def command_index(args: argparse.Namespace) -> str:
 def command_doctor(args: argparse.Namespace) -> tuple[str, int]:
     store = open_store(args)
     store.check()
-    found = [*check_hot(store), *check_records(store), *check_wiring(store)]
+    found = [*check_hot(store), *store.problems, *check_records(store), *check_wiring(store)]
     if args.json:
-        problems = [dict(zip(("path", "line", "problem", "fix"), finding)) for finding in found]
-        return json.dumps({"ok": not found, "problems": problems}, ensure_ascii=False, indent=1), bool(found)
-    lines = [f"{path}:{line}: {problem}\n  Fix: {fix}" for path, line, problem, fix in found]
+        return to_json({"ok": not found, "problems": [vars(problem) for problem in found]}), bool(found)
+    lines = [f"{p.path}:{p.line}: {p.problem}\n  Fix: {p.fix}" for p in found]
     return "\n".join(lines) or "All is well.", bool(found)
 
 
 def command_init(args: argparse.Namespace) -> str:
     store = Store(os.path.abspath(args.dir or args.root or os.environ.get("BIMRI_ROOT") or "."), clock())
-    if (
-        not os.path.isdir(store.root)
-        or os.path.exists(store.path("templates/BIMRI-MEMORY.template.md"))
-        and os.path.samefile(store.root, os.path.dirname(os.path.abspath(__file__)))
-    ):
+    if not os.path.isdir(store.root) or os.path.realpath(store.root) == assets_folder():
         raise Refusal(f"{store.root} is no project folder. Name one: init PATH")
-    old = store.generation() == 3
-    if not args.remove and not old:
-        store.check(create=True)
-    if (args.cadence or args.shared) and (old or store.damage):
-        raise Refusal(f"{store.damage or 'run `migrate`'} before changing the store's settings.")
     wired = [name for name, client in CLIENTS.items() if "bimri" in read_text(store.path(client["settings"][0]))]
     clients = args.client or wired or ["claude"]
+    if not args.remove and store.generation() != 3:
+        store.check(create=True)
+    if (args.cadence or args.shared) and (store.generation() == 3 or store.damage):
+        raise Refusal(f"{store.damage or 'run `migrate`'}, before changing the store's settings.")
     plan = plan_wiring(store, clients, not args.remove, args.shared or store.shared)
     if args.remove and set(wired) - set(clients):  # another client still needs these
         plan = {name: text for name, text in plan.items() if name not in ("AGENTS.md", PROTOCOL)}
     lines = [describe_change(name, read_text(store.path(name)), text, args.dry_run) for name, text in plan.items()]
     if args.dry_run:
         return "\n".join([*lines, "Nothing was changed (--dry-run)."])
-    if not args.remove and not old:
-        configure(store, args.cadence, args.shared)
-    write_wiring(store, plan)
     if args.remove:
-        return "\n".join([*lines, f"BIMRI is unwired. The memory, its git entries and {ENGINE} remain."])
-    lines.append(
-        f"This memory has an older format: now run `python3 {ENGINE} migrate`."
-        if old
-        else f"BIMRI is ready in {store.root}."
-    )
-    lines += ["Codex runs hooks only once you have approved them there."] * ("codex" in clients)
-    lines += [
-        f"Commit {HOT}, .bimri/ and the files above. Whoever can push can write to your agent's memory."
-    ] * args.shared
-    lines += ["Add this line with `crontab -e`:", cron_line(store, args.cadence)] * bool(PERIODS.get(args.cadence))
+        lines.append(f"BIMRI is unwired. The memory, its git entries and {ENGINE} remain.")
+    elif store.generation() == 3:
+        lines.append(f"This memory has an older format: now run `python3 {ENGINE} migrate`.")
+    else:
+        configure(store, args.cadence, args.shared)
+        lines += [f"BIMRI is ready in {store.root}.", *next_steps(store, clients, args.cadence, args.shared)]
+    write_wiring(store, plan)
     return "\n".join(lines)
-
-
-def describe_change(name: str, old: str, new: str, in_full: bool) -> str:
-    import difflib
-
-    line = f"{'update' if old and new else 'create' if new else 'remove'} {name}"
-    if not in_full or name in (ENGINE, PROTOCOL, SKILL):
-        return line
-    return "\n    ".join([line, *list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm=""))[2:]])
 
 
 def command_migrate(args: argparse.Namespace) -> str:
@@ -4951,12 +4933,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):  # piped output on Windows would use the ANSI code page
             stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:  # a short process gains nothing from collecting cycles, now or at its exit
+        gc.disable()
+        gc.freeze()
     try:
-        try:
-            result = dispatch(arguments)
-        except Stale:
-            result = dispatch(arguments)
+        result = dispatch(list(sys.argv[1:] if argv is None else argv))
     except KeyboardInterrupt:
         return 130
     except Exception as error:

@@ -25,7 +25,10 @@ def anthropic_events(block, request):
         stop, head = "tool_use", {**block, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
     events = [
-        {"type": "message_start", "message": {**message, "content": [], "usage": {"input_tokens": 100, "output_tokens": 5}}},
+        {
+            "type": "message_start",
+            "message": {**message, "content": [], "usage": {"input_tokens": 100, "output_tokens": 5}},
+        },
         {"type": "content_block_start", "index": 0, "content_block": head},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
@@ -36,7 +39,11 @@ def anthropic_events(block, request):
 
 
 def gemini_events(block):
-    part = {"text": block["text"]} if "text" in block else {"functionCall": {"name": block["name"], "args": block["input"]}}
+    part = (
+        {"text": block["text"]}
+        if "text" in block
+        else {"functionCall": {"name": block["name"], "args": block["input"]}}
+    )
     return f"data: {json.dumps({'candidates': [{'content': {'role': 'model', 'parts': [part]}, 'finishReason': 'STOP'}]})}\n\n"
 
 
@@ -65,7 +72,9 @@ class Handler(BaseHTTPRequestHandler):
         step = model.script.pop(0) if model.script and request.get("tools") else say("OK")
         step = step(body.decode()) if callable(step) else step
         if isinstance(step, int):
-            return self.answer(step, json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": "No."}}))
+            return self.answer(
+                step, json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": "No."}})
+            )
         return self.answer(200, anthropic_events(step, request) if "model" in request else gemini_events(step))
 
 

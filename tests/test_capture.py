@@ -42,7 +42,12 @@ def test_a_skeleton_has_the_course_of_the_conversation_and_nothing_else(bimri):
             {"type": "user"}, {"type": "assistant", "message": 5}, [], reply("NOISE"), reply("Rounding fixed."),
         ),
     )  # fmt: skip
-    lines = ["Asked: Fix the tax bug; token=<redacted>", "Changed: src/tax.py", "Failed: make test", "Last reply: Rounding fixed."]
+    lines = [
+        "Asked: Fix the tax bug; token=<redacted>",
+        "Changed: src/tax.py",
+        "Failed: make test",
+        "Last reply: Rounding fixed.",
+    ]
     assert bimri.json("recall", "R001-C01")[0]["text"].split("\n") == lines
     assert bimri.recall("rounding") == ["R001-C01"] and bimri.tier(2) == []
     assert all(line in bimri.hook("SessionStart", "s2") for line in lines)
@@ -91,7 +96,11 @@ def test_a_compaction_summary_is_kept_once_and_everything_is_bounded(bimri):
     long = "用户 " * 9000
     rows = [user("Continued.\nSummary:\nWe chose pnpm.", isCompactSummary=True), reply(long)]
     for n in range(50):
-        rows += [user(long), *tool(f"a{n}", "Write", file_path=f"{n}{long}"), *tool(f"b{n}", "Bash", True, command=long)]
+        rows += [
+            user(long),
+            *tool(f"a{n}", "Write", file_path=f"{n}{long}"),
+            *tool(f"b{n}", "Bash", True, command=long),
+        ]
     bimri.hook("SessionEnd", **transcribe(bimri, *rows))
     assert bimri.run_log("R001").count("We chose pnpm.") == 1
     assert len(bimri.json("recall", "R001-C02")[0]["text"].encode()) <= 2048
@@ -112,7 +121,9 @@ def test_a_600_mb_transcript_with_a_torn_last_line(bimri):
     bimri.append(path["transcript_path"], '{"type": "user", "message": {"content": "tor')
     measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); print(resource.getrusage(-1).ru_maxrss)"
     payload = json.dumps({"hook_event_name": "PreCompact", "session_id": "s1", **path})
-    peak = bimri.execute([sys.executable, "-c", measure, *COMMAND, "hook"], stdin=payload, env={"COVERAGE_PROCESS_START": ""})
+    peak = bimri.execute(
+        [sys.executable, "-c", measure, *COMMAND, "hook"], stdin=payload, env={"COVERAGE_PROCESS_START": ""}
+    )
     assert int(peak.stdout) < 50 * 1024 * (1024 if sys.platform == "darwin" else 1)
     assert "Asked: The first request.\n  Last reply: The last reply." in bimri.run_log("R001")
     bimri.append(path["transcript_path"], 'n no more"}}\n')

@@ -81,7 +81,11 @@ def test_two_weeks_of_hourly_jobs_with_a_fifth_of_the_agents_killed(bimri):
     bimri.configure(cadence_class="hourly_cron")
     killed, engine_command = set(random.Random(1).sample(range(1, 337), 66)), " ".join(COMMAND)
     for number in range(1, 337):
-        agent = f"{engine_command} log Step{number} -i 4; kill -9 $$" if number in killed else f"{engine_command} outcome success"
+        agent = (
+            f"{engine_command} log Step{number} -i 4; kill -9 $$"
+            if number in killed
+            else f"{engine_command} outcome success"
+        )
         bimri.shell(f"{engine_command} start && sh -c '{agent}' ; {engine_command} close", "bash")
         assert (f"[R{number:03}-E01] [I:4] [watch]" in bimri.hot) == (number in killed)
         bimri.now += HOUR

@@ -107,7 +107,12 @@ def test_a_contradiction_needs_words(bimri):
 
 def test_merging_keeps_the_best_placed_copy_and_spares_locked_lines(bimri):
     text = "Run the linter before each commit."
-    bimri.cycle(*[("log", text, *flags) for flags in (["--core", "rule", "--locked"],) * 2 + (["--hot", "--tags", "ci"], ["--hot"])])
+    bimri.cycle(
+        *[
+            ("log", text, *flags)
+            for flags in (["--core", "rule", "--locked"],) * 2 + (["--hot", "--tags", "ci"], ["--hot"])
+        ]
+    )
     assert found(bimri) == [("merge", ["R001-E02", "R001-E04", "R001-E03"])]
     bimri("maintain", "--apply", 1)
     assert (bimri.tier(1), bimri.tier(2)) == (["R001-E01", "R001-E02"], []) and "[locked,ci]" in bimri.line("R001-E02")
@@ -115,7 +120,12 @@ def test_merging_keeps_the_best_placed_copy_and_spares_locked_lines(bimri):
 
 
 def test_auto_mode_applies_only_exact_duplicates_and_graduations(shop):
-    for text in ("Linting is slow on big files.", "Linting is slow on big files.", "Cart test is flaky on CI.", "Cart test is very flaky on CI runners."):
+    for text in (
+        "Linting is slow on big files.",
+        "Linting is slow on big files.",
+        "Cart test is flaky on CI.",
+        "Cart test is very flaky on CI runners.",
+    ):
         shop.log(text, "--hot")
     result = shop.configure(maintenance_mode="auto").json("maintain")
     assert "[superseded:R042-E01] [R041-E01]" in shop.archive and "[graduated:" in shop.archive
@@ -124,7 +134,9 @@ def test_auto_mode_applies_only_exact_duplicates_and_graduations(shop):
 
 def test_tested_and_often_used_entries_are_promoted(bimri):
     bimri.cycle(*[("log", text) for text in ("Tested trick.", "Popular fact.", "Rare remark.", "Mixed record.")])
-    bimri.cycle(("mark", "worked", "R001-E01", "R001-E04"), ("mark", "failed", "R001-E04"), ("mark", "used", "R001-E02"))
+    bimri.cycle(
+        ("mark", "worked", "R001-E01", "R001-E04"), ("mark", "failed", "R001-E04"), ("mark", "used", "R001-E02")
+    )
     for _ in range(4):
         bimri.cycle(("mark", "used", "R001-E02", "R001-E03"))
     assert found(bimri) == [("promote", ["R001-E02"]), ("promote", ["R001-E01"])]
@@ -144,7 +156,9 @@ def test_a_changed_file_makes_its_entry_stale(bimri):
 
 
 def test_a_search_that_fails_in_two_runs_is_a_gap_until_it_is_answered(bimri):
-    bimri.cycle(("recall", "vpn password policy"), ("recall", "vpn password policy"), ("log", "The refund policy is simple."))
+    bimri.cycle(
+        ("recall", "vpn password policy"), ("recall", "vpn password policy"), ("log", "The refund policy is simple.")
+    )
     assert found(bimri, "--stage", "refine") == []
     bimri.cycle(("recall", "the policy for vpn passwords"))
     assert found(bimri, "--stage", "refine") == [("gap", [])]
@@ -153,11 +167,22 @@ def test_a_search_that_fails_in_two_runs_is_a_gap_until_it_is_answered(bimri):
 
 
 def test_from_a_recurring_failure_to_a_rule_in_the_brief(bimri):
-    for why in ("Importer ran out of memory on the catalogue.", "Out of memory in the importer again.", "The importer was killed: memory exhausted."):
+    for why in (
+        "Importer ran out of memory on the catalogue.",
+        "Out of memory in the importer again.",
+        "The importer was killed: memory exhausted.",
+    ):
         bimri.cycle(outcome="fail", why=why)
     (proposal,) = bimri.proposals("--stage", "weekly")
     assert proposal["ids"] == ["R001", "R002", "R003"] and "--evidence R001,R002,R003" in proposal["command"]
-    bimri("pattern", "Stream the importer's input: it runs out of memory.", "--evidence", "R001,R002,R003", "--falsify", "It dies anyway.")
+    bimri(
+        "pattern",
+        "Stream the importer's input: it runs out of memory.",
+        "--evidence",
+        "R001,R002,R003",
+        "--falsify",
+        "It dies anyway.",
+    )
     assert found(bimri) == []
     for what in ("prices", "images", "stock"):
         bimri.cycle(("log", f"Importer crashed for lack of memory on {what}."))
@@ -168,7 +193,7 @@ def test_from_a_recurring_failure_to_a_rule_in_the_brief(bimri):
     assert found(bimri, "--stage", "distil") == []
     bimri.cycle()
     bimri("maintain", "--apply", number(bimri, "graduate", "--stage", "monthly"))
-    assert "Tier 1, core:\nR020-E01 Stream the importer's input" in bimri("start")
+    assert "Tier 1, core:\nR019-E01 Stream the importer's input" in bimri("start")
 
 
 def test_a_failure_restarts_the_wait_for_graduation(shop):
@@ -189,12 +214,16 @@ def test_a_procedure_that_keeps_working_becomes_a_skill(bimri, results, proposed
         bimri("maintain", "--apply", 1)
         _, head, body = bimri.read(".claude/skills/release-tag-publish-1-r001-e01/SKILL.md").split("---\n")
         fields = dict(line.split(": ", 1) for line in head.splitlines())
-        assert fields["name"] == "release-tag-publish-1-r001-e01" and json.loads(fields["description"]).startswith('Release: "tag"')
+        assert fields["name"] == "release-tag-publish-1-r001-e01" and json.loads(fields["description"]).startswith(
+            'Release: "tag"'
+        )
         assert "\n2. make publish\n" in body and bimri.read(mine) == "Mine."
 
 
 def test_an_unused_tier_1_line_comes_up_for_review(bimri):
-    bimri.cycle(("log", "Old rule.", "--core", "rule"), ("log", "Owner's word.", "--core", "rule", "--locked"), hours=179 * 24)
+    bimri.cycle(
+        ("log", "Old rule.", "--core", "rule"), ("log", "Owner's word.", "--core", "rule", "--locked"), hours=179 * 24
+    )
     assert found(bimri, "--stage", "distil") == []
     bimri.now += DAY
     assert found(bimri, "--stage", "distil") == [("review", ["R001-E01"])]

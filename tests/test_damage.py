@@ -20,7 +20,9 @@ def test_a_damaged_state_is_never_overwritten_and_pauses_decay(shop, damage):
     assert shop.read(STATE) == text and "R030-E01" in shop.tier(2)
 
 
-@pytest.mark.parametrize("change", [lambda path: path.unlink(), lambda path: path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes())])
+@pytest.mark.parametrize(
+    "change", [lambda path: path.unlink(), lambda path: path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes())]
+)
 def test_a_missing_state_or_a_byte_order_mark_is_no_damage(shop, change):
     change(shop / STATE)
     brief = shop("start")
@@ -34,7 +36,7 @@ def test_a_missing_state_or_a_byte_order_mark_is_no_damage(shop, change):
 )  # fmt: skip
 def test_a_bad_setting_is_named(shop, name, value):
     shop.configure(**{name: value}).now += 100 * DAY
-    assert f"state.json: {name} is" in shop("start") and len(shop.tier(2)) == 8
+    assert f" {name} is " in shop("start") and len(shop.tier(2)) == 8
 
 
 def test_a_run_id_is_never_reused(shop):
@@ -79,7 +81,10 @@ def test_a_stray_byte_in_a_log_is_kept_and_harms_nothing(shop):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda text: text.replace("[R022", "<<<<<<< HEAD\n=======\n>>>>>>> theirs\n[R022").encode(), "bimri.md:25 has merge conflict"),
+        (
+            lambda text: text.replace("[R022", "<<<<<<< HEAD\n=======\n>>>>>>> theirs\n[R022").encode(),
+            "bimri.md:25 has merge conflict",
+        ),
         (lambda text: text.encode("utf-16"), "not UTF-8"),
         (lambda text: text.replace("\n", "\r").encode(), "line ends"),
         (lambda text: text.encode() + b"x" * (4 << 20), "over 4 MB"),
@@ -120,8 +125,14 @@ def test_start_log_and_close_read_few_logs_and_no_database(bimri):
         " and print(event, args[0], file=sys.stderr)); launch.engine.main()"
     )
     for command in (["start"], ["log", "x", "--hot"], ["close"]):
-        seen = bimri.execute(["python3", "-c", watch, *command], env={"PYTHONPATH": engine.__file__[:-15] + "tests"}).stderr
-        assert 0 < seen.count("/log/R") < 30 and "sqlite" not in seen and ".bimri/log\n" not in seen.replace("open " + str(bimri / ".bimri/log") + "\n", "")
+        seen = bimri.execute(
+            ["python3", "-c", watch, *command], env={"PYTHONPATH": engine.__file__[:-15] + "tests"}
+        ).stderr
+        assert (
+            0 < seen.count("/log/R") < 30
+            and "sqlite" not in seen
+            and ".bimri/log\n" not in seen.replace("open " + str(bimri / ".bimri/log") + "\n", "")
+        )
     assert "R2003-E01\tlog" in bimri.read(".bimri/index.tsv")
     bimri("maintain")
     assert "R001-E01\tlog" in bimri.read(".bimri/index.tsv")

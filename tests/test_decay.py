@@ -26,7 +26,20 @@ def weight(project):
 
 @pytest.mark.parametrize(
     ("days", "expected"),
-    [(1, 5), (2, 4), (3, 4), (4, 2.5), (5, 2.5), (6, 1.75), (10, 1.75), (11, 1), (15, 1), (16, 0.75), (20, 0.75), (21, 0.5)],
+    [
+        (1, 5),
+        (2, 4),
+        (3, 4),
+        (4, 2.5),
+        (5, 2.5),
+        (6, 1.75),
+        (10, 1.75),
+        (11, 1),
+        (15, 1),
+        (16, 0.75),
+        (20, 0.75),
+        (21, 0.5),
+    ],
 )
 def test_weight_by_days(bimri, days, expected):
     assert weight(aged(bimri, [line(1, 5)], days=days)) == expected
@@ -76,7 +89,9 @@ def test_an_entry_whose_log_is_gone_is_dated_by_the_state(bimri):
     assert bimri.tier(2) == []
 
 
-@pytest.mark.parametrize(("size", "flagged", "left"), [(20, False, 20), (21, True, 21), (26, True, 26), (27, False, 20)])
+@pytest.mark.parametrize(
+    ("size", "flagged", "left"), [(20, False, 20), (21, True, 21), (26, True, 26), (27, False, 20)]
+)
 def test_tier_2_is_flagged_over_the_soft_cap_and_cut_over_the_hard_one(bimri, size, flagged, left):
     brief = aged(bimri, [line(n + 1) for n in range(size)])("start")
     assert (f"Tier 2 holds {size} lines" in brief, len(bimri.tier(2))) == (flagged, left)

@@ -32,7 +32,12 @@ def clones(origin, count):
 @pytest.mark.parametrize("order", [1, -1])
 def test_two_clones_merge_in_either_order(shop, order):
     a, b = clones(shop, 2)
-    a.cycle(("log", "npm", "--key", "pm"), ("mark", "closed", "R022-E01"), ("mark", "used", "R025-E01"), ("pattern", "P003", "--evidence", "R001-E01"))
+    a.cycle(
+        ("log", "npm", "--key", "pm"),
+        ("mark", "closed", "R022-E01"),
+        ("mark", "used", "R025-E01"),
+        ("pattern", "P003", "--evidence", "R001-E01"),
+    )
     b.cycle(("mark", "used", "R022-E01"))
     b.cycle(("log", "yarn", "--key", "pm"), ("mark", "used", "R025-E01"), ("pattern", "P003", "--evidence", "R001-E02"))
     ours, theirs = [a, b][::order]
@@ -87,7 +92,9 @@ def random_run(project, rng, written, retired):
     for _ in range(rng.randint(1, 4)):
         hot, roll = project.tier(1) + project.tier(2) + project.tier(3), rng.random()
         if roll < 0.45 or not hot:
-            written.append(run("log", f"fact{rng.random()}", *rng.choice([["--hot"], ["--hot"], ["--core", "fact"]])).split()[0])
+            written.append(
+                run("log", f"fact{rng.random()}", *rng.choice([["--hot"], ["--hot"], ["--core", "fact"]])).split()[0]
+            )
         elif roll < 0.6:
             subject = rng.choice([f"idea{rng.random()}", *project.tier(3)])
             evidence = run("log", "Seen.").split()[0]
@@ -125,7 +132,9 @@ def test_three_clones_converge(bimri, seed):
     assert all(project.hot == bimri.hot for project in team) and bimri("doctor") == "All is well.\n"
     assert len(ids) == len(set(ids)) and not retired & set(ids)
     assert all(f"[{id}]" in bimri.hot + bimri.archive for id in written)
-    assert all("[I:" not in bimri.line(id) for id in bimri.tier(1)) and all("[I:" in bimri.line(id) for id in bimri.tier(2))
+    assert all("[I:" not in bimri.line(id) for id in bimri.tier(1)) and all(
+        "[I:" in bimri.line(id) for id in bimri.tier(2)
+    )
 
 
 @pytest.mark.parametrize("existing", [True, False])

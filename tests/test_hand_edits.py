@@ -33,7 +33,9 @@ def test_a_decorated_closed_entry_is_archived(bimri):
 
 
 def test_what_the_engine_does_not_change_survives_byte_for_byte(shop):
-    odd = shop.hot.replace("## Tier 3", "My  own\u2028 notes\t\n\n```\n[R001-E09] [fact] sample\n```\n## Tier 3").rstrip()
+    odd = shop.hot.replace(
+        "## Tier 3", "My  own\u2028 notes\t\n\n```\n[R001-E09] [fact] sample\n```\n## Tier 3"
+    ).rstrip()
     before = b"\xef\xbb\xbf" + odd.replace("\n", "\r\n").encode().replace(b"own", b"caf\xe9")
     real = shop.home / "real.md"
     real.write_bytes(before)

@@ -64,7 +64,9 @@ def test_codex_payloads_through_its_installed_command(bimri):
     hooks = json.loads(bimri.read(".codex/hooks.json"))["hooks"]
 
     def fire(event):
-        payload = json.dumps({"hook_event_name": event, "session_id": "t1", "cwd": str(bimri / "sub"), "transcript_path": None})
+        payload = json.dumps(
+            {"hook_event_name": event, "session_id": "t1", "cwd": str(bimri / "sub"), "transcript_path": None}
+        )
         return bimri.shell(hooks[event][0]["hooks"][0]["command"], stdin=payload, cwd=bimri / "sub")
 
     assert "BRIEF R001" in json.loads(fire("SessionStart"))["hookSpecificOutput"]["additionalContext"]

@@ -29,28 +29,48 @@ def test_from_nothing_to_working_in_a_path_with_spaces(tmp_path):
 
 
 def test_install_twice_then_remove_leaves_the_users_files_as_they_were(shop):
-    mine = {SETTINGS: FOREIGN, "AGENTS.md": "Mine.\r\n<!-- BIMRI:START -->\r\nAlso mine.", "CLAUDE.md": "\ufeffNotes.\n"}
+    mine = {
+        SETTINGS: FOREIGN,
+        "AGENTS.md": "Mine.\r\n<!-- BIMRI:START -->\r\nAlso mine.",
+        "CLAUDE.md": "\ufeffNotes.\n",
+    }
     for name, text in mine.items():
         shop.write(name, text)
     shop("init", *ALL)
     installed = shop.files()
     shop("init")
     assert shop.files() == installed and len(commands(shop, "SessionStart")) == 2
-    assert shop.read("AGENTS.md").startswith(mine["AGENTS.md"]) and "\n" not in shop.read("AGENTS.md").replace("\r\n", "")
+    assert shop.read("AGENTS.md").startswith(mine["AGENTS.md"]) and "\n" not in shop.read("AGENTS.md").replace(
+        "\r\n", ""
+    )
     shop.with_engine().execute(["python3", "bimri-engine.py", "init", "--remove"])
     assert {name: shop.read(name) for name in mine} == mine
-    assert {name for name in shop.files() if not name.startswith(".bimri/")} == {*mine, "bimri.md", "bimri-engine.py", ".gitignore"}
+    assert {name for name in shop.files() if not name.startswith(".bimri/")} == {
+        *mine,
+        "bimri.md",
+        "bimri-engine.py",
+        ".gitignore",
+    }
     assert not (shop / ".gemini").exists() and shop.json("status")["runs"] == 40
 
 
 def test_older_hook_entries_are_replaced_and_later_settings_survive_removal(bimri):
-    old = ['python3 "$CLAUDE_PROJECT_DIR/bimri-engine.py" start 2>&1', "cd x && python bimri-engine.py start || true", "lint && echo bimri start"]
-    bimri.write(SETTINGS, json.dumps({"hooks": {"SessionStart": [{"hooks": [{"command": command} for command in old]}]}}))
+    old = [
+        'python3 "$CLAUDE_PROJECT_DIR/bimri-engine.py" start 2>&1',
+        "cd x && python bimri-engine.py start || true",
+        "lint && echo bimri start",
+    ]
+    bimri.write(
+        SETTINGS, json.dumps({"hooks": {"SessionStart": [{"hooks": [{"command": command} for command in old]}]}})
+    )
     bimri("init")
     assert commands(bimri, "SessionStart")[:-1] == old[2:]
     bimri.edit(SETTINGS, '"allow": [', '"allow": ["Read",')
     bimri("init", "--remove")
-    assert json.loads(bimri.read(SETTINGS)) == {"hooks": {"SessionStart": [{"hooks": [{"command": old[2]}]}]}, "permissions": {"allow": ["Read"]}}
+    assert json.loads(bimri.read(SETTINGS)) == {
+        "hooks": {"SessionStart": [{"hooks": [{"command": old[2]}]}]},
+        "permissions": {"allow": ["Read"]},
+    }
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,13 @@ def test_log_prints_the_id_and_writes_the_grammar(bimri):
     assert bimri.log("Plain.") == "R001-E01"
     bimri.log("Long story.", "--headline", "Short", "-i", 4, "--tags", "db, Two words")
     bimri.log("Always.", "--core", "rule")
-    assert bimri.run_log("R001").startswith("# Run R001 | 2026-07-09T09:00:00Z | interactive\n[ID:R001-E01] [I:3] Plain.\n")
-    assert bimri.line("R001-E02") == "[R001-E02] [I:4] [active] [F:R001] [L:R001] [db,two-words] Short -> .bimri/log/R001.md"
+    assert bimri.run_log("R001").startswith(
+        "# Run R001 | 2026-07-09T09:00:00Z | interactive\n[ID:R001-E01] [I:3] Plain.\n"
+    )
+    assert (
+        bimri.line("R001-E02")
+        == "[R001-E02] [I:4] [active] [F:R001] [L:R001] [db,two-words] Short -> .bimri/log/R001.md"
+    )
     assert bimri.line("R001-E03") == "[R001-E03] [rule] [general] Always. -> .bimri/log/R001.md"
     assert (bimri.tier(1), bimri.tier(2)) == (["R001-E03"], ["R001-E02"])
 

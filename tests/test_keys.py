@@ -10,7 +10,9 @@ def values(project, *flags):
 def test_a_key_has_one_current_value(bimri):
     bimri("start")
     npm = bimri.log("npm", "--key", "PM", "--core", "fact")
-    assert bimri("log", "npm", "--key", "pm").startswith(f"{npm} confirmed") and f"[USED:{npm}]" in bimri.run_log("R001")
+    assert bimri("log", "npm", "--key", "pm").startswith(f"{npm} confirmed") and f"[USED:{npm}]" in bimri.run_log(
+        "R001"
+    )
     pnpm = bimri.log("pnpm", "--key", "pm")
     assert bimri.tier(1) == [pnpm] and f"[superseded:{pnpm}] [{npm}] [fact] [key:pm] npm" in bimri.archive
     assert values(bimri) == ["pnpm", "npm"]
@@ -70,7 +72,12 @@ def test_superseding_without_a_key(shop):
 def test_a_locked_line_stays_and_the_attempt_is_put_to_the_owner(bimri):
     id = bimri.log("npm", "--key", "pm", "--core", "rule", "--locked")
     before = bimri.hot
-    for attempt in (["mark", "closed", id], ["mark", "watch", id], ["log", "x", "--supersedes", id], ["log", "yarn", "--key", "pm"]):
+    for attempt in (
+        ["mark", "closed", id],
+        ["mark", "watch", id],
+        ["log", "x", "--supersedes", id],
+        ["log", "yarn", "--key", "pm"],
+    ):
         assert "--unlock" in bimri.refused(*attempt)
     assert bimri.hot == before and values(bimri) == ["npm"] and "refused by locked" in bimri("recall", "yarn")
     assert f'Locked {id} "npm" was challenged by R005-E01 "yarn"' in bimri("start")

@@ -27,12 +27,21 @@ def test_ids_bodies_evidence_and_archives_carry_over(old):
     original = old.hot
     assert "Things that hold" in old("migrate")
     assert old.json("status")["tiers"] == {"1": 4, "2": 7, "3": 3} and old.json("status")["runs"] == 0
-    assert old.read(".bimri/backups/before-v4/bimri.md") == original and "Sample only" in old.read(".bimri/inbox/migrated.md")
+    assert old.read(".bimri/backups/before-v4/bimri.md") == original and "Sample only" in old.read(
+        ".bimri/inbox/migrated.md"
+    )
     assert old.line("R020-E01").startswith("[R020-E01] [I:3] [active] [F:R020] [L:R021] [email] Back-in-stock mails")
     assert old.line("R020-E01").endswith(" -> .bimri/log/R000-migrated.md")
-    assert "[ev:R008-E01,R011-E02,R019-E01] The owner picks" in old.line("P002") and "| Falsify: the owner chooses" in old.line("P002")
+    assert "[ev:R008-E01,R011-E02,R019-E01] The owner picks" in old.line(
+        "P002"
+    ) and "| Falsify: the owner chooses" in old.line("P002")
     assert "- charge up front for back-orders only\nOwner to choose." in old("recall", "R021-E01")
-    assert [old.recall(word)[0] for word in ("double-counted", "clamped", "decimals", "tablets")] == ["R006-E01", "R009-E02", "R015-E01", "P003"]
+    assert [old.recall(word)[0] for word in ("double-counted", "clamped", "decimals", "tablets")] == [
+        "R006-E01",
+        "R009-E02",
+        "R015-E01",
+        "P003",
+    ]
     migrated = old.files()
     assert "Nothing to migrate" in old("migrate") and old.files() == migrated
     assert old("doctor") == "All is well.\n" and '"token_budget_soft": 3000' in old.read(".bimri/state.json")

@@ -10,7 +10,9 @@ from support import COMMAND, REPO, wait_for
 def together(project, commands):
     processes = [project.spawn(*command) for command in commands]
     results = [process.communicate() for process in processes]
-    assert [(process.returncode, errors) for process, (_, errors) in zip(processes, results)] == [(0, "")] * len(results)
+    assert [(process.returncode, errors) for process, (_, errors) in zip(processes, results)] == [(0, "")] * len(
+        results
+    )
     return [printed for printed, _ in results]
 
 

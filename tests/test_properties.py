@@ -80,7 +80,9 @@ class Life:
         lines = self.project.hot.split("\n")
         if places := [n for n, line in enumerate(lines) if re.match(r"\W*\[[RP]\d", line)]:
             line = lines[at := self.rng.choice(places)]
-            lines[at] = self.rng.choice(["", line.replace("[active]", "[CLOSED]"), f"<!-- {line} -->", f"{line}\n{line}"])
+            lines[at] = self.rng.choice(
+                ["", line.replace("[active]", "[CLOSED]"), f"<!-- {line} -->", f"{line}\n{line}"]
+            )
             self.project.write("bimri.md", "\n".join(lines))
 
     def lose_files(self):
@@ -100,7 +102,11 @@ class Life:
 def test_no_id_ever_disappears(bimri, seed):
     life = Life(bimri.configure(tier1_max=3, tier2_max=4, tier2_hard=6, tier3_max=2), seed)
     life.log()
-    steps = [life.log] * 4 + [life.mark] * 3 + [life.pattern, life.add_by_hand, life.edit_by_hand, life.lose_files, life.wait]
+    steps = (
+        [life.log] * 4
+        + [life.mark] * 3
+        + [life.pattern, life.add_by_hand, life.edit_by_hand, life.lose_files, life.wait]
+    )
     steps += [lambda c=c: life.run(*c) for c in (["start"], ["close"], ["index"], ["maintain", "--apply", "all"])]
     for _ in range(150):
         life.rng.choice(steps)()

@@ -44,7 +44,10 @@ def agent(shop):
     for name in ("bimri-engine.py", "AGENTS.md", "CLAUDE.md"):
         shutil.copy(REPO / name, shop.root)
     shop.write(".claude/settings.json", (REPO / "hooks-example.json").read_text())
-    shop.write(".claude/settings.local.json", json.dumps({"permissions": json.loads(shop.read(".claude/settings.json"))["permissions"]}))
+    shop.write(
+        ".claude/settings.local.json",
+        json.dumps({"permissions": json.loads(shop.read(".claude/settings.json"))["permissions"]}),
+    )
     with Model() as model:
         yield Agent(shop, model)
 
@@ -53,7 +56,9 @@ CLAUDE = "claude --permission-mode default -p"
 
 
 def test_a_decision_from_one_conversation_is_in_the_next_ones_brief(shop, agent):
-    seen = agent(f"{CLAUDE} hi", bash(f"{B} log 'Chose pnpm for workspaces.' --core decision"), bash(f"{B} outcome success"))
+    seen = agent(
+        f"{CLAUDE} hi", bash(f"{B} log 'Chose pnpm for workspaces.' --core decision"), bash(f"{B} outcome success")
+    )
     assert "BIMRI BRIEF R041" in seen[0] and "integer cents" in seen[0] and "If no BIMRI BRIEF" in seen[0]
     assert "R041-E01 Chose pnpm for workspaces." in agent(f"{CLAUDE} again")[0]
     assert shop.open_runs() == [] and shop.outcomes()["success"] == 26
@@ -83,7 +88,9 @@ def test_the_cron_line_makes_one_run_and_the_agent_gets_the_brief(shop, agent, h
 @pytest.mark.parametrize("ending", ["turn limit", "kill"])
 def test_an_agent_that_journals_nothing_and_is_stopped(shop, agent, ending):
     write = tool("Write", file_path=str(shop / "labels.py"), content="v2")
-    line = f"{CLAUDE} 'Port the labels' --allowedTools Write Bash --max-turns {2 if ending == 'turn limit' else 9}; true"
+    line = (
+        f"{CLAUDE} 'Port the labels' --allowedTools Write Bash --max-turns {2 if ending == 'turn limit' else 9}; true"
+    )
     wait = 'until grep -rqs "file_path.*labels[.]py.*assistant" ~/.claude/projects; do sleep 0.1; done'
     agent(line, write, bash("true" if ending == "turn limit" else f"{wait}; kill -9 $CLAUDE_PID"))
     brief = agent(f"{CLAUDE} next")[0]
@@ -139,7 +146,10 @@ def test_gemini_cli_shares_the_memory_in_a_path_with_spaces(shop, agent):
     }  # fmt: skip
     shop.write(shop.home / ".gemini/settings.json", json.dumps(settings))
     shop.write(shop.home / ".gemini/trustedFolders.json", json.dumps({str(shop.root): "TRUST_FOLDER"}))
-    script = [tool("run_shell_command", command=command) for command in (f"{B} log 'From Gemini.' --hot", f"{B} outcome success", f"{B} run -- touch escaped")]
+    script = [
+        tool("run_shell_command", command=command)
+        for command in (f"{B} log 'From Gemini.' --hot", f"{B} outcome success", f"{B} run -- touch escaped")
+    ]
     seen = agent("gemini -m gemini-2.5-flash -p hi", *script)
     assert "BIMRI BRIEF R041" in seen[0] and "If no BIMRI BRIEF" in seen[0] and not (shop / "escaped").exists()
     assert shop.open_runs() == [] and "R041-E01 From Gemini." in agent(f"{CLAUDE} hi")[0]

@@ -36,8 +36,12 @@ def test_no_match_is_an_empty_result(shop):
 def test_results_are_short_and_say_age_place_and_texture(shop):
     shop.log("-", stdin="filler " * 4000 + "needle " + "filler " * 4000)
     assert len(answer := shop("recall", "needle")) < 400 and "filler needle filler" in answer
-    assert shop("recall", "idempotency", "-n", 1).startswith("R004-E01 (30d, archive, absorbed, closed) Payment webhooks")
-    assert [(r["place"], r["file"]) for r in shop.json("recall", "Switzerland")] == [("inbox", ".bimri/inbox/R040-note.md")]
+    assert shop("recall", "idempotency", "-n", 1).startswith(
+        "R004-E01 (30d, archive, absorbed, closed) Payment webhooks"
+    )
+    assert [(r["place"], r["file"]) for r in shop.json("recall", "Switzerland")] == [
+        ("inbox", ".bimri/inbox/R040-note.md")
+    ]
     assert "customs data" in shop("recall", ".bimri/inbox/R040-note.md")
     assert len(shop.recall("owner", "-n", 3)) == 3 and len(set(ids := shop.recall("owner"))) == len(ids) == 10
 
@@ -51,7 +55,13 @@ def test_an_id_gives_the_whole_record_with_its_history_and_patterns(shop):
     shop("mark", "worked", "R004-E01")
     shop.log("Builds on R004-E01.")
     shown = shop("recall", "r4-e1")
-    for part in ("insert before any side effect", ".bimri/log/R004.md:10", "archived by R007: status:closed", "worked in R041", "R042-E01 Builds"):
+    for part in (
+        "insert before any side effect",
+        ".bimri/log/R004.md:10",
+        "archived by R007: status:closed",
+        "worked in R041",
+        "R042-E01 Builds",
+    ):
         assert part in shown
     assert "P001 Owner wants" in shop("recall", "R004-E02")
     assert "Evidence: R004-E02" in shop("recall", "P001") and "Falsify: owner approves" in shop("recall", "P001")
@@ -60,7 +70,10 @@ def test_an_id_gives_the_whole_record_with_its_history_and_patterns(shop):
 
 def test_neighbours_are_labelled_context(bimri):
     bimri.cycle(("log", "Why is the exporter slow?"), ("log", "It lacks an index."))
-    assert [(r["id"], r["context"]) for r in bimri.json("recall", "exporter")] == [("R001-E01", False), ("R001-E02", True)]
+    assert [(r["id"], r["context"]) for r in bimri.json("recall", "exporter")] == [
+        ("R001-E01", False),
+        ("R001-E02", True),
+    ]
 
 
 def test_filters(shop):

@@ -39,7 +39,9 @@ def test_the_order_in_which_a_command_finds_its_run(bimri):
 
 def test_compaction_and_an_agents_start_join_and_its_close_leaves_the_run_open(bimri):
     agent = {"CLAUDE_CODE_SESSION_ID": "s1"}
-    briefs = [bimri.hook("SessionStart", source=source) for source in ("startup", "compact")] + [bimri("start", env=agent)]
+    briefs = [bimri.hook("SessionStart", source=source) for source in ("startup", "compact")] + [
+        bimri("start", env=agent)
+    ]
     assert all(brief.startswith("=== BIMRI BRIEF R001") and "--run" not in brief for brief in briefs)
     assert "stays open" in bimri("close", env=agent) and "stays open" in bimri("close")
     assert bimri.hook("SessionEnd", "another") == "" and bimri.open_runs() == ["R001"]

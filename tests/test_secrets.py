@@ -22,7 +22,9 @@ def test_a_secret_is_masked_on_every_write_path_before_any_cut(bimri, leak):
         ("log", text, "--hot"), ("log", "x", "--headline", text), ("log", text, "--key", "k"), ("recall", f"zebra {leak} yak emu"),
         ("pattern", text, "--evidence", "R001-E01", "--falsify", text), why=text,
     )  # fmt: skip
-    assert BODY[:8].lower().encode() not in everywhere(bimri) and bimri.json("recall", "R001-E01")[0]["text"].endswith(" after")
+    assert BODY[:8].lower().encode() not in everywhere(bimri) and bimri.json("recall", "R001-E01")[0]["text"].endswith(
+        " after"
+    )
 
 
 def test_a_secret_typed_by_hand_reaches_no_brief_result_or_cache(shop):
@@ -31,7 +33,9 @@ def test_a_secret_typed_by_hand_reaches_no_brief_result_or_cache(shop):
     shown = shop("start") + shop("recall", "Fernhollow") + shop("recall", "R040-E02") + shop("maintain")
     shop("status", "--html", "r.html")
     shop("mark", "closed", "R001-E01")
-    shown += shop.read("r.html") + shop.archive + shop.read(".bimri/index.tsv") + shop.read(".bimri/local/search.sqlite")
+    shown += (
+        shop.read("r.html") + shop.archive + shop.read(".bimri/index.tsv") + shop.read(".bimri/local/search.sqlite")
+    )
     assert BODY.lower() not in shown.lower() and "AKIA" not in shown and "EU only, <redacted>" in shown
 
 
@@ -43,7 +47,9 @@ def test_hashes_ids_and_plain_words_are_left_alone(bimri):
     assert bimri.json("recall", bimri.log(text))[0]["text"] == text
 
 
-@pytest.mark.parametrize("unit", ["<private>", "-----BEGIN ", "://a:", "eyJ", "sk-", "token=", "bearer ", "[", " ", "* ", "a-"])
+@pytest.mark.parametrize(
+    "unit", ["<private>", "-----BEGIN ", "://a:", "eyJ", "sk-", "token=", "bearer ", "[", " ", "* ", "a-"]
+)
 def test_a_hostile_64_kb_entry_goes_through(bimri, unit):
     assert bimri.log("-", "--hot", stdin="x " + unit * (65000 // len(unit)) + "x") == "R001-E01"
     assert bimri.recall("x") == ["R001-E01"] and "R001-E01" in bimri("start")
@@ -58,7 +64,10 @@ def test_redact_removes_a_string_from_every_copy_and_no_entry(shop):
     shop("maintain")
     said = shop("redact", stdin=secret + "\n")
     assert "Git history" in said and "horse" not in said and b"horse" not in everywhere(shop)
-    assert all("<redacted> end" in shop("recall", id) for id in ids) and shop.recall("redacted leaked string")[0] == "R041-E03"
+    assert (
+        all("<redacted> end" in shop("recall", id) for id in ids)
+        and shop.recall("redacted leaked string")[0] == "R041-E03"
+    )
     assert "not in the store" in shop("redact", stdin=secret) and shop("close").startswith("R041 closed")
 
 

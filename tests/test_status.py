@@ -25,12 +25,20 @@ def on_a_terminal(project, *args, **env):
 def test_status_reads_well(shop):
     shop("start")
     shown = shop()
-    for pattern in (r"Tier 1 .* 8/12", r"about \d{3} tokens", r"success +25 +62% +13 +65%", r"\+\+\+x!~\+o R041", r"R041 \(owner alive\)"):
+    for pattern in (
+        r"Tier 1 .* 8/12",
+        r"about \d{3} tokens",
+        r"success +25 +62% +13 +65%",
+        r"\+\+\+x!~\+o R041",
+        r"R041 \(owner alive\)",
+    ):
         assert re.search(pattern, shown)
 
 
 def test_colour_only_on_a_terminal_and_not_with_no_color(shop):
-    assert "\x1b[" in on_a_terminal(shop) and "\x1b" not in on_a_terminal(shop, NO_COLOR="1") + shop(env={"TERM": "xterm"})
+    assert "\x1b[" in on_a_terminal(shop) and "\x1b" not in on_a_terminal(shop, NO_COLOR="1") + shop(
+        env={"TERM": "xterm"}
+    )
 
 
 def test_a_long_rebuild_shows_progress_only_on_a_terminal(bimri):
@@ -63,12 +71,24 @@ def test_the_page_in_a_browser(shop):
     shop.cycle(("log", "<script>document.title='hacked'</script> <img src=x>", "--hot"), why="</table><b>bold")
     shop("status", "--html", "report.html")
     assert not re.search(r"https?:|<link|<script|<img|url\(", shop.read("report.html"))
-    probe = "[...document.querySelectorAll('svg[role=img] rect')].filter(r => r.getBoundingClientRect().height > 5).length"
-    shop.append("report.html", f"<script>document.body.append('BARS ' + {probe} + ' TABLES ' + document.querySelectorAll('table').length)</script>")
+    probe = (
+        "[...document.querySelectorAll('svg[role=img] rect')].filter(r => r.getBoundingClientRect().height > 5).length"
+    )
+    shop.append(
+        "report.html",
+        f"<script>document.body.append('BARS ' + {probe} + ' TABLES ' + document.querySelectorAll('table').length)</script>",
+    )
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-    command = [browser, *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * (os.geteuid() == 0)]
+    command = [
+        browser,
+        *flags.split(),
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
     command += [f"--user-data-dir={shop.home}/browser", "--dump-dom", (shop / "report.html").as_uri()]
-    page = subprocess.run(command, env=shop.environment(), capture_output=True, text=True, timeout=120, check=True).stdout
+    page = subprocess.run(
+        command, env=shop.environment(), capture_output=True, text=True, timeout=120, check=True
+    ).stdout
     assert int(re.search(r"BARS (\d+) TABLES 4", page)[1]) > 25 and "<title>BIMRI: fernhollow-shop</title>" in page
     assert "&lt;script&gt;" in page and "Evidence: R004-E02" in page
 

@@ -60,7 +60,9 @@ def test_a_timeout_ends_the_whole_process_group(bimri, stubborn):
 def test_signals_are_forwarded(bimri, name):
     number = getattr(signal, f"SIG{name}")
     script = f"trap 'exit 7' {name}; touch in; while :; do sleep 0.05; done"
-    wrapper = bimri.spawn(*COMMAND, "run", "--", "sh", "-c", script, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    wrapper = bimri.spawn(
+        *COMMAND, "run", "--", "sh", "-c", script, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    )
     wait_for((bimri / "in").exists)
     wrapper.send_signal(number)
     wrapper.communicate()

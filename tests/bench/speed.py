@@ -82,7 +82,9 @@ def main(sizes):
     with tempfile.TemporaryDirectory() as folder:
         venv = Path(folder, "venv")
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-        subprocess.run([sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "-q", REPO], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "-q", REPO], check=True
+        )
         columns = [one_store(venv, Path(folder, str(runs)), runs) for runs in sizes]
     print("| | " + " | ".join(f"{runs:,} runs" for runs in sizes) + " |\n|---" + "|---" * len(sizes) + "|")
     for label in columns[0]:
