@@ -797,6 +797,7 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", "".join(map(plain, unicodedata.normalize("NFKD", text.replace("’", "'")))))
 
 
+@lru_cache(1 << 16)
 def stem(word: str) -> str:
     """Strip English endings, so that `retries`, `retried` and `retrying` meet."""
     if len(word) < 4 or not word.isalpha():
@@ -1008,9 +1009,9 @@ def overlap(a: frozenset[str], b: frozenset[str]) -> float:
 
 # ---- Likeness. Wording only ever suggests: a rule and its negation are as alike as two copies.
 
-NEGATIONS = frozenset("not no never cannot without".split())
+NEGATIONS = frozenset("not no never without revert reverted".split())
 FILLERS = frozenset("a an the do does did always longer now still".split())
-LINKS = frozenset("is are was be use uses using with via to on in at by from as run runs prefer prefers".split())
+LINKS = frozenset("is are was be use uses using with via through to on in at by from as run runs prefer prefers".split())
 STATES = frozenset(
     """is are has have must should can may needs need requires require uses use runs run goes go lives live listens
     holds keeps takes expires supports prefers wants always never only do does""".split()
@@ -1025,6 +1026,12 @@ def words_of(text: str) -> list[str]:
 
 def has_digit(word: str) -> bool:
     return any(map(str.isdigit, word))
+
+
+def is_statement(text: str) -> bool:
+    """Whether a text says how things are, as against what was done."""
+    words = words_of(text)
+    return bool(STATES.intersection(words[:6])) and not re.fullmatch("fix|feat|add|chore|test|docs|.*ed", words[0])
 
 
 def likeness(first: str, second: str) -> str:
@@ -1053,11 +1060,11 @@ def likeness(first: str, second: str) -> str:
 
 # Words too common in a journal to make a theme, and words that mark an entry as a lesson rather than as work done
 COMMONPLACE = frozenset(
-    terms("""add fix update remove use make new now get set run change improve implement support check work need
+    terms("""add fix update remove use make new now get set run change improve implement support check work need resolve bump
     one two three first second third again still time today instead only via every each off down without""")
 )
-TROUBLE = r"""(?ix)\b(?:fail|flak|crash|brok|break|time[ds]?[ -]?out|deadlock|hang|hung|ran\ out|out\ of|exceed|expired
-    |refus|reject|denied|wrong|leak|corrupt|lost|stuck|killed|revert|rolled\ back|again\b|asked|want|prefer|insist)"""
+TROUBLE = r"""(?ix)\b(?:fail|flaky|crash|brok|break|time[ds]?[ -]?out|deadlock|hang|hung|ran\ out|out\ of|exceed|expired
+    |refus|reject|denied|wrong|leak|corrupt|lost|stuck|killed|revert|rolled\ back|again\b|because|twice|skipped|asked|want|prefer|insist)"""
 
 
 def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[frozenset[str], list[str]]]:
@@ -1065,7 +1072,11 @@ def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[fro
 
     Work on one feature shares its words too, so a group that tells of no trouble must share more of them.
     """
-    words = {id: frozenset(w for w in terms(text) if w.isalpha()) - COMMONPLACE for id, text in texts.items()}
+    said = {id: words_of(re.sub(r"^\w+(\(\S+\))?: ", "", text)) for id, text in texts.items()}  # less any `fix(ci):`
+    words = {
+        id: frozenset(stem(w) for w in held if w not in STOPWORDS and w.replace("-", "").isalpha()) - COMMONPLACE
+        for id, held in said.items()
+    }
     troubled = {id for id, text in texts.items() if run_of(id) in failed or re.search(TROUBLE, text)}
     frequency = Counter(word for held in words.values() for word in held)
     pairs = defaultdict(list)
@@ -1081,7 +1092,7 @@ def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[fro
         core = frozenset(word for word, count in counts.items() if 4 * count >= 3 * len(ids))
         share = sum(len(words[id] & core) / len(words[id]) for id in ids) / len(ids)
         lesson = 3 * len(troubled.intersection(ids)) >= 2 * len(ids)
-        if len(ids) >= 3 and (len(core) >= 2 and share >= 0.3 if lesson else len(core) >= 4 and share >= 0.5):
+        if len(ids) >= 3 and (len(core) >= 2 and share >= 0.3 if lesson else len(core) >= 4 and share >= 0.6):
             groups.append((len(ids) * share * len(core) ** 0.5, sorted(ids, key=id_order), core))
     taken: set[str] = set()
     told: list[frozenset[str]] = []
@@ -3064,7 +3075,7 @@ class Survey:
         for fact in live:
             held = words[fact.id]
             rarest = sorted((w for w in held if frequency[w] > 1), key=lambda w: (frequency[w], w))[:3]
-            for other in {f.id: f for word in rarest for f in shelves[word][-12:]}.values():
+            for other in {f.id: f for word in rarest for f in shelves[word][:1] + shelves[word][-12:]}.values():
                 if overlap(held, words[other.id]) >= 0.5 and (verdict := likeness(gist(other), gist(fact))):
                     pairs.append((other, fact, verdict))
             for word in rarest:
@@ -3118,7 +3129,7 @@ def find_contradictions(survey: Survey) -> Iterator[Proposal]:
     for old, new, verdict in reversed(survey.alike):
         if (
             verdict == "contradict"
-            and (old.hot or new.hot or STATES.intersection(words_of(gist(new))))
+            and (old.hot or new.hot or is_statement(gist(new)))
             and old.id not in named
         ):
             named.add(old.id)
@@ -3129,7 +3140,10 @@ def find_contradictions(survey: Survey) -> Iterator[Proposal]:
 def find_duplicates(survey: Survey) -> Iterator[Proposal]:
     groups: dict[str, list[Fact]] = {}
     for old, new, verdict in survey.alike:
-        if verdict != "contradict" and new.id not in groups and not {old.id, new.id} <= survey.consumed["merge"]:
+        # Like lines in a journal mostly tell of two like events. Only a headline or a statement is worth merging.
+        worth = verdict == "same" or verdict == "near" and (old.hot or new.hot or is_statement(gist(new)))
+        first = groups.get(old.id, [old])[0] is old
+        if worth and first and new.id not in groups and not {old.id, new.id} <= survey.consumed["merge"]:
             groups[new.id] = groups.setdefault(old.id, [old])
             groups[new.id].append(new)
 

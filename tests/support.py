@@ -161,9 +161,9 @@ class Project:
         }
 
 
-def call(root, *args, now, session="in-process"):
+def call(root, *args, now, session="in-process", **more):
     """The command line inside this process, for histories of hundreds of runs."""
-    environment = {"BIMRI_ROOT": str(root), "BIMRI_NOW": now, "CODEX_THREAD_ID": session}
+    environment = {"BIMRI_ROOT": str(root), "BIMRI_NOW": now, "CODEX_THREAD_ID": session, **more}
     printed = io.StringIO()
     with mock.patch.dict(os.environ, environment, clear=True), contextlib.redirect_stdout(printed):
         status = engine.main([str(arg) for arg in args])
