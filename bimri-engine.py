@@ -4384,11 +4384,11 @@ def begin(store: Store, caller: Caller, transcript: str = "", note: bool = False
             run.transcripts = list(dict.fromkeys([*run.transcripts, transcript] if transcript else run.transcripts))[
                 -8:
             ]
-            if needs_run_flag(store, run, caller):
-                notices.append(f"Pass --run {run.id} to every BIMRI command in this run.")
             for orphan in orphans:
                 capture(store, orphan)
             end_orphans(store, orphans, run.id)
+            if needs_run_flag(store, run, caller):
+                notices.append(f"Pass --run {run.id} to every BIMRI command in this run.")
             upkeep(store, run.id, decay=True)
             hand_over_news(store, run)
             return run, brief(store, run, notices)
