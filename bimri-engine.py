@@ -21,6 +21,7 @@ Each chapter uses only those above it:
     Curation   the table of stages, and their proposals
     Views      brief, results, status, report
     Clients    hook payloads, transcripts, the table of clients
+    Sessions   what a run is told when it begins, and what `status` knows
     Set-up     init, migrate, redact, doctor
     Commands   one short function each, the parser, main
 
@@ -32,7 +33,6 @@ The BIMRI format is Stu Jordan's; this is an independent implementation. MIT lic
 
 from __future__ import annotations
 
-import argparse
 import gc
 import json
 import os
@@ -43,13 +43,14 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timezone
 from functools import cache, cached_property, lru_cache
+from types import SimpleNamespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import sqlite3
     import subprocess
     from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-    from typing import Any, NoReturn
+    from typing import Any
 
 __version__ = "4.0.0"
 
@@ -1011,7 +1012,9 @@ def overlap(a: frozenset[str], b: frozenset[str]) -> float:
 
 NEGATIONS = frozenset("not no never without revert reverted".split())
 FILLERS = frozenset("a an the do does did always longer now still".split())
-LINKS = frozenset("is are was be use uses using with via through to on in at by from as run runs prefer prefers".split())
+LINKS = frozenset(
+    "is are was be use uses using with via through to on in at by from as run runs prefer prefers".split()
+)
 STATES = frozenset(
     """is are has have must should can may needs need requires require uses use runs run goes go lives live listens
     holds keeps takes expires supports prefers wants always never only do does""".split()
@@ -1059,10 +1062,8 @@ def likeness(first: str, second: str) -> str:
 
 
 # Words too common in a journal to make a theme, and words that mark an entry as a lesson rather than as work done
-COMMONPLACE = frozenset(
-    terms("""add fix update remove use make new now get set run change improve implement support check work need resolve bump
-    one two three first second third again still time today instead only via every each off down without""")
-)
+COMMONPLACE = """add fix update remove use make new now get set run change improve implement support check work need
+    resolve bump one two three first second third again still time today instead only via every each off down without"""
 TROUBLE = r"""(?ix)\b(?:fail|flaky|crash|brok|break|time[ds]?[ -]?out|deadlock|hang|hung|ran\ out|out\ of|exceed|expired
     |refus|reject|denied|wrong|leak|corrupt|lost|stuck|killed|revert|rolled\ back|again\b|because|twice|skipped|asked|want|prefer|insist)"""
 
@@ -1072,9 +1073,10 @@ def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[fro
 
     Work on one feature shares its words too, so a group that tells of no trouble must share more of them.
     """
+    common = frozenset(terms(COMMONPLACE))
     said = {id: words_of(re.sub(r"^\w+(\(\S+\))?: ", "", text)) for id, text in texts.items()}  # less any `fix(ci):`
     words = {
-        id: frozenset(stem(w) for w in held if w not in STOPWORDS and w.replace("-", "").isalpha()) - COMMONPLACE
+        id: frozenset(stem(w) for w in held if w not in STOPWORDS and w.replace("-", "").isalpha()) - common
         for id, held in said.items()
     }
     troubled = {id for id, text in texts.items() if run_of(id) in failed or re.search(TROUBLE, text)}
@@ -1268,6 +1270,10 @@ def back_up(path: str, folder: str, now: float) -> None:
         remove(os.path.join(folder, name))
 
 
+def warn(message: object) -> None:
+    print(f"bimri: {message}", file=sys.stderr)
+
+
 def with_progress(paths: Sequence[str], label: str) -> Iterator[str]:
     """Yield `paths`, counting them on a terminal if there are enough to wait for."""
     shown = len(paths) > 1000 and sys.stderr.isatty()
@@ -1335,6 +1341,10 @@ class Run:
         self.notices: list[str] = []  # kept so that whoever joins is told the same
         self.lost: list[str] = []
 
+    def follow(self, transcript: str) -> None:
+        if transcript not in ("", *self.transcripts):
+            self.transcripts = [*self.transcripts[-7:], transcript]
+
 
 class Ledger:
     """What this machine remembers between commands, so that none has to list or read the whole store."""
@@ -1353,7 +1363,7 @@ class Ledger:
         self.asked: dict[str, list[str]] = {}  # judgment item: the runs that were shown it
         self.hook_errors = ""  # the hook failures that a brief has told of
         self.offsets: dict[str, int] = {}  # transcript: how far it has been read
-        self.curation_due = 0.0
+        self.curation_due = self.reminded = 0.0
         self.stages: dict[str, list[Any]] = {}  # stage: when it last ran, and on what
         self.proposals: dict[str, list[Any]] = {}  # open proposal: its number and stage
         self.numbered = 0
@@ -2099,6 +2109,15 @@ def close_run(store: Store, run: Run, status: int | None = None) -> list[tuple[E
 GRACE = 5  # seconds between asking a timed-out agent to stop and killing it
 
 
+def running_job(store: Store, note: bool) -> str:
+    """A live run of a wrapper or a cron line, if there is one. Curation and the loop do not hold each other up."""
+    store.load()
+    jobs = [
+        run for run in open_runs(store) if run.opener == "wrapper" or run.opener == "agent" and PERIODS.get(run.cadence)
+    ]
+    return next((run.id for run in jobs if (run.cadence == "note") == note and liveness(run) == "alive"), "")
+
+
 def signal_agent(agent: subprocess.Popen[bytes], number: int, group: bool) -> bool:
     """Signal the agent and, if it has a group of its own, all that it started. False if nobody is left."""
     if sys.platform == "win32":
@@ -2139,7 +2158,7 @@ def supervise(command: list[str], environment: dict[str, str], timeout: float | 
         program = shutil.which(command[0]) or command[0]  # finds claude.cmd on Windows
         started.append(agent := subprocess.Popen([program, *command[1:]], env=environment, start_new_session=group))
     except OSError as error:
-        print(f"bimri: cannot start {command[0]}: {error.strerror}. Check its name and PATH.", file=sys.stderr)
+        warn(f"cannot start {command[0]}: {error.strerror}. Check its name and PATH.")
         return 127 if isinstance(error, FileNotFoundError) else 126, False
     for number in received[:1]:  # came while the agent was being started
         forward(number)
@@ -3127,11 +3146,7 @@ def find_removals(survey: Survey) -> Iterator[Proposal]:
 def find_contradictions(survey: Survey) -> Iterator[Proposal]:
     named = set()
     for old, new, verdict in reversed(survey.alike):
-        if (
-            verdict == "contradict"
-            and (old.hot or new.hot or is_statement(gist(new)))
-            and old.id not in named
-        ):
+        if verdict == "contradict" and (old.hot or new.hot or is_statement(gist(new))) and old.id not in named:
             named.add(old.id)
             text = f"{quote(old)} and {quote(new)} disagree. Close the wrong one."
             yield Proposal("contradict", [old.id, new.id], text, bool(old.hot) + bool(new.hot), f"mark closed {old.id}")
@@ -3758,31 +3773,25 @@ EVERYDAY = ("start", "close", "log", "mark", "pattern", "outcome", "recall", "st
 TRANSCRIPT_HEAD, TRANSCRIPT_TAIL, TRANSCRIPT_LINE = 1 << 20, 8 << 20, 1 << 20  # bytes
 
 
-def read_payload() -> dict[str, Any]:
+def read_payload() -> dict[str, str]:
     """One JSON object from stdin, which may stay open: so no waiting for its end, and no waiting for ever."""
     import threading
 
-    outcome: list[object] = ["no complete JSON object arrived"]
+    received, parsed = bytearray(), []
 
     def read() -> None:
-        data = b""
         with suppress(OSError):
-            while len(data) <= MAX_PAYLOAD and (chunk := os.read(0, MAX_PAYLOAD + 1 - len(data))):
-                data += chunk
+            while not parsed and len(received) <= MAX_PAYLOAD and (chunk := os.read(0, MAX_PAYLOAD)):
+                received.extend(chunk)
                 with suppress(ValueError, RecursionError):
-                    outcome.append(json.loads(decode(data)))
-                    return
-        outcome.extend(["it is over 1 MB"] * (len(data) > MAX_PAYLOAD))
+                    parsed.append(json.loads(decode(bytes(received))))
 
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
     reader.join(0.7)
-    payload = outcome[-1]
-    if not isinstance(payload, dict):
-        raise Refusal(
-            f"the payload is unusable: {payload if len(outcome) == 1 or isinstance(payload, str) else 'it is no object'}"
-        )
-    return {name: value for name, value in payload.items() if isinstance(value, str)}
+    if len(received) > MAX_PAYLOAD or not parsed or not isinstance(parsed[0], dict):
+        raise Refusal("its payload was over 1 MB" if len(received) > MAX_PAYLOAD else "its payload was no JSON object")
+    return {name: value for name, value in parsed[0].items() if isinstance(value, str)}
 
 
 def transcript_rows(path: str, offset: int, reached: list[int]) -> Iterator[dict[str, Any]]:
@@ -3884,10 +3893,153 @@ def capture(store: Store, run: Run, summary: str = "") -> None:
 def note_hook_failure(root: str, now: float, error: object) -> None:
     """A hook has nobody to tell, so it leaves word for the next brief. It takes no lock: that may be what failed."""
     path = os.path.join(root, HOOK_ERRORS)
-    if os.path.isdir(os.path.join(root, ".bimri")):
+    with suppress(Refusal, OSError):
         if len(earlier := read_text(path)) > 20_000:
             replace(path, encode("\n".join(earlier.split("\n")[-20:])), sync=False)
-        append(path, f"{iso_time(now)} {excerpt(str(error), 240)}\n", sync=False)
+        if os.path.isdir(os.path.join(root, ".bimri")):
+            append(path, f"{iso_time(now)} {excerpt(str(error), 240)}\n", sync=False)
+
+
+# ======================================================================================================================
+# Sessions: what a run is told when it begins, and what `status` knows
+# ======================================================================================================================
+
+
+def standing_notices(store: Store) -> list[str]:
+    paused = [f"{problem}. Until then nothing is archived for decay." for problem in store.problems]
+    return paused + [f"{problem}." for problem in store.hot().problems()]
+
+
+def streak_alarm(latest_first: Iterable[str]) -> list[str]:
+    streak = failure_streak(latest_first)
+    return [f"The last {streak} runs in a row ended in fail or overflow."] if streak >= FAILURE_STREAK else []
+
+
+def run_lines(store: Store, lost: list[str]) -> list[str]:
+    """Any streak of failures, how the last run ended, and what the dead ones were doing."""
+    lines = streak_alarm(log.outcome for log in store.read_logs(reversed(store.ledger.recent)) if log.closed)
+    closed = [log for log in store.read_logs(store.ledger.recent[-8:]) if log.closed]
+    last = sorted(closed, key=lambda log: log.ended)[-1:]
+    lost = [run for run in lost if run not in [log.run for log in last]]
+    if len(lost) > 2:
+        lines.append(f"{len(lost) - 2} earlier runs were cut short too, and are omitted here.")
+    for log in (*last, *store.read_logs(lost[-2:])):
+        lines += recap(log, "Last run" if log in last else "Earlier run", store.hot())
+    return lines
+
+
+def brief(store: Store, run: Run | None, notices: list[str]) -> str:
+    told = run or Run("no run")
+    title = f"{told.id} | {iso_date(store.now)} | {store.settings['cadence_class']}"
+    items = choose_items(store.ledger, agenda(store, store.hot()), told.id)
+    notices = notices + told.notices + standing_notices(store)
+    return render_brief(title, store.hot(), notices, run_lines(store, told.lost), items)
+
+
+def hand_over_news(store: Store, run: Run) -> None:
+    """Give a run what no brief has told yet. Curation is mentioned once a day, or an hourly agent would do little else."""
+    ledger, errors = store.ledger, read_text(store.path(HOOK_ERRORS))
+    if errors and ledger.hook_errors != fingerprint(errors):
+        ledger.hook_errors = fingerprint(errors)
+        ledger.notices.append("A hook failed, so a write may be missing: " + errors.strip().rpartition("\n")[2])
+    if (0 < ledger.curation_due <= store.now or store.notes(INBOX)) and abs(store.now - ledger.reminded) >= DAY:
+        ledger.reminded = store.now
+        ledger.notices.append(f"Curation is due: {store.command} maintain")
+    run.notices, run.lost = (run.notices + ledger.notices)[-10:], run.lost + ledger.lost
+    ledger.notices, ledger.lost = [], []
+
+
+def enter(store: Store, caller: Caller, transcript: str, note: bool) -> tuple[Run, list[Run]]:
+    """The run that the caller joins or opens, and the orphans that it finds."""
+    if caller.run and not find_run(store, caller):
+        raise Refusal(f"{caller.run} is not open here. Run `start` without --run.", 2)
+    run, orphans = choose_run(store, caller)
+    if run:
+        capture(store, run)
+        join_run(store, run, caller)
+    run = run or open_run(store, caller, note)
+    run.follow(transcript)
+    return run, orphans
+
+
+def begin(store: Store, caller: Caller, transcript: str = "", note: bool = False) -> tuple[Run | None, str]:
+    """Open or join a run, end the orphans, do the upkeep, and make the brief. A failed write only adds a notice."""
+    if store.generation() == 3:
+        return None, f"BIMRI: this memory has an older format. Run `{store.command} migrate` once, then `start`."
+    store.check(create=True)
+    run = None
+    try:
+        with store.writing(create=True):
+            run, orphans = enter(store, caller, transcript, note)
+            for orphan in orphans:
+                capture(store, orphan)
+            end_orphans(store, orphans, run.id)
+            upkeep(store, run.id, decay=True)
+            if run.cadence != "note":  # a curation run is not the loop's next run
+                hand_over_news(store, run)
+            hint = f"Pass --run {run.id} to every BIMRI command in this run."
+            return run, brief(store, run, [hint] if needs_run_flag(store, run, caller) else [])
+    except (Refusal, OSError) as error:
+        if caller.run and not run:
+            raise
+        warn(error)
+        if caller.role == "hook":
+            note_hook_failure(store.root, store.now, error)
+        return run, brief(store, run, [f"A write failed: {error}"])
+
+
+def act_on_event(store: Store, payload: dict[str, str]) -> str:
+    """Act on one hook event, and return what the model should be told."""
+    event, transcript = payload.get("hook_event_name"), payload.get("transcript_path", "")
+    caller = Caller("hook", session=payload.get("session_id", "")[:200])
+    if event == "SessionStart" and caller.session:
+        return begin(store, caller, transcript)[1]
+    if not is_store(store.root) or store.generation() != 4:
+        return ""
+    if event == "SessionStart":  # with no session to close it, a run would only become a false orphan
+        return brief(store, None, [])
+    if event == "SubagentStart":
+        how = f"Journal what later sessions must know: {store.command} log 'TEXT'. Do not run start, outcome or close."
+        return "\n".join(["=== BIMRI BRIEF for a subagent ===", *memory_lines(store.hot(), 6000, [1]), how])
+    if event in ("SessionEnd", "PreCompact", "PostCompact") and caller.session:
+        with store.writing():
+            if run := run_by_name(open_runs(store), caller):
+                run.follow(transcript)
+                run.finished = run.finished or event == "SessionEnd"  # unless the transcript shows otherwise
+                capture(store, run, payload.get("compact_summary", ""))
+                if event == "SessionEnd" and may_close(run, caller):
+                    close_run(store, run)
+    return ""
+
+
+def gather_status(store: Store, history: list[tuple[str, float, str]]) -> dict[str, Any]:
+    hot, settings = store.hot(), store.settings
+    outcomes = [outcome for _, _, outcome in history if outcome]
+    opened = [run for run, _, outcome in history if not outcome]
+    alarms = streak_alarm(reversed(outcomes))
+    silence = store.now - max((when for _, when, _ in history), default=store.now)
+    if 0 < 2 * PERIODS[settings["cadence_class"]] < silence:
+        alarms.append(f"The loop is silent: no run has started for {silence / HOUR:.0f} hours.")
+    if store.stamp() != store.ledger.stamp:
+        store.rescan()  # in memory only: `status` writes nothing
+    return {
+        "project": excerpt(str(store.state.get("project_id") or os.path.basename(store.root)), 80),
+        "cadence": settings["cadence_class"],
+        "shared": store.shared,
+        "runs": len(history),
+        "open_runs": opened,
+        "owners": {run: liveness(store.ledger.runs.get(run) or Run(run)) for run in opened},
+        "tiers": {str(tier): hot.size(tier) for tier in TIER_NAMES},
+        "caps": {str(tier): settings[f"tier{tier}_max"] for tier in TIER_NAMES},
+        "outcomes": {outcome: outcomes.count(outcome) for outcome in OUTCOMES},
+        "lately": {outcome: outcomes[-20:].count(outcome) for outcome in OUTCOMES},
+        "latest": [{"id": run, "outcome": outcome or "open"} for run, _, outcome in history[-48:]],
+        "failure_streak": failure_streak(reversed(outcomes)),
+        "alarms": alarms,
+        "notices": standing_notices(store),
+        "judgment": list(agenda(store, hot).values())[:100],
+        "brief_tokens": round(len(brief(store, None, [])) / 3.6 / 10) * 10,  # IDs make it denser than prose
+    }
 
 
 # ======================================================================================================================
@@ -4289,6 +4441,10 @@ def check_wiring(store: Store) -> Iterator[Problem]:
 # ======================================================================================================================
 
 
+MARKS = "used|worked|failed|active|watch|closed|core"
+RESULTS = "success|partial|overflow|fail"
+
+
 def clock() -> float:
     now = parse_time(setting) if (setting := os.environ.get("BIMRI_NOW")) else float(int(time.time()))
     if now is None:
@@ -4298,7 +4454,7 @@ def clock() -> float:
     return now
 
 
-def open_store(args: argparse.Namespace, start: str = "") -> Store:
+def open_store(args: SimpleNamespace, start: str = "") -> Store:
     """The store that the caller means. An agent that has left the project still finds its session's run."""
     if root := args.root or os.environ.get("BIMRI_ROOT"):
         return Store(os.path.abspath(root), clock())
@@ -4310,106 +4466,69 @@ def open_store(args: argparse.Namespace, start: str = "") -> Store:
     return Store(root, clock())
 
 
-def identify(args: argparse.Namespace) -> tuple[Store, Caller]:
+def identify(args: SimpleNamespace) -> tuple[Store, Caller]:
     """Plain `start` and `close` are hooks when the client's project directory is set: only hooks get it."""
     project = os.environ.get("CLAUDE_PROJECT_DIR", "") if args.name in ("start", "close") else ""
-    return open_store(args, project), Caller("hook" if project else "agent", args.run or "", args.session or "")
+    return open_store(args, project), Caller("hook" if project else "agent", args.run, args.session)
 
 
-def given_text(words: Sequence[str], what: str = "the text", limit: int = MAX_ENTRY) -> str:
+def given_text(words: Sequence[str]) -> str:
     """Text from the command line or, for `-`, from stdin: within its limit, with one kind of line end, masked."""
-    data = sys.stdin.buffer.read(limit + 2) if list(words) == ["-"] else encode(" ".join(words))
-    if len(data.removesuffix(b"\n")) > limit:
-        raise Refusal(f"{what} is over the limit of {limit // 1024} KB. Put it in a file, and journal the file's path.")
+    data = sys.stdin.buffer.read(MAX_ENTRY + 2) if words == ["-"] else encode(" ".join(words))
+    if len(data.removesuffix(b"\n")) > MAX_ENTRY:
+        raise Refusal("the text is over the limit of 64 KB. Put it in a file, and journal the file's path.")
     return mask(re.sub("\r\n?", "\n", decode(data)).replace("\0", " ").strip())
 
 
-# ---- The brief
+def one_of(text: str, choices: str) -> str:
+    if text.lower() not in choices.split("|"):
+        raise Refusal(f"{excerpt(text, 40)!r} is not one of {choices.replace('|', ', ')}.", 2)
+    return text.lower()
 
 
-def standing_notices(store: Store, hot: Hot) -> list[str]:
-    paused = [f"{problem}. Until then nothing is archived for decay." for problem in store.problems]
-    return paused + [f"{problem}." for problem in hot.problems()]
+def read_ids(text: str) -> list[str]:
+    ids = [parse_id(word.strip("[]")) for word in split_list(text)]
+    if not ids or not all(ids):
+        raise Refusal(f"{excerpt(text, 60)!r} is not an ID such as R047-E02 or P003.", 2)
+    return list(dict.fromkeys(ids))
 
 
-def run_lines(store: Store, hot: Hot, lost: list[str]) -> list[str]:
-    """How the last run ended, what the dead ones were doing, and any streak of failures."""
-    closed = [log for log in store.read_logs(store.ledger.recent[-8:]) if log.closed]
-    last = max(closed, key=lambda log: (log.ended, id_order(log.run)), default=None)
-    lost = [run for run in lost if not last or run != last.run]
-    streak = failure_streak(log.outcome for log in store.read_logs(reversed(store.ledger.recent)) if log.closed)
-    lines = [f"The last {streak} runs in a row ended in fail or overflow."] * (streak >= FAILURE_STREAK)
-    lines += [f"{len(lost) - 2} earlier runs were cut short too, and are omitted here."] * (len(lost) > 2)
-    lines += recap(last, "Last run", hot) if last else []
-    return lines + [line for log in store.read_logs(lost[-2:]) for line in recap(log, "Cut short:", hot)]
+def read_run(text: str) -> str:
+    if not re.fullmatch(LOG_NAME, f"{parse_id(text)}.md"):
+        raise Refusal(f"{excerpt(text, 60)!r} is not a run ID such as R047.", 2)
+    return parse_id(text)
 
 
-def brief(store: Store, run: Run | None, notices: list[str]) -> str:
-    hot, ledger = store.hot(), store.ledger
-    notices = [*notices, *(run.notices if run else ()), *standing_notices(store, hot)]
-    if 0 < ledger.curation_due <= store.now or store.notes(INBOX):
-        notices.append(f"Curation is due: {store.command} maintain")
-    items = choose_items(ledger, agenda(store, hot), run.id if run else "")
-    title = f"{run.id if run else 'no run'} | {iso_date(store.now)} | {store.settings['cadence_class']}"
-    return render_brief(title, hot, notices, run_lines(store, hot, run.lost if run else []), items)
+def read_name(text: str) -> str:
+    if not re.fullmatch(r"[\w./+#@:-]{1,64}", text) or mask(text) != text:
+        raise Refusal("a key or tag is up to 64 letters, digits, dots and dashes, and no secret.", 2)
+    return text.lower()
 
 
-def hand_over_news(store: Store, run: Run) -> None:
-    """Give a run what no brief has told yet. A curation run is not the loop's next run, so it leaves that alone."""
-    ledger = store.ledger
-    if ledger.hook_errors != (errors := fingerprint(text := read_text(store.path(HOOK_ERRORS)))) and text:
-        latest = text.strip().rpartition("\n")[2]
-        ledger.hook_errors = errors
-        ledger.notices.append(f"A hook failed, so a write may be missing: {latest} (see `doctor`)")
-    if run.cadence != "note":
-        run.notices, run.lost = (run.notices + ledger.notices)[-10:], run.lost + ledger.lost
-        ledger.notices, ledger.lost = [], []
+def read_tags(text: str) -> list[str]:
+    tags = [read_name("-".join(tag.split()).lstrip("#")) for tag in text.split(",") if tag.strip("# ")]
+    reserved = ("locked,", *(f"{name}:" for name in (*PROPERTIES, *HOT_FIELDS, *ALIASES)))
+    if len(tags) > 20 or any(f"{tag},".startswith(reserved) for tag in tags):
+        raise Refusal("give up to 20 tags; `locked` and names such as `key:` have flags of their own.", 2)
+    return tags
 
 
-def begin(store: Store, caller: Caller, transcript: str = "", note: bool = False) -> tuple[Run | None, str]:
-    """Open or join a run, end the orphans, do the upkeep, and make the brief. A failed write only adds a notice."""
-    if store.generation() == 3:
-        return None, f"BIMRI: this memory has an older format. Run `{store.command} migrate` once, then `start`."
-    store.check(create=True)
-    run, notices = None, []
-    try:
-        with store.writing(create=True):
-            if caller.run and not find_run(store, caller):
-                raise Refusal(f"{caller.run} is not open here. Run `start` without --run.", 2)
-            run, orphans = choose_run(store, caller)
-            if run:
-                capture(store, run)
-                join_run(store, run, caller)
-            run = run or open_run(store, caller, note)
-            run.transcripts = list(dict.fromkeys([*run.transcripts, transcript] if transcript else run.transcripts))[
-                -8:
-            ]
-            for orphan in orphans:
-                capture(store, orphan)
-            end_orphans(store, orphans, run.id)
-            if needs_run_flag(store, run, caller):
-                notices.append(f"Pass --run {run.id} to every BIMRI command in this run.")
-            upkeep(store, run.id, decay=True)
-            hand_over_news(store, run)
-            return run, brief(store, run, notices)
-    except (Refusal, OSError) as error:
-        if caller.run and not run:
-            raise
-        print(f"bimri: {error}", file=sys.stderr)
-        with suppress(Refusal, OSError):
-            if caller.role == "hook":
-                note_hook_failure(store.root, store.now, error)
-        return run, brief(store, run, [*notices, f"A write failed: {error}"])
+def read_number(text: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(\.\d+)?", text) or not float(text):
+        raise Refusal(f"{excerpt(text, 60)!r} is not a number above 0.", 2)
+    return float(text)
 
 
 # ---- Runs
 
 
-def command_start(args: argparse.Namespace) -> str:
+def command_start(args: SimpleNamespace) -> str:
+    """Open or join a run, and print the brief."""
     return begin(*identify(args))[1]
 
 
-def command_close(args: argparse.Namespace) -> str:
+def command_close(args: SimpleNamespace) -> str:
+    """End your run, and hold the caps."""
     store, caller = identify(args)
     if not is_store(store.root) or store.generation() == 3:
         return "No open run to close."
@@ -4428,103 +4547,76 @@ def command_close(args: argparse.Namespace) -> str:
     return f"{run.id} closed: {outcome}." + f" Archived {plural(len(archived), 'line')} over the caps." * bool(archived)
 
 
-def command_run(args: argparse.Namespace) -> int:
-    """start, the agent, close. Stdout and stdin are the agent's, and it runs even if the store cannot be written."""
-    store, caller = open_store(args), Caller("wrapper")
-    command = args.command[args.command[:1] == ["--"] :]
-    if not command:
-        raise Refusal("name the agent after --, as in: run -- claude -p 'Do the next task.'", 2)
-    if args.curate and not (is_store(store.root) and curate(store, Caller("wrapper"), "", [], [])[1]):
-        return 0
-    with (
-        locked(store.path(f"{LOCAL}/run.lock"), 60)
-        if args.skip_if_running and store.generation() == 4
-        else nullcontext()
-    ):
-        store.load()
-        jobs = [r for r in open_runs(store) if r.opener == "wrapper" or r.opener == "agent" and PERIODS.get(r.cadence)]
-        busy = [run.id for run in jobs if (run.cadence == "note") == args.curate and liveness(run) == "alive"]
-        if args.skip_if_running and busy:
-            print(f"bimri: skipped, because {busy[0]} is still running.", file=sys.stderr)
-            return 0
-        run, _ = begin(store, caller, note=args.curate)
+def command_run(args: SimpleNamespace) -> tuple[str, int]:
+    """Wrap an agent, named after --, in start and close.
+
+    Stdout and stdin are the agent's, and it runs even if the store cannot be written.
+    """
+    store, caller, note = open_store(args), Caller("wrapper"), bool(args.curate)
+    if note and not (is_store(store.root) and curate(store, caller, "", [], [])[1]):
+        return "", 0
+    exclusive = args.skip_if_running and store.generation() == 4
+    with locked(store.path(f"{LOCAL}/run.lock"), 60) if exclusive else nullcontext():
+        if exclusive and (busy := running_job(store, note)):
+            warn(f"skipped, because {busy} is still running.")
+            return "", 0
+        run, _ = begin(store, Caller("wrapper"), note=note)
     outer = ("CLAUDE_CODE_SESSION_ID", "CLAUDE_PID", "CODEX_THREAD_ID", "BIMRI_RUN")  # they would name another run
     environment = {name: value for name, value in os.environ.items() if name not in outer}
-    environment.update({"BIMRI_RUN": run.id, "BIMRI_ROOT": store.root} if run else {})
-    status, cut_short = supervise(command, environment, args.timeout)
+    if run:
+        environment.update(BIMRI_RUN=run.id, BIMRI_ROOT=store.root)
+    status, cut_short = supervise(args.words, environment, args.timeout or None)
     try:
         store.now = clock()
         with store.writing():
-            for own in [r for r in open_runs(store) if run and r.id == run.id]:
+            if run and (own := run_by_name(open_runs(store), Caller(run=run.id))):
                 capture(store, own)
                 close_run(store, own, -1 if cut_short else status)
     except (Refusal, OSError) as error:
-        print(f"bimri: {error}", file=sys.stderr)
-    return status
+        warn(error)
+    return "", status
 
 
-def command_outcome(args: argparse.Namespace) -> str:
-    (store, caller), why = identify(args), given_text(args.why)
+def command_outcome(args: SimpleNamespace) -> str:
+    """Record how your run went."""
+    store, caller = identify(args)
+    outcome, why = one_of(args.words[0], RESULTS), given_text(args.words[1:])
     with store.writing():
         if not (run := own_log(store, caller)):
             raise Refusal("you have no open run to give an outcome. Run `start` first, or pass --run.")
-        store.record(run, Record({"outcome": args.outcome}, re.sub(r"(stamped by R\w+)\.?$", r"(\1)", why)))
-        if args.outcome in FAILURES:
+        why = re.sub(r"(stamped by R\w+)\.?$", r"(\1)", why)  # or it would read as the engine's stamp
+        store.record(run, Record({"outcome": outcome}, why))
+        if outcome in FAILURES:
             store.expect_curation("consolidate")
-    return f"{run} outcome: {args.outcome}."
+    return f"{run} outcome: {outcome}."
 
 
-def hook_session(store: Store, caller: Caller, event: str, payload: dict[str, Any]) -> str:
-    """Act on one event, and return what the model should be told."""
-    transcript = payload.get("transcript_path", "")
-    if event == "SessionStart" and caller.session:
-        return begin(store, caller, transcript)[1]
-    if not is_store(store.root) or store.generation() != 4:
-        return ""
-    if event == "SessionStart":  # with no session to close it, a run would only become a false orphan
-        return brief(store, None, [])
-    if event == "SubagentStart":
-        how = f"Journal what later sessions must know: {store.command} log 'TEXT'. Do not run start, outcome or close."
-        return "\n".join(["=== BIMRI BRIEF for a subagent ===", *memory_lines(store.hot(), 6000, [1]), how])
-    if event in ("SessionEnd", "PreCompact", "PostCompact") and caller.session:
-        with store.writing():
-            if run := run_by_name(open_runs(store), caller):
-                run.transcripts += [transcript] * (transcript not in ("", *run.transcripts))
-                run.finished = run.finished or event == "SessionEnd"  # unless the transcript shows otherwise
-                capture(store, run, payload.get("compact_summary", ""))
-                if event == "SessionEnd" and may_close(run, caller):
-                    close_run(store, run)
-    return ""
+def command_hook(args: SimpleNamespace) -> str:
+    """Act on one hook payload from stdin.
 
-
-def command_hook(argv: list[str]) -> str:
-    """Whatever goes wrong, a hook exits 0 and leaves word for the next brief: it must never hurt a session."""
-    args = argparse.Namespace(root="", client="claude")
-    start = ""
+    Whatever goes wrong, it exits 0 and leaves word for the next brief: a hook must never hurt a session.
+    """
+    project = os.environ.get(CLIENTS[(args.client or ["claude"])[0]].get("directory", ""), "")
+    failure, told = args.mistake, ""
     try:
-        args, unknown = build_parser("hook").parse_known_args(argv, args)
-        start = os.environ.get(CLIENTS[args.client].get("directory", ""), "")
         payload = read_payload()
-        store = open_store(args, start := start or payload.get("cwd") or os.getcwd())
-        store.patience, event = 5, payload.get("hook_event_name", "")
-        if unknown:
-            note_hook_failure(store.root, store.now, f"the hook's command has unknown arguments: {' '.join(unknown)}")
-        told = hook_session(store, Caller("hook", "", payload.get("session_id", "")[:200]), event, payload)
+        store = open_store(args, project := project or payload.get("cwd") or os.getcwd())
+        store.patience = 5
+        told = act_on_event(store, payload)
     except Exception as error:
-        with suppress(Exception):
-            print(f"bimri: {error}", file=sys.stderr)
-            store = open_store(args, start or os.environ.get("CLAUDE_PROJECT_DIR", ""))
-            if store.generation() == 4:
-                note_hook_failure(store.root, store.now, error)
-        return ""
-    return told and json.dumps({"hookSpecificOutput": {"hookEventName": event, "additionalContext": told}})
+        failure = f"{error}"
+    with suppress(Exception):
+        if failure and (store := open_store(args, project)).generation() == 4:
+            note_hook_failure(store.root, store.now, failure)
+    output = {"hookEventName": payload["hook_event_name"], "additionalContext": told} if told else {}
+    return json.dumps({"hookSpecificOutput": output}) if output else ""
 
 
 # ---- Writing and reading memory
 
 
-def draft_from(args: argparse.Namespace, store: Store) -> Draft:
-    text, title = given_text(args.text), one_line(given_text([args.headline + " "]))
+def draft_from(args: SimpleNamespace, store: Store) -> Draft:
+    text, title = given_text(args.words), one_line(given_text((args.headline,)))
     if not text:
         raise Refusal("there is no text to journal. Write: log 'what happened, and why'", 2)
     if args.locked and not args.core:
@@ -4540,7 +4632,7 @@ def draft_from(args: argparse.Namespace, store: Store) -> Draft:
         about = content_mark(store, re.sub(r"[\s,;\[\]@%*`]", lambda match: f"%{ord(match[0]):04X}", path))
     draft = Draft(
         text + f"\nHeadline: {title}" * (len(title) > MAX_HEADLINE),
-        args.importance or (5 if args.core else 3),
+        int(args.i or (5 if args.core else 3)),
         tags=",".join(args.tags), key=args.key, type=args.type, about=about, supersedes=args.supersedes,
         valid=iso_time(valid) if valid else "", at=iso_time(store.now) if args.key or args.supersedes else "",
     )  # fmt: skip
@@ -4549,7 +4641,8 @@ def draft_from(args: argparse.Namespace, store: Store) -> Draft:
     return draft
 
 
-def command_log(args: argparse.Namespace) -> str:
+def command_log(args: SimpleNamespace) -> str:
+    """Journal an entry (- reads it from stdin), and print its ID."""
     store, caller = identify(args)
     draft = draft_from(args, store)
     with open_catalog(store, create=True) if args.key else nullcontext() as catalog, store.writing(create=True):
@@ -4558,31 +4651,34 @@ def command_log(args: argparse.Namespace) -> str:
         return log_entry(store, caller, draft, catalog.timeline(args.key) if catalog else [])
 
 
-def command_mark(args: argparse.Namespace) -> str:
+def command_mark(args: SimpleNamespace) -> str:
+    """Record a use, or change the standing of entries."""
     store, caller = identify(args)
+    action, ids = one_of(args.words[0], MARKS), read_ids(" ".join(args.words[1:]))
     with store.writing():
-        return mark(store, caller, args.action, list(dict.fromkeys(sum(args.ids, []))), args.unlock)
+        return mark(store, caller, action, ids, bool(args.unlock))
 
 
-def command_pattern(args: argparse.Namespace) -> str:
+def command_pattern(args: SimpleNamespace) -> str:
+    """Start a pattern, or strengthen one."""
     store, caller = identify(args)
-    subject, falsify = one_line(given_text(args.text)), one_line(given_text([args.falsify + " "]))
-    if not subject:
-        raise Refusal("state the pattern, or give the ID of one to strengthen.", 2)
+    subject, falsify = one_line(given_text(args.words)), one_line(given_text((args.falsify,)))
+    if not subject or not args.evidence:
+        raise Refusal("state the pattern, or the ID of one, and name the entries that show it with --evidence.", 2)
     with store.writing():
-        return observe(store, caller, subject, list(dict.fromkeys(sum(args.evidence, []))), falsify)
+        return observe(store, caller, subject, args.evidence, falsify)
 
 
-def query_from(args: argparse.Namespace, now: float) -> Query:
-    text = given_text(args.query, "the query")
+def query_from(args: SimpleNamespace, now: float) -> Query:
+    text = given_text(args.words)
     if len(text) > MAX_QUERY:
         raise Refusal(f"the query is over the limit of {MAX_QUERY:,} characters. Search for a few words.")
-    query = Query(text, min(args.n, 100))
-    query.tags, query.key, query.type = [tag.lower() for tag in args.tag], args.key, args.type
+    query = Query(text, min(int(args.n) or 1, 100) if args.n else 10)
+    query.tags, query.key, query.type = args.tag, args.key, args.type
     query.since = parse_when(args.since, now) if args.since else query.since
     query.as_of = parse_when(args.as_of, now, end_of_day=True) if args.as_of else query.as_of
     query.known_at = parse_when(args.known_at, now, end_of_day=True) if args.known_at else query.known_at
-    if not (args.query or query.tags or query.key or query.type or query.since or query.in_the_past):
+    if not (args.words or query.tags or query.key or query.type or query.since or query.in_the_past):
         raise Refusal("say what to recall: some words, an ID, or a filter such as --key.", 2)
     return query
 
@@ -4615,7 +4711,8 @@ def whole_record(catalog: Catalog, fact: Fact, as_json: bool) -> str:
     return to_json([result]) if as_json else render_record(result, related)
 
 
-def command_recall(args: argparse.Namespace) -> str:
+def command_recall(args: SimpleNamespace) -> str:
+    """Search everything, or open one entry."""
     store, caller = identify(args)
     query = query_from(args, store.now)
     id = parse_id(query.text) if re.search(r"\d{3}|-", query.text) else ""
@@ -4641,9 +4738,10 @@ def command_recall(args: argparse.Namespace) -> str:
 # ---- Curation
 
 
-def command_maintain(args: argparse.Namespace) -> str:
+def command_maintain(args: SimpleNamespace) -> str:
+    """Archive what is spent, and list what curation proposes."""
     store, caller = identify(args)
-    apply, dismiss = split_list(" ".join(args.apply)), split_list(" ".join(args.dismiss))
+    apply, dismiss = args.apply, args.dismiss
     done, listed, more = curate(store, caller, HEARTBEATS.get(args.stage, args.stage), apply, dismiss)
     proposals = [
         {"n": p.number, "kind": p.kind, "ids": p.ids, "text": p.text, "stage": p.stage,
@@ -4654,45 +4752,14 @@ def command_maintain(args: argparse.Namespace) -> str:
         return to_json({"proposals": proposals, "done": done, "more": more})
     if apply or dismiss:
         return "\n".join(done + [f"Still open: {', '.join(str(p.number) for p in listed)}."] * bool(listed))
-    return "\n".join(
-        [*standing_notices(store, store.hot())[:5], *done, render_worklist(proposals, more, store.command)]
-    )
+    return "\n".join([*standing_notices(store)[:5], *done, render_worklist(proposals, more, store.command)])
 
 
 # ---- Looking after the store
 
 
-def gather_status(store: Store, history: list[tuple[str, float, str]]) -> dict[str, Any]:
-    hot, settings = store.hot(), store.settings
-    outcomes = [outcome for _, _, outcome in history if outcome]
-    streak, period = failure_streak(reversed(outcomes)), PERIODS[settings["cadence_class"]]
-    silence = store.now - max((when for _, when, _ in history), default=store.now)
-    alarms = [f"The last {streak} runs in a row ended in fail or overflow."] * (streak >= FAILURE_STREAK)
-    alarms += [f"The loop is silent: no run has started for {silence / HOUR:.0f} hours."] * (0 < 2 * period < silence)
-    opened = [run for run, _, outcome in history if not outcome]
-    store.ledger.recent = [run for run, _, _ in history[-RECENT_RUNS:]]
-    store.ledger.count = max(store.ledger.count, id_order(history[-1][0])[0] if history else 0)
-    return {
-        "project": excerpt(str(store.state.get("project_id") or os.path.basename(store.root)), 80),
-        "cadence": settings["cadence_class"],
-        "shared": store.shared,
-        "runs": len(history),
-        "open_runs": opened,
-        "owners": {run: liveness(store.ledger.runs.get(run) or Run(run)) for run in opened},
-        "tiers": {str(tier): hot.size(tier) for tier in TIER_NAMES},
-        "caps": {str(tier): settings[f"tier{tier}_max"] for tier in TIER_NAMES},
-        "outcomes": {outcome: outcomes.count(outcome) for outcome in OUTCOMES},
-        "lately": {outcome: outcomes[-20:].count(outcome) for outcome in OUTCOMES},
-        "latest": [{"id": run, "outcome": outcome or "open"} for run, _, outcome in history[-48:]],
-        "failure_streak": streak,
-        "alarms": alarms,
-        "notices": standing_notices(store, hot),
-        "judgment": list(agenda(store, hot).values())[:100],
-        "brief_tokens": round(len(brief(store, None, [])) / 3.6 / 10) * 10,
-    }
-
-
-def command_status(args: argparse.Namespace) -> tuple[str, int]:
+def command_status(args: SimpleNamespace) -> tuple[str, int]:
+    """Show sizes, caps and outcomes."""
     store = open_store(args)
     with open_catalog(store) as catalog:
         history = catalog.history()
@@ -4711,14 +4778,16 @@ def command_status(args: argparse.Namespace) -> tuple[str, int]:
     return to_json(status) if args.json else shown, bool(args.check and status["alarms"])
 
 
-def command_index(args: argparse.Namespace) -> str:
+def command_index(args: SimpleNamespace) -> str:
+    """Rebuild every cache from the truth."""
     store = open_store(args)
     with open_catalog(store, fresh=True) as catalog, store.writing():
         store.rebuild_index()
         return f"Rebuilt {INDEX} and the search cache from {plural(len(catalog.files), 'file')}."
 
 
-def command_doctor(args: argparse.Namespace) -> tuple[str, int]:
+def command_doctor(args: SimpleNamespace) -> tuple[str, int]:
+    """Check the store and the wiring."""
     store = open_store(args)
     store.check()
     found = [*check_hot(store), *store.problems, *check_records(store), *check_wiring(store)]
@@ -4728,8 +4797,9 @@ def command_doctor(args: argparse.Namespace) -> tuple[str, int]:
     return "\n".join(lines) or "All is well.", bool(found)
 
 
-def command_init(args: argparse.Namespace) -> str:
-    store = Store(os.path.abspath(args.dir or args.root or os.environ.get("BIMRI_ROOT") or "."), clock())
+def command_init(args: SimpleNamespace) -> str:
+    """Wire BIMRI into a project, upgrade it, or take it out."""
+    store = Store(os.path.abspath("".join(args.words) or args.root or os.environ.get("BIMRI_ROOT") or "."), clock())
     if not os.path.isdir(store.root) or os.path.realpath(store.root) == assets_folder():
         raise Refusal(f"{store.root} is no project folder. Name one: init PATH")
     wired = [name for name, client in CLIENTS.items() if "bimri" in read_text(store.path(client["settings"][0]))]
@@ -4755,14 +4825,16 @@ def command_init(args: argparse.Namespace) -> str:
     return "\n".join(lines)
 
 
-def command_migrate(args: argparse.Namespace) -> str:
+def command_migrate(args: SimpleNamespace) -> str:
+    """Bring an older store to v4."""
     store = open_store(args)
     if store.generation() != 3:
         store.check()
     return migrate(store, args.dry_run)
 
 
-def command_redact(args: argparse.Namespace) -> str:
+def command_redact(args: SimpleNamespace) -> str:
+    """Replace a leaked string, read from stdin, in every copy."""
     store, caller = identify(args)
     secret = decode(sys.stdin.buffer.readline() if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_ENTRY + 1)).strip()
     if not 6 <= len(secret) <= MAX_ENTRY or secret in MASK:
@@ -4772,175 +4844,162 @@ def command_redact(args: argparse.Namespace) -> str:
         return redact(store, caller, secret)
 
 
-# ---- The parser
+# ---- The parser. argparse would cost a seventh of a command's time, and takes text with a dash for a flag.
 
 
-def id_list(text: str) -> list[str]:
-    ids = [parse_id(word.strip("[]")) for word in split_list(text)]
-    if not ids or not all(ids):
-        raise argparse.ArgumentTypeError(f"{text!r} is not an ID such as R047-E02 or P003")
-    return ids
+READERS: dict[str, Callable[[str], Any]] = {
+    "RUN": read_run,
+    "ID": lambda text: read_ids(text)[0],
+    "ID...": read_ids,
+    "N...": split_list,
+    "KEY": read_name,
+    "A,B": read_tags,
+    "NUMBER": read_number,
+}
+REPEATABLE = ("--tags", "--tag", "--client", "--evidence", "--apply", "--dismiss")
+
+# flag: its value (none, a word from READERS, choices, or free text), and its help
+FLAGS = {
+    "--root": ("DIR", "the project; otherwise BIMRI_ROOT, or the nearest store upward"),
+    "--run": ("RUN", "the run to act in"),
+    "--session": ("NAME", "the session's key"),
+    "--json": ("", "print JSON"),
+    "--dry-run": ("", "show what would change, and change nothing"),
+    "--timeout": ("NUMBER", "after so many seconds, end the agent's process group and exit 124"),
+    "--skip-if-running": ("", "do nothing while an earlier job is alive"),
+    "--curate": ("", "start the agent only if there is a worklist, in a run that counts for nothing"),
+    "-i": ("1|2|3|4|5", "importance, from transient to foundational; default 3"),
+    "--tags": ("A,B", "tags"),
+    "--hot": ("", "also add a headline to Tier 2"),
+    "--headline": ("TEXT", "the same, in these words"),
+    "--core": ("|".join(KINDS), "add a line to Tier 1 instead"),
+    "--key": ("KEY", "the name of a fact that has one current value"),
+    "--type": ("|".join(HALF_LIVES), "its half-life in ranking is 7, 45 or 90 days"),
+    "--supersedes": ("ID", "the entry that this one replaces"),
+    "--valid-from": ("DATE", "when the fact became true"),
+    "--about": ("PATH", "flag the entry when this file changes"),
+    "--locked": ("", "mark the Tier 1 line as the owner's"),
+    "--unlock": ("", "change a locked line; only on the owner's word"),
+    "--evidence": ("ID...", "the entries or runs that show it"),
+    "--falsify": ("TEXT", "what would prove it wrong"),
+    "-n": ("NUMBER", "how many results; default 10, at most 100"),
+    "--tag": ("A,B", "only entries with these tags"),
+    "--since": ("DATE", "only entries since then: 2026-06-10, 12h, 3d, 2w"),
+    "--as-of": ("DATE", "what was true then"),
+    "--known-at": ("DATE", "what was believed then"),
+    "--stage": ("|".join([*STAGES, *HEARTBEATS]), "run one stage now"),
+    "--apply": ("N...", "carry out these proposals, or all"),
+    "--dismiss": ("N...", "decline these proposals, or all"),
+    "--check": ("", "exit 1 on a streak of failures, or a loop gone silent"),
+    "--html": ("FILE", "write a self-contained report"),
+    "--client": ("|".join(CLIENTS), "the agent's client; `init` takes several"),
+    "--cadence": ("|".join(PERIODS), "how often runs happen"),
+    "--shared": ("", "keep the memory in git, for clones to merge"),
+    "--remove": ("", "take the wiring out, and leave the memory"),
+}
+WHO = "--root --run --session"
+
+# command: its function, its words and flags, and an example. The function's docstring opens with its help.
+COMMANDS: dict[str, tuple[Callable[[SimpleNamespace], str | tuple[str, int]], str, str]] = {
+    "start": (command_start, WHO, ""),
+    "close": (command_close, WHO, "--run R047"),
+    "run": (command_run, "AGENT... --timeout --skip-if-running --curate --root", "--timeout 900 -- claude -p 'Go on.'"),
+    "log": (
+        command_log,
+        "TEXT -i --tags --hot --headline --core --key --type --supersedes --valid-from --about --locked --unlock "
+        + WHO,
+        "'Chose pnpm: npm broke the workspace.' -i 4 --hot",
+    ),
+    "mark": (command_mark, f"{MARKS} ID... --unlock {WHO}", "worked R047-E02"),
+    "pattern": (command_pattern, f"TEXT|ID --evidence --falsify {WHO}", "P003 --evidence R047-E02"),
+    "outcome": (command_outcome, f"{RESULTS} [WHY] {WHO}", "partial 'Migration written, not yet run.'"),
+    "recall": (
+        command_recall,
+        f"[QUERY|ID] -n --tag --since --type --key --as-of --known-at --json {WHO}",
+        "'webhook retries' --since 30d",
+    ),
+    "maintain": (command_maintain, f"--stage --apply --dismiss --json {WHO}", "--apply 1 3 --dismiss 2"),
+    "status": (command_status, f"--json --check --html {WHO}", "--check"),
+    "index": (command_index, WHO, ""),
+    "doctor": (command_doctor, f"--json {WHO}", "--json"),
+    "hook": (command_hook, "--client --root", "--client gemini < payload.json"),
+    "init": (command_init, "[DIR] --client --cadence --shared --dry-run --remove --root", "~/shop --client gemini"),
+    "migrate": (command_migrate, "--dry-run --root", "--dry-run"),
+    "redact": (command_redact, WHO, "< leaked.txt"),
+}
 
 
-def one_id(text: str) -> str:
-    return id_list(text)[0] if text else ""
+def usage(name: str) -> str:
+    """The help for one command or, without a name, for all."""
+    purposes = {name: (command[0].__doc__ or "").partition("\n")[0] for name, command in COMMANDS.items()}
+    if not name:
+        rows = [f"  {name:<9} {purpose}" for name, purpose in purposes.items()]
+        head, example = "COMMAND [FLAGS]\n\nA bounded memory for coding agents.", "log --help"
+    else:
+        parts = COMMANDS[name][1].split()
+        rows = [f"  {f'{flag} {FLAGS[flag][0]}':<20}  {FLAGS[flag][1]}" for flag in parts if flag in FLAGS]
+        head = " ".join([name, "[FLAGS]", *(word for word in parts if word not in FLAGS)]) + f"\n\n{purposes[name]}"
+        example = f"{name} {COMMANDS[name][2]}".strip()
+    return "\n".join([f"usage: bimri {head}", "", *rows, "", "example:", f"  python3 {ENGINE} {example}"])
 
 
-def run_id(text: str) -> str:
-    if not re.fullmatch(LOG_NAME, f"{parse_id(text)}.md"):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a run ID such as R047")
-    return parse_id(text)
+def read_flag(args: SimpleNamespace, flag: str, rest: list[str]) -> None:
+    """Set one flag, taking its value from the front of `rest`."""
+    form, name = FLAGS[flag][0], flag.strip("-").replace("-", "_")
+    value: Any = True
+    if form:
+        given = next((n for n, word in enumerate(rest) if word in FLAGS or word == "--"), len(rest))
+        if not given:
+            raise Refusal(f"{flag} needs a value: {form}.", 2)
+        text = " ".join(rest.pop(0) for _ in range(given if form.endswith("...") else 1))
+        value = one_of(text, form) if "|" in form else READERS.get(form, str)(text)
+    if flag in REPEATABLE:
+        value = list(dict.fromkeys(getattr(args, name) + (value if isinstance(value, list) else [value])))
+    setattr(args, name, value)
 
 
-def key_name(text: str) -> str:
-    if not re.fullmatch(r"[\w./+#@:-]{0,64}", text) or mask(text) != text:
-        raise argparse.ArgumentTypeError("use up to 64 letters, digits, dots and dashes, and no secret")
-    return text.lower()
+def parse_arguments(args: SimpleNamespace, rest: list[str]) -> None:
+    """Fill in `args`. Whatever is not a flag is one of its `words`, as is everything after `--`."""
+    parts = COMMANDS[args.name][1].split()
+    while rest and (word := rest.pop(0)) != "--":
+        flag, equals, value = re.sub(r"^(-[in])(?=\d)", r"\1=", word).partition("=")
+        if flag in parts and flag in FLAGS and (FLAGS[flag][0] or not equals):
+            rest[:0] = [value] if equals else []
+            read_flag(args, flag, rest)
+        elif re.fullmatch(r"--\w\S*" if args.name == "recall" else r"--?[a-zA-Z]\S*", word):
+            raise Refusal(f"{args.name} has no flag {excerpt(word, 40)}. Put -- before text that looks like one.", 2)
+        else:
+            args.words.append(word)
+            if args.name == "run":  # what follows is the agent's
+                break
+    args.words += rest
+    most = 0 if parts[0] in FLAGS else 1 if args.name == "init" else len(args.words)
+    if len(args.words) > most:
+        raise Refusal(f"{args.name} does not take {excerpt(args.words[most], 40)!r}.", 2)
+    if not args.words and parts[0][0] not in "-[":
+        raise Refusal(f"{args.name} needs {parts[0]}.", 2)
 
 
-def tag_list(text: str) -> list[str]:
-    tags = [key_name("-".join(tag.split()).lstrip("#")) for tag in text.split(",") if tag.strip("# ")]
-    if len(tags) > 20 or any(
-        tag == "locked" or ":" in tag and tag.split(":")[0] in (*PROPERTIES, *HOT_FIELDS, *ALIASES) for tag in tags
-    ):
-        raise argparse.ArgumentTypeError(
-            "give up to 20 tags; `locked` and names such as `key:` have flags of their own"
-        )
-    return list(dict.fromkeys(tags))
-
-
-def above_zero(text: str) -> float:
-    if not re.fullmatch(r"\d{1,9}(\.\d+)?", text) or not float(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
-    return float(text)
-
-
-def option(names: str, help: str, **more: object) -> tuple[list[str], dict[str, Any]]:
-    """One argument. In `names`, a last word in capitals names the flag's value; a flag without one is a switch."""
-    *flags, last = names.split()
-    if last[0] == "-":
-        return [*flags, last], {"help": help, **({} if "choices" in more else {"action": "store_true"}), **more}
-    return flags or [last.lower()], {"help": help, "metavar": last, **({"default": ""} if flags else {}), **more}
-
-
-ROOT = option("--root DIR", "the project; otherwise BIMRI_ROOT, or the nearest store upward")
-WHO = [
-    ROOT,
-    option("--run ID", "the run to act in", type=run_id, default=None),
-    option("--session KEY", "the session's key"),
-]
-JSON = option("--json", "print JSON")
-DRY_RUN = option("--dry-run", "show what would change, and change nothing")
-KEY = option("--key KEY", "the name of a fact that has one current value", type=key_name)
-TYPE = option("--type", "sets the half-life in ranking: 7, 45 or 90 days", choices=list(HALF_LIVES), default="")
-UNLOCK = option("--unlock", "change a locked line; only on the owner's word")
-
-# name: its function, what it does, an example, its arguments
-COMMANDS: dict[str, tuple[Callable[[Any], Any], str, str, list[tuple[list[str], dict[str, Any]]]]] = {
-    "start": (command_start, "Open or join a run, and print the brief", "", WHO),
-    "close": (command_close, "End your run, and hold the caps", "--run R047", WHO),
-    "run": (command_run, "Wrap an agent in start and close", "--timeout 1800 -- claude -p 'Do the next task.'", [
-        option("--timeout SECONDS", "then end the agent's process group, and exit 124", type=above_zero, default=None),
-        option("--skip-if-running", "do nothing while an earlier job is alive"),
-        option("--curate", "start the agent only if there is a worklist, in a run that counts for nothing"),
-        ROOT, option("COMMAND", "the agent, after --", nargs=argparse.REMAINDER)]),
-    "log": (command_log, "Journal an entry, and print its ID", "'Chose pnpm: npm broke the workspace.' -i 4 --hot", [
-        option("TEXT", "the full record, or - for stdin", nargs="+"),
-        option("-i --importance", "1 transient to 5 foundational; default 3", type=int, choices=range(1, 6)),
-        option("--tags A,B", "tags", type=tag_list, action="extend", default=[]),
-        option("--hot", "also add a headline to Tier 2"),
-        option("--headline TEXT", "the same, in these words"),
-        option("--core", "add a line to Tier 1 instead", choices=KINDS, default=""),
-        KEY, TYPE, option("--supersedes ID", "the entry that this one replaces", type=one_id),
-        option("--valid-from DATE", "when the fact became true"),
-        option("--about PATH", "flag the entry when this file changes"),
-        option("--locked", "mark the Tier 1 line as the owner's"), UNLOCK, *WHO]),
-    "mark": (command_mark, "Record a use, or change an entry's standing", "worked R047-E02", [
-        (["action"], {"choices": (*USES, "active", "watch", "closed", "core"), "type": str.lower}),
-        option("IDS", "entries or patterns", nargs="+", type=id_list), UNLOCK, *WHO]),
-    "pattern": (command_pattern, "Start or strengthen a pattern", "P003 --evidence R047-E02", [
-        option("TEXT", "a new hypothesis, or the ID of a pattern", nargs="+"),
-        option("--evidence IDS", "the entries that show it", type=id_list, nargs="+", action="extend", required=True, default=[]),
-        option("--falsify TEXT", "what would prove it wrong"), *WHO]),
-    "outcome": (command_outcome, "Record how your run went", "partial 'Migration written, not yet run.'", [
-        (["outcome"], {"choices": OUTCOMES[:4], "type": str.lower}), option("WHY", "the reason", nargs="*"), *WHO]),
-    "recall": (command_recall, "Search everything, or open one entry", "'webhook retries' --since 30d", [
-        option("QUERY", "any words, or an ID", nargs="*"),
-        option("-n K", "how many results; default 10, at most 100", type=lambda text: int(above_zero(text)), default=10),
-        option("--tag A,B", "only entries with these tags", type=tag_list, action="extend", default=[]),
-        option("--since DATE", "only entries since then: 2026-06-10, 12h, 3d, 2w"), TYPE, KEY,
-        option("--as-of DATE", "what was true then"), option("--known-at DATE", "what was believed then"), JSON, *WHO]),
-    "maintain": (command_maintain, "Archive what is spent, and list what curation proposes", "--apply 1 3 --dismiss 2", [
-        option("--stage", "run one stage now", choices=(*STAGES, *HEARTBEATS), default=""),
-        option("--apply N", "carry out these proposals, or all", nargs="+", action="extend", default=[]),
-        option("--dismiss N", "decline these proposals, or all", nargs="+", action="extend", default=[]), JSON, *WHO]),
-    "status": (command_status, "Show sizes, caps and outcomes", "--check", [
-        JSON, option("--check", "exit 1 on a streak of failures, or a loop gone silent"),
-        option("--html FILE", "write a self-contained report"), *WHO]),
-    "index": (command_index, "Rebuild every cache from the truth", "", WHO),
-    "doctor": (command_doctor, "Check the store and the wiring", "--json", [JSON, *WHO]),
-    "hook": (command_hook, "Act on one hook payload from stdin; always exits 0", "--client gemini < payload.json", [
-        option("--client", "who calls", choices=list(CLIENTS), default="claude"), ROOT]),
-    "init": (command_init, "Wire BIMRI into a project, upgrade it, or take it out", "~/shop --cadence hourly_cron", [
-        option("DIR", "the project; default: here", nargs="?"),
-        option("--client", "an agent to wire; repeat for several", choices=list(CLIENTS), action="append"),
-        option("--cadence", "how often runs happen", choices=list(PERIODS), default=""),
-        option("--shared", "keep the memory in git, for clones to merge"),
-        DRY_RUN, option("--remove", "take the wiring out, and leave the memory"), ROOT]),
-    "migrate": (command_migrate, "Bring an older store to v4", "--dry-run", [DRY_RUN, ROOT]),
-    "redact": (command_redact, "Replace a leaked string, read from stdin, in every copy", "< leaked.txt", WHO),
-}  # fmt: skip
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise Refusal(f"{excerpt(message, 400)}. See `{self.prog} --help`.", 2)
-
-
-def build_parser(name: str) -> Parser:
-    """One command's parser: building them all, or measuring the terminal, would slow every start."""
-    _, purpose, example, arguments = COMMANDS[name]
-    parser = Parser(
-        f"bimri {name}",
-        description=f"{purpose}.",
-        epilog=f"example:\n  python3 {ENGINE} {name} {example}".rstrip(),
-        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=28, width=100),
-        allow_abbrev=False,
-    )
-    for names, details in arguments:
-        parser.add_argument(*names, **details)
-    parser.set_defaults(name=name)
-    return parser
-
-
-def overview() -> str:
-    commands = "".join(f"  {name:<9} {command[1]}\n" for name, command in COMMANDS.items())
-    example = f"example:\n  python3 {ENGINE} log 'Deploys go out Monday to Thursday only.' --core rule"
-    return f"usage: bimri COMMAND [FLAGS]\n\nA bounded memory for coding agents.\n\n{commands}\nEach takes --help.\n\n{example}"
-
-
-def dispatch(argv: list[str]) -> str | int | tuple[str, int]:
+def dispatch(argv: list[str]) -> str | tuple[str, int]:
     if argv[:1] in (["-h"], ["--help"], ["help"], ["--version"]):
-        return f"bimri {__version__}" if argv[0] == "--version" else overview()
+        return f"bimri {__version__}" if argv[0] == "--version" else usage("")
     name, *rest = argv if argv and not argv[0].startswith("-") else ["status", *argv]
     if name not in COMMANDS:
         from difflib import get_close_matches
 
         guess = "".join(f" Did you mean `{close}`?" for close in get_close_matches(name, COMMANDS, 1))
-        raise Refusal(f"there is no command {excerpt(name, 40)!r}.{guess} See `bimri --help`.", 2)
-    if name == "hook":
-        return command_hook(rest)
-    parser = build_parser(name)
-    args, extra = parser.parse_known_args(rest)
-    words = {"recall": "query", "outcome": "why"}.get(name)  # free text may follow a flag, or look like a short one
-    if extra and not (words and all(not re.match("--." if name == "recall" else "-.", word) for word in extra)):
-        parser.error(
-            f"unknown arguments: {' '.join(extra)} (flags follow the command; put -- before text that starts with a dash)"
-        )
-    if extra and words:
-        setattr(args, words, [*getattr(args, words), *(word for word in extra if word != "--")])
-    result: str | int | tuple[str, int] = COMMANDS[name][0](args)
-    return result
+        raise Refusal(f"there is no command {excerpt(name, 40)!r}.{guess} See `--help`.", 2)
+    if {"-h", "--help"}.intersection(rest[: [*rest, "--"].index("--")]):
+        return usage(name)
+    unset = {flag.strip("-").replace("-", "_"): [] if flag in REPEATABLE else "" for flag in FLAGS}
+    args = SimpleNamespace(name=name, words=[], mistake="", **unset)
+    try:
+        parse_arguments(args, rest)
+    except Refusal as mistake:
+        if name != "hook":
+            raise Refusal(f"{mistake} See `{name} --help`.", 2) from None
+        args.mistake = str(mistake)
+    return COMMANDS[name][0](args)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -4955,10 +5014,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        expected = isinstance(error, (Refusal, OSError))
-        print(f"bimri: {error}" if expected else f"bimri: internal error, please report it: {error!r}", file=sys.stderr)
+        warn(error if isinstance(error, (Refusal, OSError)) else f"internal error, please report it: {error!r}")
         return error.status if isinstance(error, Refusal) else 1
-    text, status = result if isinstance(result, tuple) else (result, 0) if isinstance(result, str) else ("", result)
+    text, status = result if isinstance(result, tuple) else (result, 0)
     try:
         print(text, end="\n" * bool(text), flush=True)
     except OSError:  # the reader has gone, as with `| head -1`; spare Python a second failure at exit

@@ -22,7 +22,9 @@ def defined_by(statement):
         return [statement.name]
     if isinstance(statement, ast.If):
         return [name for inner in statement.body + statement.orelse for name in defined_by(inner)]
-    return [n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id.isupper()]
+    return [
+        n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id.isupper()
+    ]
 
 
 def used_by(statement):

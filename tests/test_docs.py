@@ -38,7 +38,9 @@ def test_every_cron_line_runs(home_shop, lines):
     (home_shop / "bin/claude").chmod(0o755)
     home_shop.log("Something to curate.", "-i", 5)
     for line in lines.splitlines():
-        printed = home_shop.shell(line.split(" ", 5)[5], env={"PATH": f"{home_shop / 'bin'}:{home_shop.environment()['PATH']}"})
+        printed = home_shop.shell(
+            line.split(" ", 5)[5], env={"PATH": f"{home_shop / 'bin'}:{home_shop.environment()['PATH']}"}
+        )
         assert ("ran\n" in printed) == ("claude" in line) and home_shop.open_runs() == []
 
 
@@ -93,7 +95,9 @@ def test_every_setting_and_json_key_is_documented(shop):
 
 def test_agents_md_is_short_and_claude_md_imports_it():
     guide = (REPO / "AGENTS.md").read_text(encoding="utf-8")
-    assert len(guide) <= 2400 and guide.startswith("If no BIMRI BRIEF is in your context, run `python3 bimri-engine.py start`")
+    assert len(guide) <= 2400 and guide.startswith(
+        "If no BIMRI BRIEF is in your context, run `python3 bimri-engine.py start`"
+    )
     assert (REPO / "CLAUDE.md").read_text() == "@AGENTS.md\n"
 
 

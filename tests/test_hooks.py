@@ -11,8 +11,8 @@ START = json.dumps({"hook_event_name": "SessionStart", "session_id": "s1"})
 
 @pytest.mark.parametrize(
     ("payload", "flags", "cause"),
-    [("{", [], "no complete JSON"), ("[]", [], "no object"), ("", [], "no complete JSON"), ("[" * 99999, [], "no complete JSON"),
-     ('{"a": "' + "x" * (1 << 20), [], "over 1 MB"), (START, ["--client", "vim"], "vim")],
+    [("{", [], "no JSON object"), ("[]", [], "no JSON object"), ("", [], "no JSON object"), ("[" * 99999, [], "no JSON object"),
+     ('{"a": "' + "x" * (1 << 20), [], "over 1 MB"), ("{}", ["--client", "vim"], "vim")],
     ids=lambda value: str(value)[:12],
 )  # fmt: skip
 def test_a_bad_call_exits_0_and_the_next_brief_mentions_it_once(shop, payload, flags, cause):
@@ -23,7 +23,7 @@ def test_a_bad_call_exits_0_and_the_next_brief_mentions_it_once(shop, payload, f
 
 
 def test_an_unknown_flag_is_noted_and_the_brief_still_arrives(shop):
-    assert "unknown arguments: --bogus" in shop.hook("SessionStart", "s1", "--bogus")
+    assert "BRIEF R041" in shop.hook("SessionStart", "s1", "--bogus") and "no flag --bogus" in shop("start")
 
 
 @pytest.mark.parametrize(("sent", "briefed"), [(START, True), ("{", False)])

@@ -21,6 +21,11 @@ def test_log_prints_the_id_and_writes_the_grammar(bimri):
     assert (bimri.tier(1), bimri.tier(2)) == (["R001-E03"], ["R001-E02"])
 
 
+def test_flags_in_any_usual_form_and_text_that_starts_with_a_dash(bimri):
+    id = bimri("log", "-i4", "--tags=a", "--force is", "--tags", "b", "--hot", "--", "--needed").split()[0]
+    assert "[I:4] [active] [F:R001] [L:R001] [a,b] --force is --needed ->" in bimri.line(id)
+
+
 def test_a_headline_is_clipped_and_the_log_has_the_rest(bimri):
     text = "word " * 100 + "end"
     id = bimri.log("-", "--hot", stdin=text)
@@ -137,8 +142,13 @@ def test_a_pattern_with_no_observation_left_is_archived_and_can_return(shop):
         (["statsu"], 2, "Did you mean `status`?"),
         (["close", "--bogus"], 2, "--help"),
         (["log"], 2, "TEXT"),
+        (["log", "x", "--headline", "--hot"], 2, "needs a value"),
+        (["log", "x", "--hot=no"], 2, "no flag"),
+        (["start", "now"], 2, "does not take"),
+        (["init", "a", "b"], 2, "does not take"),
+        (["pattern", "P001"], 2, "--evidence"),
         (["log", " "], 2, "no text"),
-        (["log", "x", "-i", "9"], 2, "choose from"),
+        (["log", "x", "-i", "9"], 2, "not one of"),
         (["log", "x", "--tags", "locked"], 2, "flags of their own"),
         (["log", "x", "--tags", "a]b"], 2, "letters"),
         (["log", "x", "--locked"], 2, "--core"),
@@ -151,12 +161,12 @@ def test_a_pattern_with_no_observation_left_is_archived_and_can_return(shop):
         (["log", "x" * 65537], 1, "64 KB"),
         (["mark", "used", "R022-E01", "R099-E01"], 1, "no entry R099-E01"),
         (["mark", "used", "that one"], 2, "not an ID"),
-        (["mark", "done", "R022-E01"], 2, "choose from"),
+        (["mark", "done", "R022-E01"], 2, "not one of"),
         (["pattern", "New.", "--evidence", "R001-E01"], 2, "--falsify"),
         (["pattern", " ", "--evidence", "R001-E01"], 2, "state the pattern"),
         (["pattern", "New.", "--evidence", "R001-E09", "--falsify", "x"], 1, "R001-E09"),
         (["pattern", "P009", "--evidence", "R001-E01"], 1, "no entry P009"),
-        (["outcome", "great"], 2, "choose from"),
+        (["outcome", "great"], 2, "not one of"),
         (["outcome", "success"], 1, "no open run"),
         (["recall"], 2, "say what"),
         (["recall", "R001-E09"], 1, "no entry"),
@@ -164,7 +174,7 @@ def test_a_pattern_with_no_observation_left_is_archived_and_can_return(shop):
         (["recall", "x", "-n", "0"], 2, "above 0"),
         (["recall", "x " * 1001], 1, "2,000"),
         (["maintain", "--apply", "7"], 1, "no open proposal 7"),
-        (["run"], 2, "name the agent"),
+        (["run"], 2, "needs AGENT"),
         (["start", "--run", "R040"], 2, "not open"),
     ],
     ids=lambda value: " ".join(value)[:40] if isinstance(value, list) else "",

@@ -1,6 +1,6 @@
 """A year of an hourly loop and a year of interactive work, through the command line. Any broken promise stops it.
 
-    pip install tokenizers
+    pip install tokenizers==0.22.1
     [REPORT=page.html] python3 tests/bench/year.py [DAYS]
 
 Tokens are counted with GPT-2's tokenizer, fetched from huggingface.co: the brief, plus every command that the agent
@@ -116,7 +116,9 @@ class Year:
     def edit_by_hand(self):
         if ids := self.project.tier(2):
             line = self.project.line(self.rng.choice(ids))
-            self.project.edit("bimri.md", line + "\n", self.rng.choice(["", line.replace("[active]", "[CLOSED]") + "\n"]))
+            self.project.edit(
+                "bimri.md", line + "\n", self.rng.choice(["", line.replace("[active]", "[CLOSED]") + "\n"])
+            )
 
     def report(self):
         self.run("start")
@@ -173,7 +175,11 @@ def main(days=365):
             years[1].project("status", "--html", os.path.abspath(os.environ["REPORT"]))
     print("| | Interactive | Hourly loop |\n|---|---|---|")
     for label in columns[0]:
-        print(f"| {label} | " + " | ".join(f"{c[label]:,}" if isinstance(c[label], int) else c[label] for c in columns) + " |")
+        print(
+            f"| {label} | "
+            + " | ".join(f"{c[label]:,}" if isinstance(c[label], int) else c[label] for c in columns)
+            + " |"
+        )
 
 
 if __name__ == "__main__":
