@@ -241,7 +241,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
+    return f"{count} {noun}" + ("s" if count != 1 else "")
 
 
 def parse_time(text: str) -> float | None:
@@ -546,11 +546,16 @@ class Entry:
 
     def set(self, name: str, value: str) -> None:
         self.tags = [tag for tag in self.tags if not tag.lower().startswith(name + ":")]
-        self.tags += [f"{name}:{value}"] * bool(value)
+        if value:
+            self.tags.append(f"{name}:{value}")
 
     @property
     def key(self) -> str:
         return self.get("key").lower()
+
+    @property
+    def statement(self) -> str:
+        return f"{self.key}: {self.text}" if self.key else self.text
 
     @property
     def locked(self) -> bool:
@@ -574,7 +579,7 @@ class Entry:
             fields = f"[I:{self.importance}] [{self.status}] [F:{self.first}] [L:{self.last}] [{tags}]"
             return f"[{self.id}] {fields} {text} -> {pointer}"
         fields = f"[{self.confidence}] [obs:{self.observations}] [ev:{','.join(self.evidence)}]"
-        restored = f" (restored:{self.generation})" * bool(self.generation)  # a pattern has no tag field
+        restored = f" (restored:{self.generation})" if self.generation else ""  # a pattern has no tag field
         return f"[{self.id}] {fields} {text} | Falsify: {self.falsify or 'not stated'}{restored}"
 
     def verbatim(self) -> str:
@@ -589,8 +594,10 @@ def build_entry(fields: dict[str, str], text: str, tier: int = 0) -> Entry:
         raise Refusal("it has no ID such as [R012-E01]")
     if fields.get("status") and not status:
         raise Refusal("its status is not one of " + ", ".join(dict.fromkeys(STATUSES + KINDS)))
-    if fields.get("i", "3") not in ("1", "2", "3", "4", "5") or not fields.get("obs", "0").isdecimal():
-        raise Refusal("I must be 1 to 5, and obs a number")
+    if fields.get("i", "3") not in ("1", "2", "3", "4", "5"):
+        raise Refusal("its importance is not 1 to 5")
+    if not fields.get("obs", "0").isdecimal():
+        raise Refusal("its obs is not a number")
     if id[0] == "P":
         tier = 3
     elif tier not in (1, 2):
@@ -671,29 +678,30 @@ class Hot:
         self.unreadable: list[tuple[int, Problem]] = []  # each with its tier
         self.leaving: list[tuple[Entry, str]] = []
         ends: dict[int, int] = {}
-        tier, filled = 0, set()
+        filled: set[int] = set()
+        tier, aside = 0, "tier" in text.lower()  # aside: in the preamble, or under a heading of the user's own
         for number, role, source in hot_blocks(text) if len(text) <= MAX_HOT else ():
-            part: str | Entry = source
+            if role == "hidden" and "END BIMRI" in source.upper():
+                tier, aside = 0, False
+            elif role == "plain" and (tier_heading(source) or source.startswith("## ")):
+                tier = tier_heading(source)
+                aside = not tier
+            self.parts.append(self.read(source, tier, aside, number) if role == "entry" else source)
             if role == "entry":
-                part = self.read(source, tier, number)
                 filled.add(tier)
-            elif role == "hidden" and "END BIMRI" in source.upper():
-                tier = 0
-            elif role == "plain":
-                tier = tier_heading(source) or (0 if re.match("##? ", source) else tier)
-            self.parts.append(part)
             if tier and (role == "entry" or tier not in filled and source.strip("-*_ \r\n")):
                 ends[tier] = len(self.parts)
         for tier, end in sorted(ends.items(), key=lambda item: -item[1]):
             self.parts.insert(end, tier)
 
-    def read(self, source: str, tier: int, number: int) -> Entry | str:
+    def read(self, source: str, tier: int, aside: bool, number: int) -> Entry | str:
         try:
             entry = read_entry(source, tier)
         except Refusal as cause:
-            if tier or re.search(r"(?i)\b(R\d+\w*-E\d|P\d{3})", source):
-                problem = f'cannot be read, as {cause}: "{excerpt(source, 100)}"'
-                self.unreadable.append((tier or 2, Problem(HOT, number, problem, "mend it, or use `log --hot`")))
+            if not aside or re.search(r"(?i)\[(R\d+\w*-E\d|P\d{3})", source[:80]):
+                problem = f'cannot be read, as {cause}: "{excerpt(source, 160)}"'
+                fix = f"mend it, or move it to `log {'--core rule' if tier == 1 else '--hot'}`"
+                self.unreadable.append((tier or 2, Problem(HOT, number, problem, fix)))
             return source
         entry.line = number
         return entry
@@ -1210,7 +1218,7 @@ def append(path: str, text: str, sync: bool = True) -> None:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - 2))
         tail = file.read(2)
-        text = "\n" * (tail[-1:] not in b"\n") + text
+        text = ("\n" if tail[-1:] not in b"\n" else "") + text
         try:
             write_all(file.fileno(), encode(text.replace("\n", "\r\n") if tail == b"\r\n" else text), sync)
         except OSError:
@@ -1527,8 +1535,8 @@ class Store:
 
     def suffix(self) -> str:
         """What keeps two clones from choosing one ID. It starts with a letter, to stand apart from the number."""
-        alphabet = "abcdefghijklmnopqrstuvwxyz0123456789"
-        return "".join(alphabet[byte % (36 if n else 26)] for n, byte in enumerate(os.urandom(4))) * self.shared
+        alphabet, chance = "abcdefghijklmnopqrstuvwxyz0123456789", os.urandom(4 if self.shared else 0)
+        return "".join(alphabet[byte % (36 if n else 26)] for n, byte in enumerate(chance))
 
     def create_log(self, cadence: str, closed: bool = False) -> str:
         """Take the next run ID. Each log says how many note runs came before it, so decay can leave them out."""
@@ -1536,7 +1544,9 @@ class Store:
         while os.path.exists(self.path(log_path(run := f"R{number:03}{self.suffix()}"))):
             number += 1
         text = f"# Run {run} | {iso_time(self.now)} | {cadence}\n"
-        text += f"[NOTES:{ledger.notes}]\n" * bool(ledger.notes) + f"[CLOSED:{run} {iso_time(self.now)}]\n" * closed
+        text += (f"[NOTES:{ledger.notes}]\n" if ledger.notes else "") + (
+            f"[CLOSED:{run} {iso_time(self.now)}]\n" if closed else ""
+        )
         started = {} if cadence == "note" else {"current_run_id": run, "last_started_at": iso_time(self.now)}
         self.save_state(run_count=number, **started)
         replace(self.path(log_path(run)), encode(text))
@@ -1654,6 +1664,10 @@ class Store:
             archived = self.archived([entry.id for entry in gone], since=self.now - 31 * DAY)
             run, today = f"R{self.ledger.count:03}", iso_date(self.now)
             self.archive([Archived(e, "removed-by-hand", run, today) for e in gone if not is_retired(e, archived)])
+            if core := [entry.id for entry in gone if entry.tier == 1 and not is_retired(entry, archived)]:
+                self.ledger.notices.append(
+                    f"Deleted from Tier 1 by hand, so archived: {' '.join(core)}. `mark core` restores."
+                )
             self.remember_hot(current)
 
     # ---- The archive
@@ -1743,7 +1757,7 @@ class Store:
             else:
                 log = Log(run, text)
                 self.adopt([log] if run == parse_id(run) else [])
-                batch.append(record_rows(log.records, name) * (run not in self.ledger.runs))
+                batch.append("" if run in self.ledger.runs else record_rows(log.records, name))
             if len(batch) > 1000:
                 append(self.path(INDEX), "".join(batch), sync=False)
                 batch = []
@@ -1927,7 +1941,7 @@ def find_run(store: Store, caller: Caller) -> Run | None:
 def own_log(store: Store, caller: Caller) -> str:
     """The log that the caller may write to, if any. A shared store's other logs belong to other machines."""
     run = find_run(store, caller)
-    return run.id if run else caller.run * (not store.shared)
+    return run.id if run else "" if store.shared else caller.run
 
 
 def writing_run(store: Store, caller: Caller) -> str:
@@ -2082,8 +2096,8 @@ def end_runs(store: Store, endings: list[tuple[Run, str, str]], by: str) -> None
     ]
     recover(store, lost, by)
     for run, outcome, why in endings:
-        stamp = [Record({"outcome": outcome}, f"{why}, stamped by {by}")] * logs[run.id].stamped
-        closure = Record({"closed": f"{by} {iso_time(store.now)}" + " auto" * (run.id != by)}, "")
+        stamp = [Record({"outcome": outcome}, f"{why}, stamped by {by}")] if logs[run.id].stamped else []
+        closure = Record({"closed": f"{by} {iso_time(store.now)}" + (" auto" if run.id != by else "")}, "")
         store.record(run.id, *stamp, closure)
         del store.ledger.runs[run.id]
         store.rows += record_rows(logs[run.id].records, log_path(run.id))
@@ -2192,6 +2206,7 @@ PRAGMA user_version = 1;
 SEARCHABLE = ("id", "capture", "run", "hot", "archived", "note")
 PER_FILE = 1 << 24  # a document's number is its file's number times this, plus its place in the file
 APART = 1 << 20  # records other than a log's entries are numbered from here, too far apart to be neighbours
+MAX_CONTEXT = 2  # results that only their neighbours matched
 POOL = 300  # the best matches, around which neighbours are scored
 
 
@@ -2203,7 +2218,7 @@ def entry_record(kind: str, entry: Entry, **fields: str) -> Record:
 
 def log_records(log: Log) -> list[Record]:
     """A log's records for the cache. Its outcome and loose prose become one record under the run's own ID."""
-    prose = [log.why] * (not log.stamped) + [
+    prose = ([log.why] if not log.stamped else []) + [
         r.text for r in log.records if r.kind == "prose" or r.kind == "id" and not r.id
     ]
     records = [r for r in log.records if r.kind in ("miss", "settled") or r.id and r.kind not in ("closed", "outcome")]
@@ -2253,6 +2268,8 @@ class Fact:
                 self.path, self.line, self.recorded = path, record.line, when
         elif not self.record:
             self.record, self.path, self.line, self.recorded = record, path, record.line, when
+        else:  # an ID written twice by hand
+            self.record.text += f"\n{record.text}"
 
     @cached_property
     def departure(self) -> Archived | None:
@@ -2271,7 +2288,9 @@ class Fact:
     def text(self) -> str:
         """The full record, after the headline if that says something else: someone may have corrected it by hand."""
         body, head = self.record.text if self.record else "", self.entry.text if self.entry else ""
-        return body if one_line(body).startswith(head.rstrip("…")) else f"{head}\n{body}".strip()
+        if one_line(body).startswith(head.rstrip("…")):
+            return body
+        return f"{head}\nJournaled as: {body}" if body else head
 
     @cached_property
     def terms(self) -> frozenset[str]:
@@ -2281,7 +2300,7 @@ class Fact:
     def place(self) -> str:
         if self.hot:
             return f"tier{self.hot.tier}"
-        return "archive" if self.archived else self.path.split("/")[1]
+        return "archive" if self.archived else self.path.removeprefix(".bimri/").partition("/")[0]
 
     @property
     def tags(self) -> list[str]:
@@ -2414,7 +2433,10 @@ class Catalog:
     def read(self, path: str) -> tuple[list[Record], float, Log | None]:
         store, name = self.store, path.rpartition("/")[2]
         if path == HOT:
-            return [entry_record("hot", entry) for entry in store.hot().entries()], 0.0, None
+            hot = store.hot()
+            prose = "".join(part for part in hot.parts if isinstance(part, str))
+            prose = re.sub(r"(?ms)^\s*<!--.*?(?:-->|\Z)|^#[^\n]*", "", prose[:MAX_ENTRY]).strip()
+            return [Record({"note": HOT}, prose, 1), *(entry_record("hot", e) for e in hot.entries())], 0.0, None
         if path.startswith(LOGS):
             log = Log(name.removesuffix(".md"), read_text(store.path(path)))
             return log_records(log), log.started, log
@@ -2424,7 +2446,8 @@ class Catalog:
         else:
             lines, text = read_archive(read_text(store.path(path)), path)
         records = [entry_record("archived", a.entry, reason=a.reason, by=a.run, date=a.date) for a in lines]
-        records += [Record({"note": path}, "" if "\0" in text else text.strip(), 1)] * bool(text.strip())
+        if text.strip():
+            records.append(Record({"note": path}, "" if "\0" in text else text.strip(), 1))
         return records, int((file_stamp(store.path(path)) or "0 0").split()[1]) / 1e9, None
 
     def add(self, database: sqlite3.Connection, number: int, path: str, stamp: str) -> None:
@@ -2580,7 +2603,7 @@ def match_literally(catalog: Catalog, text: str, allowed: set[int] | None) -> di
     """For a query with no terms, such as `AND` or a lone quote: the documents that hold it as typed."""
     kinds = ", ".join(map(repr, SEARCHABLE))
     sql = f"SELECT doc, text FROM records WHERE kind IN ({kinds}) AND text != '' AND instr(lower(text), lower(?))"
-    pattern = r"(?<!\w)" * text[:1].isalnum() + re.escape(text) + r"(?!\w)" * text[-1:].isalnum()
+    pattern = (r"(?<!\w)" if text[:1].isalnum() else "") + re.escape(text) + (r"(?!\w)" if text[-1:].isalnum() else "")
     return {
         doc: (1.0 if re.search(pattern, held) else 0.5, 1.0)
         for doc, held in catalog.select(sql, text)
@@ -2604,7 +2627,7 @@ def in_order(catalog: Catalog, scores: dict[int, float]) -> list[int]:
 def candidates(catalog: Catalog, query: Query) -> list[Fact]:
     """The best matches that pass the filters, one per ID, with similarity scaled to 0..1."""
     allowed = None
-    for label in query.tags + [f"key:{query.key}"] * bool(query.key):
+    for label in query.tags + ([f"key:{query.key}"] if query.key else []):
         docs = catalog.documents(f"={label}")
         allowed = docs if allowed is None else allowed & docs
     text = presentable(query.text).strip()
@@ -2636,22 +2659,22 @@ def search(catalog: Catalog, query: Query) -> list[Fact]:
         return [fact for fact in reversed(catalog.timeline(query.key)) if query.admits(fact, catalog)][: query.limit]
     facts = candidates(catalog, query)
     for fact in facts:
-        fact.score += strength(
-            max(0.0, store.now - fact.last_used) / DAY, fact.type, len(fact.runs(*USES)), store.settings
-        )
-    facts = sorted(facts, key=lambda fact: -fact.score)[: query.limit]
+        days = max(0.0, store.now - fact.last_used) / DAY
+        fact.score += strength(days, fact.type, len(fact.runs(*USES)), store.settings)
+        fact.score /= 2 if fact.get("blocked") else 1
+    facts.sort(key=lambda fact: -fact.score)
+    context = [fact for fact in facts if not fact.coverage and not fact.closed][:MAX_CONTEXT]
+    facts = [fact for fact in facts if fact.coverage or fact in context][: query.limit]
     for n in range(len(facts)):  # of two that say nearly the same, the newer takes the better place
         for m in range(n + 1, len(facts)):
             if facts[m].recorded > facts[n].recorded and overlap(facts[n].terms, facts[m].terms) >= 0.7:
                 facts[n], facts[m] = facts[m], facts[n]
-    matched = {fact.id: fact for fact in facts}
     results: dict[str, Fact] = {}
     for fact in facts:
-        chain = {fact.id: fact}
-        current = fact
-        while not query.in_the_past and current.successor not in chain and (later := catalog.fact(current.successor)):
-            chain[later.id] = current = matched.get(later.id, later)
-        results.setdefault(current.id, current)
+        chain = [fact]
+        while not query.in_the_past and len(chain) < 1000 and (later := catalog.fact(chain[-1].successor)):
+            chain.append(later)
+        results.setdefault(chain[-1].id, chain[-1])
         results.setdefault(fact.id, fact)
     return list(results.values())[: query.limit]
 
@@ -2795,7 +2818,8 @@ def publish(store: Store, run: str, record: Record, draft: Draft, old: list[Entr
         for entry in old:
             retire(hot, entry, f"superseded:{record.id}")
         entry = headline(record, log_path(run), run, text=draft.headline)
-        entry.tags += ["locked"] * draft.locked
+        if draft.locked:
+            entry.tags.append("locked")
         if shown:
             move(hot, entry, 1 if draft.core else 2, draft.core or "active", run)
         fit_tier1(hot, store.settings, run, [record.id])
@@ -2836,7 +2860,7 @@ def mark(store: Store, caller: Caller, action: str, ids: list[str], unlock: bool
         holder = next((e for e in hot.entries() if entry.key and e.key == entry.key), entry)
         if holder.id != entry.id and not hot.find(entry.id):
             raise Refusal(f"{holder.id} is the current value of {entry.key}. Change it with `log --key {entry.key}`.")
-    attempt = Draft(f"Tried to mark it {action}.")
+    attempt = Draft(f"Tried to mark {' '.join(ids)} {action}.")
     attempt.unlock = unlock
     guard(store, caller, [e for e in entries if action not in USES and (action, e.tier) != ("core", 1)], attempt)
     if action == "core":
@@ -2859,7 +2883,8 @@ def mark(store: Store, caller: Caller, action: str, ids: list[str], unlock: bool
     if action in USES:
         return "\n".join(f"{id} marked {action}." for id in ids)
     return "\n".join(
-        f"{e.id} {whereabouts(store, e.id)}." + f" It replaces {id}." * (id != e.id) for id, e in zip(ids, entries)
+        f"{e.id} {whereabouts(store, e.id)}." + (f" It replaces {id}." if id != e.id else "")
+        for id, e in zip(ids, entries)
     )
 
 
@@ -2953,37 +2978,32 @@ def challenges(store: Store, hot: Hot) -> Iterator[tuple[Entry, Record]]:
 def agenda(store: Store, hot: Hot) -> dict[str, str]:
     """The judgment items, most pressing first, each under a key that lasts as long as its cause."""
     items: dict[str, str] = {}
-    mark, settings = f"{store.command} mark", store.settings
+    settings = store.settings
 
     def named(entry: Entry) -> str:
-        return f'{entry.id} "{excerpt(entry.text, 70)}"'
+        return f'{entry.id} "{excerpt(entry.statement, 70)}"'
+
+    def ask(key: str, matter: str, action: str) -> None:
+        items[key] = f"{matter}: {store.command} mark {action}"
 
     for entry, attempt in challenges(store, hot):
-        tried = f'{attempt.id} "{excerpt(attempt.text, 70)}"'
-        items[attempt.id] = (
-            f"Locked {named(entry)} was challenged by {tried}. Ask the owner; to keep it: {mark} used {entry.id}"
-        )
+        matter = f'Locked {named(entry)} was challenged by {attempt.id} "{excerpt(attempt.text, 70)}"'
+        ask(attempt.id, f"{matter}. Ask the owner; if it stands", f"used {entry.id}")
     holders: dict[str, Entry] = {}
     for entry in hot.entries():
         if entry.key and (other := holders.setdefault(entry.key, entry)).id != entry.id:
-            both = f"{named(other)} and {named(entry)}"
-            items[f"key {entry.id}"] = f"{excerpt(entry.key, 64)} has two values, {both}. Close one: {mark} closed ID"
+            ask(f"key {entry.id}", f"One key has two values, {named(other)} and {named(entry)}", "closed ID")
         if change := changed_file(store, entry):
-            items[f"about {entry.id}"] = (
-                f"{excerpt(change, 120)} since {named(entry)}. If it holds: {mark} used {entry.id} (else closed)"
-            )
-    full = "Tier 1 is full; close a line there, then" if hot.size(1) >= settings["tier1_max"] else "Promote it"
+            matter = f"{excerpt(change, 120)} since {named(entry)}. If it holds"
+            ask(f"about {entry.id}", matter, f"used {entry.id} (or mark closed)")
+    room = "Tier 1 is full; close a line there, then" if hot.size(1) >= settings["tier1_max"] else "Promote it"
     for entry in (entry for entry in hot.entries(2) if entry.status == "decision"):
-        items[f"core {entry.id} {full}"] = f"{named(entry)} waits for Tier 1. {full}: {mark} core {entry.id}"
+        ask(f"core {entry.id} {room}", f"{named(entry)} waits for Tier 1. {room}", f"core {entry.id}")
     if hot.size(2) > settings["tier2_max"]:
-        items["cap"] = (
-            f"Tier 2 holds {hot.size(2)} lines, over its {settings['tier2_max']}. Retire finished work: {mark} closed ID"
-        )
+        ask("cap", f"Tier 2 holds {hot.size(2)} lines, over its {settings['tier2_max']}. Retire some", "closed ID")
     for decay in sorted(store.decays(hot), key=lambda decay: (-decay.entry.importance, decay.weight)):
         if decay.flagged and (entry := decay.entry).status in ("active", "watch"):
-            items[f"faded {entry.id} {entry.last}"] = (
-                f"{named(entry)} has faded. To keep it: {mark} used {entry.id} (else closed)"
-            )
+            ask(f"faded {entry.id} {entry.last}", f"{named(entry)} has faded", f"used {entry.id} (or mark closed)")
     return items
 
 
@@ -2994,7 +3014,9 @@ def choose_items(ledger: Ledger, items: dict[str, str], run: str) -> list[str]:
     for key in live[:ITEMS]:
         if not key.startswith("about") and run not in ledger.asked.setdefault(key, []):
             ledger.asked[key].append(run)
-    return [items[key] for key in live[:ITEMS]] + [f"{len(live) - ITEMS} more: see `status`."] * (len(live) > ITEMS)
+    return [items[key] for key in live[:ITEMS]] + (
+        [f"{len(live) - ITEMS} more: see `status`."] if len(live) > ITEMS else []
+    )
 
 
 # ======================================================================================================================
@@ -3019,7 +3041,8 @@ class Proposal:
 
 
 def quote(fact: Fact) -> str:
-    return f'{fact.id} "{excerpt(fact.text, 110)}"'
+    text = f"{fact.key}: {fact.text}" if fact.key else fact.text
+    return f'{fact.id} "{excerpt(text, 110)}"'
 
 
 def gist(fact: Fact) -> str:
@@ -3139,7 +3162,7 @@ def find_removals(survey: Survey) -> Iterator[Proposal]:
     for decay in survey.store.decays(survey.hot):
         if decay.flagged and not (entry := decay.entry).locked:
             idle = f"{plural(decay.days, 'day')} and {plural(decay.runs, 'run')}"
-            text = f'{entry.id} "{excerpt(entry.text, 110)}" has not mattered for {idle}.'
+            text = f'{entry.id} "{excerpt(entry.statement, 110)}" has not mattered for {idle}.'
             yield Proposal("remove", [entry.id], text, -decay.weight)
 
 
@@ -3169,7 +3192,9 @@ def find_duplicates(survey: Survey) -> Iterator[Proposal]:
         kept, *others = sorted(group, key=standing, reverse=True)
         if others := [fact for fact in others if not (fact.hot and fact.hot.locked)]:
             certain = all(one_line(fact.text) == one_line(kept.text) for fact in others)
-            copies = ", ".join(fact.id if certain else quote(fact) for fact in others[:3]) + ", …" * (len(others) > 3)
+            copies = ", ".join(fact.id if certain else quote(fact) for fact in others[:3]) + (
+                ", …" if len(others) > 3 else ""
+            )
             ids = [fact.id for fact in (kept, *others)]
             proposal = Proposal("merge", ids, f"{quote(kept)} would replace {copies}.", sum(bool(f.hot) for f in group))
             proposal.certain = certain
@@ -3182,7 +3207,7 @@ def find_promotions(survey: Survey) -> Iterator[Proposal]:
         uses, worked, failed = len(fact.runs(*USES)), len(fact.runs("worked")), len(fact.runs("failed"))
         core = fact.hot and (fact.hot.tier == 1 or fact.hot.status == "decision")
         if "-E" in fact.id and not (fact.closed or core) and (worked > failed or uses >= 5 and not failed):
-            reason = f"was used in {plural(uses, 'run')}" + f" and worked in {worked}" * bool(worked)
+            reason = f"was used in {plural(uses, 'run')}" + (f" and worked in {worked}" if worked else "")
             yield Proposal("promote", [fact.id], f"{quote(fact)} {reason}: into Tier 1.", uses + 2 * worked)
 
 
@@ -3474,11 +3499,10 @@ def fit(lines: Iterable[str], room: int) -> list[str]:
     return kept
 
 
-def memory_line(entry: Entry, limit: int = 320) -> str:
-    label = entry.confidence if entry.tier == 3 else "locked" if entry.locked else ""
-    label = label or ("watch" if entry.status == "watch" else "")
-    key = f"{entry.key}: " * bool(entry.key)
-    return f"{entry.id} {f'({label}) ' * bool(label)}{excerpt(key + entry.text, limit)}"
+def memory_line(entry: Entry) -> str:
+    label = entry.confidence if entry.tier == 3 else "locked" if entry.locked else entry.status
+    shown = f" ({label})" if entry.tier == 3 or label in ("locked", "watch") else ""
+    return f"{entry.id}{shown} {excerpt(entry.statement, 320)}"
 
 
 def memory_lines(hot: Hot, room: int, tiers: Sequence[int] = (1, 2, 3)) -> list[str]:
@@ -3491,9 +3515,9 @@ def memory_lines(hot: Hot, room: int, tiers: Sequence[int] = (1, 2, 3)) -> list[
         entries.sort(key=lambda entry: (not entry.key, entry.key))
         kept = fit(map(memory_line, entries), room - 100) if not omitted else []
         omitted += len(entries) - len(kept)
-        lines += [f"Tier {tier}, {('core', 'active', 'patterns')[tier - 1]}:"] * bool(kept) + kept
+        lines += ([f"Tier {tier}, {('core', 'active', 'patterns')[tier - 1]}:"] if kept else []) + kept
         room -= sum(map(units, kept)) + 20
-    return lines + [f"({omitted} more omitted here: see {HOT}.)"] * bool(omitted)
+    return lines + ([f"({omitted} more omitted here: see {HOT}.)"] if omitted else [])
 
 
 def recap(log: Log, lead: str, hot: Hot) -> list[str]:
@@ -3502,7 +3526,7 @@ def recap(log: Log, lead: str, hot: Hot) -> list[str]:
     lines = [f"{lead} {log.run}: {log.outcome}{why}"]
     if log.outcome == "success" and not log.stamped:
         return lines
-    unseen = [record for record in log.entries[-3:] if not hot.find(record.id)]
+    unseen = [record for record in log.entries[-3:] if not hot.find(record.id) and "blocked" not in record.fields]
     lines += [f"  {record.id} {excerpt(record.text, 140)}" for record in unseen]
     captured = "\n".join(record.text for record in log.all("capture"))
     for label in SKELETON_LABELS[: 4 if log.outcome in FAILURES or not log.entries else 0]:
@@ -3514,22 +3538,24 @@ def recap(log: Log, lead: str, hot: Hot) -> list[str]:
 def render_brief(title: str, hot: Hot, notices: list[str], runs: list[str], items: list[str]) -> str:
     """The brief. Each part has a bound of its own, and memory gets all the room that they leave."""
     told = fit((excerpt(notice, 300) for notice in notices), 1200)
-    told += [f"({len(notices) - len(told)} more notices: run `doctor`.)"] * (len(told) < len(notices))
-    told += fit(runs, 1700) + ["JUDGMENT NEEDED:"] * bool(items) + fit((f"- {item}" for item in items), 1500)
-    memory = memory_lines(hot, MAX_BRIEF - 300 - sum(map(units, told))) or ["Memory is empty so far."]
+    if len(told) < len(notices):
+        told.append(f"({len(notices) - len(told)} more notices: run `doctor`.)")
+    told += fit(runs, 1700) + (["JUDGMENT NEEDED:"] if items else []) + fit((f"- {item}" for item in items), 1500)
+    memory = memory_lines(hot, MAX_BRIEF - 300 - sum(map(units, told))) or ["Hot memory is empty."]
     body = re.sub("(?i)=== (?=END BRIEF|BIMRI)", "= = ", "\n".join(memory + told))
     return f"=== BIMRI BRIEF {title} ===\n{body}\n=== END BRIEF ==="
 
 
+def passage(text: str, query: str) -> str:
+    """A short stretch of `text` that shows the first of the query's words in it."""
+    places = (text.lower().find(word) for word in query.lower().split() if word not in STOPWORDS)
+    first = min((place for place in places if place >= 0), default=0)
+    return clip(text, 280) if first <= 200 else "…" + clip(text[first - 80 : first + 400], 280)
+
+
 def describe(fact: Fact, now: float, query: str = "", whole: bool = False) -> dict[str, Any]:
-    """A result as JSON has it. A long text is cut to the passage around the first word that matched."""
-    text = fact.text
-    if not whole:
-        text, lowered = one_line(text), one_line(text).lower()
-        hits = [at for word in query.lower().split() if word not in STOPWORDS and (at := lowered.find(word)) >= 0]
-        start = text.rfind(" ", 0, min(hits) - 60) + 1 if hits and min(hits) > 200 else 0
-        start = max(start, min(hits) - 100) if start or hits and min(hits) > 200 else 0
-        text = "…" * bool(start) + clip(text[start : start + 400], 280)
+    """A result as JSON has it."""
+    text = fact.text if whole else passage(one_line(fact.text), query)
     return {
         "id": fact.id,
         "text": text,
@@ -3544,6 +3570,7 @@ def describe(fact: Fact, now: float, query: str = "", whole: bool = False) -> di
         "key": fact.key or None,
         "valid_from": iso_date(fact.valid or now),
         "uses": len(fact.runs(*USES)),
+        "failures": len(fact.runs("failed")),
         "superseded_by": fact.successor or None,
         "closed": fact.closed,
         "blocked_by": fact.get("blocked") or None,
@@ -3552,20 +3579,24 @@ def describe(fact: Fact, now: float, query: str = "", whole: bool = False) -> di
 
 
 def result_line(result: dict[str, Any]) -> str:
-    labels = [f"{result['age_days']}d", result["place"], result["texture"], *["context"] * result["context"]]
-    if result["superseded_by"] or result["closed"]:
-        labels.append(f"superseded by {result['superseded_by']}" if result["superseded_by"] else "closed")
-    labels += [f"refused by locked {result['blocked_by']}"] * bool(result["blocked_by"])
-    key = f"{result['key']} (from {result['valid_from']}): " * bool(result["key"])
-    return f"{result['id']} ({', '.join(labels)}) {key}{result['text']}"
+    labels = {
+        f"{result['age_days']}d, {result['place']}, {result['texture']}": True,
+        f"failed {result['failures']}x": result["failures"],
+        "context": result["context"],
+        f"superseded by {result['superseded_by']}": result["superseded_by"],
+        "closed": result["closed"] and not result["superseded_by"],
+        f"refused by locked {result['blocked_by']}": result["blocked_by"],
+    }
+    key = f"{result['key']} (from {result['valid_from']}): " if result["key"] else ""
+    return f"{result['id']} ({', '.join(label for label, shown in labels.items() if shown)}) {key}{result['text']}"
 
 
 def record_history(fact: Fact) -> list[str]:
     events = [(line.date, f"archived by {line.run}: {line.reason}") for line in fact.archived if line.reason != COPY]
     for when, run, kind, record in fact.events:
-        events.append((iso_date(when), f"{kind} in {run}" + f": {record.text}" * bool(record.text)))
+        events.append((iso_date(when), f"{kind} in {run}" + (f": {record.text}" if record.text else "")))
     lines = [f"{date} {event}".strip() for date, event in sorted(events, key=lambda event: event[0])]
-    return [f"({len(lines) - 12} earlier events)"] * (len(lines) > 12) + lines[-12:]
+    return ([f"({len(lines) - 12} earlier events)"] if len(lines) > 12 else []) + lines[-12:]
 
 
 def render_record(result: dict[str, Any], related: list[dict[str, Any]]) -> str:
@@ -3573,8 +3604,8 @@ def render_record(result: dict[str, Any], related: list[dict[str, Any]]) -> str:
     lines = [result_line(result), f"From {result['file']}:{result['line']}, {result['date']}."]
     lines += [f"{name.title()}: {', '.join(result[name])}" for name in ("tags", "evidence") if result[name]]
     lines += [f"{name.title()}: {result[name]}" for name in ("falsify", "outcome", "about") if result[name]]
-    lines += ["History:"] * bool(result["history"]) + [f"  {event}" for event in result["history"]]
-    lines += ["Related:"] * bool(related) + [f"  {other['id']} {clip(other['text'], 120)}" for other in related]
+    lines += (["History:"] if result["history"] else []) + [f"  {event}" for event in result["history"]]
+    lines += (["Related:"] if related else []) + [f"  {other['id']} {clip(other['text'], 120)}" for other in related]
     return "\n".join(lines)
 
 
@@ -3584,9 +3615,10 @@ def render_worklist(proposals: list[dict[str, Any]], more: int, command: str) ->
     lines = []
     for proposal in proposals:
         lines.append(f"{proposal['n']}. {proposal['kind']}: {proposal['text']}")
-        lines += [f"   Complete and run: {proposal['command']}"] * bool(proposal["command"])
+        if proposal["command"]:
+            lines.append(f"   Complete and run: {proposal['command']}")
     settle = f"Settle with `{command} maintain --apply N...` or `--dismiss N...`."
-    return "\n".join([*lines, settle + f" {more} more will follow." * bool(more)])
+    return "\n".join([*lines, settle + (f" {more} more will follow." if more else "")])
 
 
 # outcome: its mark in the strip, its colour in a terminal and on the page
@@ -3626,9 +3658,10 @@ def render_status(status: dict[str, Any], colour: bool) -> str:
     lines += ["", f"Latest  {strip} {status['latest'][-1]['id']}"] if strip else [""]
     owners = [f"{id} (owner {owner})" for id, owner in list(status["owners"].items())[-8:]]
     more = len(status["owners"]) - len(owners)
-    lines.append(f"Open    {', '.join(owners) or 'none'}" + f", and {more} more" * bool(more))
+    lines.append(f"Open    {', '.join(owners) or 'none'}" + (f", and {more} more" if more else ""))
     for heading, name, code in (("Alarms", "alarms", 31), ("Notices", "notices", 33), ("For judgment", "judgment", 1)):
-        lines += ["", paint(heading, code), *(f"- {line}" for line in status[name][:30])] * bool(status[name])
+        if status[name]:
+            lines += ["", paint(heading, code), *(f"- {line}" for line in status[name][:30])]
     return "\n".join(lines)
 
 
@@ -3693,13 +3726,13 @@ def render_report(
         return f"Tier {number}: {TIER_NAMES[number]} ({hot.size(number)} of {status['caps'][str(number)]})"
 
     counts = status["outcomes"]
-    core = [(e.id, e.status, text(memory_line(e).partition(" ")[2])) for e in hot.entries(1)]
+    core = [(e.id, e.status, text(e.statement)) for e in hot.entries(1)]
     active = [
         (
             d.entry.id,
             swatch("#e0b03a" if d.flagged else "#3b9bd6", 2 + 16 * d.weight) + f"{d.weight:g}",
             d.entry.last,
-            text(d.entry.text),
+            text(d.entry.statement),
         )
         for d in sorted(decays, key=lambda decay: -decay.weight)
     ]
@@ -3777,7 +3810,8 @@ def read_payload() -> dict[str, str]:
     """One JSON object from stdin, which may stay open: so no waiting for its end, and no waiting for ever."""
     import threading
 
-    received, parsed = bytearray(), []
+    received = bytearray()
+    parsed: list[object] = []
 
     def read() -> None:
         with suppress(OSError):
@@ -3907,7 +3941,8 @@ def note_hook_failure(root: str, now: float, error: object) -> None:
 
 def standing_notices(store: Store) -> list[str]:
     paused = [f"{problem}. Until then nothing is archived for decay." for problem in store.problems]
-    return paused + [f"{problem}." for problem in store.hot().problems()]
+    missing = [] if store.hot().text.strip() else [f"{HOT} is missing or empty; `start` restores it."]
+    return paused + missing + [f"{problem}." for problem in store.hot().problems()]
 
 
 def streak_alarm(latest_first: Iterable[str]) -> list[str]:
@@ -4063,19 +4098,13 @@ def assets_folder() -> str:
     return folder if os.path.exists(os.path.join(folder, "templates", "bimri", "SKILL.md")) else ""
 
 
-def asset(name: str) -> str:
-    if not assets_folder():
-        raise Refusal("this is a lone copy of the engine. Run `init` from a BIMRI checkout, or as `bimri init`.")
-    return read_text(os.path.join(assets_folder(), name))
-
-
 def with_block(text: str, body: str, comment: str = "<!-- {} -->") -> str:
     """`text` with BIMRI's marked block set to `body`, or taken out. A stray marker encloses nothing."""
-    newline, (begin, end) = newline_of(text), (comment.format(f"BIMRI:{word}") for word in ("START", "END"))
-    block = f"{begin}\n{body}{end}\n".replace("\n", newline) * bool(body)
+    newline, begin, end = newline_of(text), comment.format("BIMRI:START"), comment.format("BIMRI:END")
+    block = f"{begin}\n{body}{end}\n".replace("\n", newline) if body else ""
     found = re.search(rf"(?ms)^{begin}[ \r]*\n(?:(?!{begin}).)*?^{end}[ \r]*(?:\n|\Z)", text)
     if not found:
-        return text + newline * bool(text and body) + block
+        return text + newline + block if text and block else text + block
     before, after = text[: found.start()], text[found.end() :]
     return before + block + after if body or after else before.removesuffix(newline)
 
@@ -4153,7 +4182,7 @@ def plan_settings(store: Store, name: str, client: dict[str, Any], install: bool
     return written.replace("\n", newline_of(text)) if result else ""
 
 
-def plan_wiring(store: Store, clients: Iterable[str], install: bool, shared: bool) -> dict[str, str]:
+def plan_wiring(store: Store, clients: Collection[str], install: bool, shared: bool) -> dict[str, str]:
     """The new text of every file that wires BIMRI in or out. An empty text removes the file."""
 
     def current(name: str) -> str:
@@ -4161,22 +4190,28 @@ def plan_wiring(store: Store, clients: Iterable[str], install: bool, shared: boo
             raise Refusal(f"{name} is not UTF-8 text. Save it as UTF-8, and try again.")
         return text
 
-    guide = asset("AGENTS.md") if install else ""
-    plan = {"AGENTS.md": with_block("" if current("AGENTS.md") == guide else current("AGENTS.md"), guide)}
-    plan[PROTOCOL] = asset(PROTOCOL) if install else ""
-    for name in clients:
-        client = CLIENTS[name]
+    def asset(name: str) -> str:
+        return read_text(os.path.join(assets_folder(), name)).replace("\r\n", "\n") if install else ""
+
+    plan = {}
+    if assets_folder() or not install:
+        guide = asset("AGENTS.md")
+        plan["AGENTS.md"] = with_block("" if current("AGENTS.md") == guide else current("AGENTS.md"), guide)
+        plan[PROTOCOL] = asset(PROTOCOL)
+        if "claude" in clients and (not current(SKILL) or "BIMRI:SKILL" in current(SKILL)):
+            plan[SKILL] = asset("templates/bimri/SKILL.md")
+    elif "BIMRI" not in current("AGENTS.md"):  # a lone copy can change the wiring, but has no guide to install
+        raise Refusal("this is a lone copy of the engine. Run `init` from a BIMRI checkout, or as `bimri init`.")
+    for client in (CLIENTS[name] for name in clients):
         plan.update({path: plan_settings(store, path, client, install) for path in client["settings"]})
         path, line = client.get("instructions", ("AGENTS.md", ""))
         if os.path.realpath(store.path(path)) != os.path.realpath(store.path("AGENTS.md")):
             imported = re.search(r"(?m)^@(\./)?AGENTS\.md", with_block(current(path), ""))
-            plan[path] = with_block(current(path), f"{line}\n" * (install and not imported))
-        if name == "claude" and (not current(SKILL) or "BIMRI:SKILL" in current(SKILL)):
-            plan[SKILL] = asset("templates/bimri/SKILL.md") if install else ""
+            plan[path] = with_block(current(path), f"{line}\n" if install and not imported else "")
     if install:  # these stay with the memory: without them a private store would be committed
         plan[ENGINE] = read_text(__file__)
         plan[".gitignore"] = with_block(current(".gitignore"), IGNORED[shared] + ALWAYS_IGNORED, "# {}")
-        plan[".gitattributes"] = with_block(current(".gitattributes"), UNION * shared, "# {}")
+        plan[".gitattributes"] = with_block(current(".gitattributes"), UNION if shared else "", "# {}")
     return {name: text for name, text in plan.items() if text != read_text(store.path(name))}
 
 
@@ -4413,27 +4448,23 @@ def try_hook(store: Store, client: dict[str, Any], command: str) -> str:
 
 def check_wiring(store: Store) -> Iterator[Problem]:
     for name, client in CLIENTS.items():
-        for path in client["settings"]:
-            text, fix = read_text(store.path(path)), f"run `init --client {name}`"
-            if isinstance(settings := read_client_settings(text, path), Problem):
-                yield settings
-                continue
-            starts, ends = (
-                [
-                    hook
-                    for group in settings.get("hooks", {}).get(event, [])
-                    for hook in group.get("hooks", [])
-                    if is_our_hook(hook)
-                ]
-                for event in ("SessionStart", "SessionEnd")
-            )
-            line = line_of(text, "SessionStart")
-            if starts and not ends:
-                yield Problem(path, line, "no SessionEnd hook closes the runs that this one opens", fix)
-            if starts and (failure := try_hook(store, client, starts[0]["command"])):
-                yield Problem(
-                    path, line, f"the hook does not work: {failure}", f"check that python3 is on PATH, and {fix}"
-                )
+        path, fix = client["settings"][0], f"run `init --client {name}`"
+        text = read_text(store.path(path))
+        if isinstance(settings := read_client_settings(text, path), Problem):
+            yield settings
+            continue
+        commands = {
+            event: hook["command"]
+            for event in client["events"]
+            for group in settings.get("hooks", {}).get(event, [])
+            for hook in filter(is_our_hook, group.get("hooks", []))
+        }
+        line = line_of(text, "SessionStart")
+        if commands or "instructions" in client and "BIMRI:START" in read_text(store.path(client["instructions"][0])):
+            for event in sorted({"SessionStart", "SessionEnd"} - set(commands)):
+                yield Problem(path, line, f"there is no {event} hook", fix)
+        if "SessionStart" in commands and (failure := try_hook(store, client, commands["SessionStart"])):
+            yield Problem(path, line, f"the hook does not work: {failure}", f"see that python3 is on PATH, and {fix}")
 
 
 # ======================================================================================================================
@@ -4536,7 +4567,7 @@ def command_close(args: SimpleNamespace) -> str:
         run = find_run(store, caller)
         if run is None:
             others = list(store.ledger.runs)[-5:]
-            return "No open run to close." + f" If one of {', '.join(others)} is yours, pass --run." * bool(others)
+            return "No open run to close." + (f" If one of {', '.join(others)} is yours, pass --run." if others else "")
         capture(store, run)
         run.finished = run.finished or bool(caller.session or caller.role == "hook")
         if not may_close(run, caller):
@@ -4544,7 +4575,9 @@ def command_close(args: SimpleNamespace) -> str:
             return f"{run.id} stays open: whoever opened it will close it."
         archived = close_run(store, run)
         outcome = next(store.read_logs([run.id])).outcome
-    return f"{run.id} closed: {outcome}." + f" Archived {plural(len(archived), 'line')} over the caps." * bool(archived)
+    return f"{run.id} closed: {outcome}." + (
+        f" Archived {plural(len(archived), 'line')} over the caps." if archived else ""
+    )
 
 
 def command_run(args: SimpleNamespace) -> tuple[str, int]:
@@ -4580,7 +4613,7 @@ def command_run(args: SimpleNamespace) -> tuple[str, int]:
 def command_outcome(args: SimpleNamespace) -> str:
     """Record how your run went."""
     store, caller = identify(args)
-    outcome, why = one_of(args.words[0], RESULTS), given_text(args.words[1:])
+    outcome, why = one_of(OUTCOME_WORDS.get(args.words[0], args.words[0]), RESULTS), given_text(args.words[1:])
     with store.writing():
         if not (run := own_log(store, caller)):
             raise Refusal("you have no open run to give an outcome. Run `start` first, or pass --run.")
@@ -4631,7 +4664,7 @@ def draft_from(args: SimpleNamespace, store: Store) -> Draft:
         path = os.path.relpath(os.path.realpath(args.about), os.path.realpath(store.root)).replace(os.sep, "/")
         about = content_mark(store, re.sub(r"[\s,;\[\]@%*`]", lambda match: f"%{ord(match[0]):04X}", path))
     draft = Draft(
-        text + f"\nHeadline: {title}" * (len(title) > MAX_HEADLINE),
+        text + (f"\nHeadline: {title}" if len(title) > MAX_HEADLINE else ""),
         int(args.i or (5 if args.core else 3)),
         tags=",".join(args.tags), key=args.key, type=args.type, about=about, supersedes=args.supersedes,
         valid=iso_time(valid) if valid else "", at=iso_time(store.now) if args.key or args.supersedes else "",
@@ -4648,7 +4681,8 @@ def command_log(args: SimpleNamespace) -> str:
     with open_catalog(store, create=True) if args.key else nullcontext() as catalog, store.writing(create=True):
         if catalog:
             catalog.sync()  # another writer may have set the key while we waited
-        return log_entry(store, caller, draft, catalog.timeline(args.key) if catalog else [])
+        said = log_entry(store, caller, draft, catalog.timeline(args.key) if catalog else [])
+    return f"{said} Part of it looked secret, and is masked." if MASK in draft.text else said
 
 
 def command_mark(args: SimpleNamespace) -> str:
@@ -4674,7 +4708,7 @@ def query_from(args: SimpleNamespace, now: float) -> Query:
     if len(text) > MAX_QUERY:
         raise Refusal(f"the query is over the limit of {MAX_QUERY:,} characters. Search for a few words.")
     query = Query(text, min(int(args.n) or 1, 100) if args.n else 10)
-    query.tags, query.key, query.type = args.tag, args.key, args.type
+    query.tags, query.key, query.type = args.tags, args.key, args.type
     query.since = parse_when(args.since, now) if args.since else query.since
     query.as_of = parse_when(args.as_of, now, end_of_day=True) if args.as_of else query.as_of
     query.known_at = parse_when(args.known_at, now, end_of_day=True) if args.known_at else query.known_at
@@ -4717,7 +4751,7 @@ def command_recall(args: SimpleNamespace) -> str:
     query = query_from(args, store.now)
     id = parse_id(query.text) if re.search(r"\d{3}|-", query.text) else ""
     with open_catalog(store) as catalog:
-        if fact := catalog.fact(id or query.text * query.text.startswith(".bimri/")):
+        if fact := catalog.fact(query.text if query.text.startswith(".bimri/") else id):
             answer = whole_record(catalog, fact, args.json)
             note_recall(store, caller, fact if "-E" in id or id[:1] == "P" else None)
             return answer
@@ -4731,7 +4765,8 @@ def command_recall(args: SimpleNamespace) -> str:
         return to_json(results)
     lines = fit(map(result_line, results), 8000)
     return (
-        "\n".join(lines + [f"({len(results) - len(lines)} more omitted.)"] * (len(lines) < len(results))) or "No match."
+        "\n".join(lines + ([f"({len(results) - len(lines)} more omitted.)"] if len(lines) < len(results) else []))
+        or "No match."
     )
 
 
@@ -4751,7 +4786,8 @@ def command_maintain(args: SimpleNamespace) -> str:
     if args.json:
         return to_json({"proposals": proposals, "done": done, "more": more})
     if apply or dismiss:
-        return "\n".join(done + [f"Still open: {', '.join(str(p.number) for p in listed)}."] * bool(listed))
+        done = done or ["Nothing to settle."]
+        return "\n".join(done + ([f"Still open: {', '.join(str(p.number) for p in listed)}."] if listed else []))
     return "\n".join([*standing_notices(store)[:5], *done, render_worklist(proposals, more, store.command)])
 
 
@@ -4801,7 +4837,7 @@ def command_init(args: SimpleNamespace) -> str:
     """Wire BIMRI into a project, upgrade it, or take it out."""
     store = Store(os.path.abspath("".join(args.words) or args.root or os.environ.get("BIMRI_ROOT") or "."), clock())
     if not os.path.isdir(store.root) or os.path.realpath(store.root) == assets_folder():
-        raise Refusal(f"{store.root} is no project folder. Name one: init PATH")
+        raise Refusal(f"{store.root} is no project folder: it does not exist, or is BIMRI's own. Name one: init PATH")
     wired = [name for name, client in CLIENTS.items() if "bimri" in read_text(store.path(client["settings"][0]))]
     clients = args.client or wired or ["claude"]
     if not args.remove and store.generation() != 3:
@@ -4856,7 +4892,7 @@ READERS: dict[str, Callable[[str], Any]] = {
     "A,B": read_tags,
     "NUMBER": read_number,
 }
-REPEATABLE = ("--tags", "--tag", "--client", "--evidence", "--apply", "--dismiss")
+REPEATABLE = ("--tags", "--client", "--evidence", "--apply", "--dismiss")
 
 # flag: its value (none, a word from READERS, choices, or free text), and its help
 FLAGS = {
@@ -4869,7 +4905,7 @@ FLAGS = {
     "--skip-if-running": ("", "do nothing while an earlier job is alive"),
     "--curate": ("", "start the agent only if there is a worklist, in a run that counts for nothing"),
     "-i": ("1|2|3|4|5", "importance, from transient to foundational; default 3"),
-    "--tags": ("A,B", "tags"),
+    "--tags": ("A,B", "tags; also spelled --tag"),
     "--hot": ("", "also add a headline to Tier 2"),
     "--headline": ("TEXT", "the same, in these words"),
     "--core": ("|".join(KINDS), "add a line to Tier 1 instead"),
@@ -4883,7 +4919,6 @@ FLAGS = {
     "--evidence": ("ID...", "the entries or runs that show it"),
     "--falsify": ("TEXT", "what would prove it wrong"),
     "-n": ("NUMBER", "how many results; default 10, at most 100"),
-    "--tag": ("A,B", "only entries with these tags"),
     "--since": ("DATE", "only entries since then: 2026-06-10, 12h, 3d, 2w"),
     "--as-of": ("DATE", "what was true then"),
     "--known-at": ("DATE", "what was believed then"),
@@ -4915,7 +4950,7 @@ COMMANDS: dict[str, tuple[Callable[[SimpleNamespace], str | tuple[str, int]], st
     "outcome": (command_outcome, f"{RESULTS} [WHY] {WHO}", "partial 'Migration written, not yet run.'"),
     "recall": (
         command_recall,
-        f"[QUERY|ID] -n --tag --since --type --key --as-of --known-at --json {WHO}",
+        f"[QUERY|ID] -n --tags --since --type --key --as-of --known-at --json {WHO}",
         "'webhook retries' --since 30d",
     ),
     "maintain": (command_maintain, f"--stage --apply --dismiss --json {WHO}", "--apply 1 3 --dismiss 2"),
@@ -4963,6 +4998,7 @@ def parse_arguments(args: SimpleNamespace, rest: list[str]) -> None:
     parts = COMMANDS[args.name][1].split()
     while rest and (word := rest.pop(0)) != "--":
         flag, equals, value = re.sub(r"^(-[in])(?=\d)", r"\1=", word).partition("=")
+        flag = {"--tag": "--tags", "--importance": "-i"}.get(flag, flag)
         if flag in parts and flag in FLAGS and (FLAGS[flag][0] or not equals):
             rest[:0] = [value] if equals else []
             read_flag(args, flag, rest)
@@ -5018,7 +5054,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return error.status if isinstance(error, Refusal) else 1
     text, status = result if isinstance(result, tuple) else (result, 0)
     try:
-        print(text, end="\n" * bool(text), flush=True)
+        print(text, end="\n" if text else "", flush=True)
     except OSError:  # the reader has gone, as with `| head -1`; spare Python a second failure at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return int(status)

@@ -42,7 +42,7 @@ def test_two_clones_merge_in_either_order(shop, order):
     b.cycle(("log", "yarn", "--key", "pm"), ("mark", "used", "R025-E01"), ("pattern", "P003", "--evidence", "R001-E02"))
     ours, theirs = [a, b][::order]
     pull(ours, theirs)
-    assert "pm has two values" in ours("start")
+    assert "has two values" in ours("start")
     assert "R022-E01" not in ours.hot and ours.hot.count("[R025-E01]") == 1 and "[L:R042" in ours.line("R025-E01")
     assert "[obs:4] [ev:R001-E01,R001-E02,R006-E01,R035-E02]" in ours.line("P003")
     assert ours.json("status")["runs"] == 44 and "run_count" not in json.loads(ours.read(".bimri/state.json"))

@@ -54,8 +54,23 @@ def test_an_unreadable_line_is_reported_kept_and_counted(shop):
     shop.edit("bimri.md", "[R022-E01] [I:3]", "- Remember the milk\n[R022-E01] [I:high]")
     brief = shop("start")
     assert 'bimri.md:25 cannot be read, as it has no ID such as [R012-E01]: "- Remember the milk"' in brief
-    assert "bimri.md:26 cannot be read, as I must be 1 to 5" in brief
+    assert "bimri.md:26 cannot be read, as its importance is not 1 to 5" in brief
     assert shop.json("status")["tiers"]["2"] == 9 and "[I:high]" in shop.hot
+
+
+def test_a_line_appended_without_an_id_is_reported_and_the_users_own_section_is_searchable(shop):
+    shop.append("bimri.md", "- Always use pnpm.\n\n## Notes\n- Zebras are striped.\n")
+    brief = shop("start")
+    assert '"- Always use pnpm."' in brief and "Zebras" not in brief and shop.recall("zebras") == ["bimri.md"]
+
+
+def test_a_file_rewritten_from_scratch_is_archived_and_the_brief_says_so(shop):
+    shop("start")
+    shop.write("bimri.md", "# Memory\n\n- Use pnpm\n")
+    brief = shop("start")
+    assert "Deleted from Tier 1 by hand, so archived: R001-E01 R001-E02" in brief and "Use pnpm" in brief
+    shop("mark", "core", "R029-E01")
+    assert "[R029-E01] [rule]" in shop.hot
 
 
 def test_entries_without_headings_are_placed_by_their_shape(bimri):

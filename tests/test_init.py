@@ -100,6 +100,14 @@ def test_the_users_own_skill_import_and_links_are_respected(bimri):
     assert "BIMRI BRIEF" in bimri.read("AGENTS.md") and not (bimri / ".codex").exists()
 
 
+def test_a_wired_projects_own_copy_changes_the_wiring_and_doctor_misses_lost_hooks(bimri):
+    bimri("init")
+    (bimri / SETTINGS).unlink()
+    assert "no SessionStart hook" in bimri("doctor", status=1)
+    bimri.shell("python3 bimri-engine.py init --shared")
+    assert bimri.json("status")["shared"] and bimri("doctor") == "All is well.\n"
+
+
 def test_init_refuses_what_it_cannot_do(bimri):
     assert "no project folder" in bimri.refused("init", "missing")
     assert "lone copy" in bimri.with_engine().execute(["python3", "bimri-engine.py", "init"], status=1).stderr

@@ -80,7 +80,7 @@ def test_a_locked_line_stays_and_the_attempt_is_put_to_the_owner(bimri):
     ):
         assert "--unlock" in bimri.refused(*attempt)
     assert bimri.hot == before and values(bimri) == ["npm"] and "refused by locked" in bimri("recall", "yarn")
-    assert f'Locked {id} "npm" was challenged by R005-E01 "yarn"' in bimri("start")
+    assert f'Locked {id} "pm: npm" was challenged by R005-E01 "yarn"' in bimri("start")
     bimri("mark", "used", id)
     assert "challenged" not in bimri("start")
     bimri.log("yarn", "--key", "pm", "--unlock")
@@ -89,7 +89,7 @@ def test_a_locked_line_stays_and_the_attempt_is_put_to_the_owner(bimri):
 
 def test_two_values_for_one_key_are_a_judgment_item(bimri):
     bimri.seed(["[R001-E01] [fact] [key:pm] npm", "[R002-E01] [fact] [key:pm] yarn"])
-    assert "pm has two values" in bimri("start")
+    assert "has two values" in bimri("start")
     id = bimri.log("yarn", "--key", "pm")
     assert bimri.tier(1) == [id]
 
