@@ -275,11 +275,17 @@ def parse_when(text: str, now: float, end_of_day: bool = False) -> float:
 # ---- Masking. A pattern runs only where its trigger occurs, and none can backtrack far. Group 1 stays.
 
 MASK = "<redacted>"
+SECRET_WORDS = "pass pwd secret token key"
+SECRET_NAME = (
+    r"(?i:passw(?:or)?d|_pass|_pwd|secret|token|(?:api|access|secret|private|account)[_-]?key(?:_base)?)"
+    r"""["'*`]{0,2} {0,8}(?:=>|[:=])\*{0,2} {0,8}`?"""
+)
+NO_SECRET = r"(?![$<\[{>*]|(?i:none|null|true|false|\d{1,5}|\d{4}-\d\d-\d\d)(?![\w-]))"
 SECRETS = (
     ("<private>", r"(?is)()<private>.*?(?:</private>|\Z)"),
     ("-----begin", r"(?s)()-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z)"),
-    ("://", r"(://[^\s:/@]{0,200}:)[^\s/]{1,200}(?=@)"),
-    ("bearer", r"(?i)(\bbearer[ \t]{1,8})(?=[\w.~+/=-]{0,40}\d|[\w.~+/=-]{24})[\w.~+/=-]{8,}"),
+    ("://", r"(://[^\s:/@]{0,200}:)(?!\d+[/?#])\S{1,200}(?=@)"),
+    ("bearer", r"(?i)(\bbearer[ \t`']{1,8})(?=[\w.~+/=-]{0,40}\d|[\w.~+/=-]{24})[\w.~+/=-]{8,}"),
     ("authorization", r"(?i)(authorization\W{1,4}(?:basic|token) )[\w+/=-]{8,}"),
     ("eyj", r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
     ("sk-", r"()(?<![\w-])sk-(?=[\w-]{0,60}[\dA-Z]|ant-|proj-)[\w-]{20,}"),
@@ -289,11 +295,10 @@ SECRETS = (
     ("xox glpat- pypi-ag aiza", r"()\b(?:xox[a-z]-|glpat-|pypi-Ag|AIza)[\w-]{16,}"),
     ("akia asia", r"()\bA[KS]IA[A-Z0-9]{16}\b"),
     ("hooks.slack", r"(hooks\.slack\.com/services/)[\w/]{20,}"),
-    (
-        "passw secret token key",  # NAME=value, or NAME: value where the value is no plain word
-        r"""(?i)((?:passw(?:or)?d|secret|token|(?:api|access|secret|private)[_-]?key)["']?"""
-        r"""(?:=(?=["']?[^\s"']{4})| ?[:=] ?(?=["']|[^\s"'\d]{0,40}\d)(?=["']?[^\s"']{6}))["']?)(?![$<\[{])[^\s"']+""",
-    ),
+    ("--passw", r"(--passw(?:or)?d )(?![-$<])(?=\S{0,40}[\dA-Z])\S{4,}"),
+    ("curl", r"((?: -u| --user) [\w.@-]{1,80}:)(?![$<])\S+"),
+    (SECRET_WORDS, rf"""({SECRET_NAME}(["']))(?![$<{{])[^"'\n]{{4,200}}(?=\2)"""),
+    (SECRET_WORDS, rf"""({SECRET_NAME}){NO_SECRET}(?:(?<=\w=)|(?=\S{{0,40}}(?:\d|[a-z][A-Z])))[^\s"'`]{{4,}}"""),
 )
 TRIGGERS = [(word, pattern) for words, pattern in SECRETS for word in words.split()]
 CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], " ")
@@ -348,7 +353,9 @@ def split_list(text: str) -> list[str]:
 
 # ---- Bracketed fields: one tokenizer for hot lines, logs, archives and the old formats
 
-BULLET = r"(?:(?:[-*+•>]|\d{1,3}[.)])\s+){0,3}(?:\[[ xX]\]\s)?"
+OPENERS = ("<!--", "```", "~~~")
+SEAL = "<!-- Whatever is open above ends here. -->"
+BULLET = r"""(?:(?:\d{1,3}[.)]|[^\w\s\[\\"'(<#!|*`]{1,3}|\*(?= ))\s*){0,3}(?:\[[ xX]\]\s)?"""
 FIELD = r"[\s*_`]*\[([^\[\]]*)\](?!\()"
 LIKE_A_FIELD = r"\\*(?:[*_`]|[^\S\n])*\["
 ALIASES = {
@@ -364,12 +371,13 @@ TIER_WORDS = {"1": 1, "i": 1, "one": 1, "2": 2, "ii": 2, "two": 2, "3": 3, "iii"
 OUTCOME_WORDS = {**{word: word for word in OUTCOMES}, "failed": "fail", "failure": "fail"}
 STATUS_WORDS = {
     **{word: word for word in (*KINDS, *STATUSES, "emerging", "developing", "established")},
-    "done": "closed", "resolved": "closed", "archived": "closed", "promoted": "decision", "preference": "pref",
+    "done": "closed", "completed": "closed", "resolved": "closed", "archived": "closed",
+    "promoted": "decision", "preference": "pref",
 }  # fmt: skip
 
 
 def name_field(body: str, names: Collection[str], seen: dict[str, str]) -> tuple[str, str]:
-    """The name and value of the text between two brackets. A log has no bare fields but the ID."""
+    """The name and value of the text between two brackets. Nothing, where that is no field but text."""
     label, colon, value = body.replace("=", ":", body.find(":") < 0).partition(":")
     label = label.strip().lower()
     name = ALIASES.get(label, label)
@@ -377,9 +385,11 @@ def name_field(body: str, names: Collection[str], seen: dict[str, str]) -> tuple
         return name, value.strip()
     if "id" not in seen and (id := parse_id(body)) and (id[0] == "P" or "-" in id):
         return "id", id
-    if names is not HOT_FIELDS:
+    if body.strip().lower() in STATUS_WORDS and "status" not in seen and (names is HOT_FIELDS or "id" in seen):
+        return "status", label
+    if names is not HOT_FIELDS or "tags" in seen and label not in ("locked", *PROPERTIES):
         return "", ""
-    return ("status", label) if body.strip().lower() in STATUS_WORDS and "status" not in seen else ("tags", body)
+    return "tags", re.sub(": +", ":", f"{seen.get('tags', '')},{body}")
 
 
 def read_fields(line: str, names: Collection[str]) -> tuple[dict[str, str], str]:
@@ -389,7 +399,7 @@ def read_fields(line: str, names: Collection[str]) -> tuple[dict[str, str], str]
     at = bullet.end() if bullet else 0
     while match := field.match(line, at):
         name, value = name_field(match[1].strip("*`"), names, fields)
-        if not name or name in fields:
+        if not name:
             break
         fields[name], at = value, match.end()
     text = line[at:].lstrip("*_`:").lstrip()
@@ -415,23 +425,31 @@ def hidden_lines(lines: Sequence[str], hot: bool) -> dict[int, str]:
     An opener that never closes hides nothing: an agent that dies inside a code block must not swallow what is appended
     later. In a log only the first column counts, so the indented text of an entry can never open one.
     """
+    lines = [line.strip() if hot else line.rstrip() for line in lines]
     hidden: dict[int, str] = {}
-    endless = set()
+    searched = dict.fromkeys(OPENERS, -1)  # how far each kind is known to have no closer
     for start, line in enumerate(lines):
-        line = line.lstrip() if hot else line
         opener = line[:4] if line.startswith("<!--") else line[:3]
-        if opener not in ("<!--", "```", "~~~") or start in hidden or opener in endless:
+        if opener not in OPENERS or start in hidden or start < searched[opener]:
             continue
-        for end in range(start + (opener != "<!--"), len(lines)):
-            later = lines[end].lstrip() if hot else lines[end]
-            if end > start and (later.startswith("<!--") if opener == "<!--" else hot and tier_heading(later)):
+        comment = opener == "<!--"
+        for end in range(start if comment else start + 1, len(lines)):
+            later, searched[opener] = lines[end], end
+            if end > start and (
+                later.startswith("<!--" if comment else SEAL) or hot and not comment and tier_heading(later)
+            ):
                 break
-            if "-->" in later if opener == "<!--" else later.startswith(opener) and not later.strip("`~ \r"):
+            if "-->" in later if comment else later.startswith(opener) and not later.strip("`~"):
                 hidden.update(dict.fromkeys(range(start, end + 1), opener))
                 break
-        else:
-            endless.add(opener)
     return hidden
+
+
+def seal_for(log: str) -> str:
+    """A line to put before the next record if something above it is unclosed, so that no later closer can hide it."""
+    lines = log.rpartition(SEAL)[2].split("\n")
+    opening = {number for number, line in enumerate(lines) if line.startswith(OPENERS)}
+    return f"{SEAL}\n" if opening and opening - set(hidden_lines(lines, hot=False)) else ""
 
 
 # ---- Logs
@@ -450,8 +468,15 @@ class Record:
         return parse_id(self.value)
 
     @property
+    def is_marker(self) -> bool:
+        """`[Closed: issue 12]` and `[Notes: see above]` are prose."""
+        if self.kind in ("closed", "notes", "capture", "counted", *USES):
+            return bool(re.match(r"[RrPp]?\d", self.value))
+        return self.kind in MARKERS
+
+    @property
     def importance(self) -> int:
-        return {"1": 1, "2": 2, "4": 4, "5": 5}.get(self.fields.get("i", ""), 3)
+        return {"1": 1, "2": 2, "4": 4, "5": 5}.get(self.fields.get("i", "")[:1], 3)
 
     def render(self) -> str:
         """Continuation lines are indented, so that nothing in the text can pass for a marker."""
@@ -472,7 +497,7 @@ def read_records(text: str) -> list[Record]:
             continue
         marked = "[" in line and number not in hidden and not line[0].isspace()
         fields, rest = read_fields(line, LOG_FIELDS) if marked else ({}, "")
-        if (record := Record(fields, "", number + 1)).kind in MARKERS:
+        if (record := Record(fields, "", number + 1)).is_marker:
             found.append((record, body := [rest]))
         elif body is not None and (line[:1] in ("", " ", "\t") or found[-1][0].kind in ("id", "prose")):
             body.append(line.removeprefix("  "))
@@ -548,6 +573,10 @@ class Entry:
         self.tags = [tag for tag in self.tags if not tag.lower().startswith(name + ":")]
         if value:
             self.tags.append(f"{name}:{value}")
+
+    def refresh(self, run: str) -> None:
+        """Note that it mattered in `run`. A long-open run must not set the clock back."""
+        self.last = max(self.last, run, key=id_order)
 
     @property
     def key(self) -> str:
@@ -859,6 +888,7 @@ def names_day(words: Collection[str], seconds: float) -> float:
 MULTIPLIERS = (1.0, 0.8, 0.5, 0.35, 0.2, 0.15, 0.1)
 DAY_STEPS = (1, 3, 5, 10, 15, 20)
 RUN_STEPS = {"interactive": (1, 3, 5, 10), "daily_cron": (2, 6, 12, 24), "hourly_cron": (24, 72, 168, 336)}
+CUT_SHORT = (124, 129, 130, 137, 143)  # how `timeout` exits, and how a shell reports HUP, INT, KILL and TERM
 
 
 def days_between(then: float, now: float) -> int:
@@ -902,12 +932,13 @@ def fit_tier2(hot: Hot, decays: list[Decay], settings: dict[str, Any]) -> None:
 def move(hot: Hot, entry: Entry, tier: int, status: str, run: str) -> None:
     """Give an entry its tier and status. Tier 2 has no field for a Tier 1 kind, so a tag remembers it."""
     if entry.tier == 1 and tier == 2:
-        entry.set("kind", entry.status if entry.status in KINDS[1:] else "")
+        entry.set("kind", entry.status)
         entry.importance = 5 if status == "decision" else 4
     elif tier == 1:
         entry.set("kind", "")
     stays = entry.tier == tier and entry in hot.parts
-    entry.tier, entry.status, entry.last = tier, status, run
+    entry.tier, entry.status = tier, status
+    entry.refresh(run)
     if not stays:
         hot.add(entry)
 
@@ -938,7 +969,16 @@ def is_retired(entry: Entry, archived: Iterable[Archived]) -> bool:
 
 
 def repair_merge(hot: Hot, archived: list[Archived]) -> None:
-    """Undo what a union merge does: it revives retired lines, and doubles those that both sides changed."""
+    """Undo what a union merge does: it revives retired lines, and doubles those that both sides changed.
+
+    Of two copies, one that shows a decision stays: the other may only have come along with a neighbour that changed.
+    """
+
+    def standing(entry: Entry) -> tuple[Any, ...]:
+        demoted = bool(entry.get("kind")) and entry.status != "decision"
+        failures = len(entry.evidence) - entry.observations
+        return entry.generation, demoted, -entry.tier, failures, id_order(entry.last)[0], entry.render()
+
     copies = defaultdict(list)
     for entry in hot.entries():
         if is_retired(entry, archived):
@@ -946,7 +986,7 @@ def repair_merge(hot: Hot, archived: list[Archived]) -> None:
         else:
             copies[entry.id].append(entry)
     for twins in copies.values():
-        *spare, kept = sorted(twins, key=lambda e: (e.generation, -e.tier, id_order(e.last)[0], e.render()))
+        *spare, kept = sorted(twins, key=standing)
         for entry in spare:
             hot.retire(entry, COPY)
         if spare and kept.tier == 3:
@@ -958,7 +998,7 @@ def infer_outcome(shown: str, status: int | None, finished: bool, cadence: str) 
     """The outcome of a run whose agent recorded none. A negative exit status is a signal or a timeout."""
     if shown:
         return shown, "the turn limit was reached" if shown == "overflow" else "the API returned an error"
-    if status is not None and (status < 0 or status - 128 in (1, 2, 9, 15)):  # a shell reports a signal as 128 + n
+    if status is not None and (status < 0 or status in CUT_SHORT):
         return "overflow", "the agent was killed or timed out"
     if status is not None:
         return "fail" if status else "success", f"the agent exited with status {status}"
@@ -1073,7 +1113,8 @@ def likeness(first: str, second: str) -> str:
 COMMONPLACE = """add fix update remove use make new now get set run change improve implement support check work need
     resolve bump one two three first second third again still time today instead only via every each off down without"""
 TROUBLE = r"""(?ix)\b(?:fail|flaky|crash|brok|break|time[ds]?[ -]?out|deadlock|hang|hung|ran\ out|out\ of|exceed|expired
-    |refus|reject|denied|wrong|leak|corrupt|lost|stuck|killed|revert|rolled\ back|again\b|because|twice|skipped|asked|want|prefer|insist)"""
+    |refus|reject|denied|wrong|leak|corrupt|lost|stuck|killed|revert|rolled\ back|again\b|because|twice|skipped
+    |asked|want|prefer|insist)"""
 
 
 def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[frozenset[str], list[str]]]:
@@ -1159,18 +1200,19 @@ def fingerprint(data: str | bytes) -> str:
 
 
 def try_lock(descriptor: int) -> bool:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
+    if sys.platform == "win32":
+        import msvcrt
 
+        with suppress(OSError):  # not every C runtime says EACCES for a lock that is held
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)  # the locked byte may lie past the end of the file
-        else:
-            import fcntl
+            return True
+    else:
+        import fcntl
 
+        with suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
+            return True
+    return False
 
 
 @contextmanager
@@ -1316,14 +1358,17 @@ def main_checkout(folder: str) -> str:
 
 
 def find_root(start: str) -> str:
-    """The nearest store upward within this git checkout, else the main checkout's, else `start` itself."""
-    folder = start = os.path.abspath(start)
-    while not is_store(folder):
-        if os.path.exists(os.path.join(folder, ".git")) or os.path.dirname(folder) == folder:
-            main = main_checkout(folder)
-            return find_root(os.path.join(main, os.path.relpath(start, folder))) if main else start
-        folder = os.path.dirname(folder)
-    return folder
+    """The nearest store upward within this git checkout, else the main checkout's, else `start` itself.
+
+    A folder with .bimri/ comes before one with only a bimri.md, which may be a page of the project's docs.
+    """
+    folders = [start := os.path.abspath(start)]
+    while not os.path.exists(os.path.join(folders[-1], ".git")) and os.path.dirname(folders[-1]) != folders[-1]:
+        folders.append(os.path.dirname(folders[-1]))
+    if stores := list(filter(is_store, folders)):
+        return next((folder for folder in stores if os.path.isdir(os.path.join(folder, ".bimri"))), stores[0])
+    main = main_checkout(folders[-1])
+    return find_root(os.path.join(main, os.path.relpath(start, folders[-1]))) if main else start
 
 
 def restore(target: object, saved: object) -> None:
@@ -1426,7 +1471,8 @@ class Store:
         except (ValueError, TypeError) as error:
             cause = f"cannot be read ({getattr(error, 'msg', 'it is no JSON object')})"
             self.damage = Problem(STATE, getattr(error, "lineno", 1), cause, "mend or delete it")
-            self.state = {"shared": bool(re.search(r'"shared"\s*:\s*true', text))}
+            self.state = dict(re.findall(r'"(bimri_version)"\s*:\s*"?([\w.]+)', text))
+            self.state["shared"] = bool(re.search(r'"shared"\s*:\s*true', text))
         self.settings, problems = read_settings(self.state, text)
         self.problems = [self.damage] if self.damage else problems
         self.shared: bool = self.settings["shared"]
@@ -1561,7 +1607,7 @@ class Store:
 
     def record(self, run: str, *records: Record) -> None:
         path = self.path(log_path(run))
-        append(path, "".join(record.render() for record in records))
+        append(path, seal_for(read_text(path)) + "".join(record.render() for record in records))
         self.logs.pop(run, None)
         if known := self.ledger.runs.get(run):
             known.heard, known.size = self.now, os.path.getsize(path)
@@ -1570,9 +1616,10 @@ class Store:
 
     def next_id(self, run: str, letter: str = "E") -> str:
         """An ID that nothing has taken: not a hand append, a hand-made headline, or the log on another branch."""
-        text = read_text(self.path(log_path(run))) + "\n" + decode(self.hot_bytes())
         known = self.ledger.runs.get(run) if letter == "E" else None
-        ids = map(parse_id, re.findall(r"(?m)^(?!  \[ID)[^\[\n]{0,12}\[(?:\w+ ?:)?([^\]\n]*)", text))
+        ids = [record.id for log in self.read_logs([run]) for record in log.all("id", "capture")]
+        if run[1:].lstrip("0").encode() in self.hot_bytes():  # mostly not, and then it need not be parsed
+            ids += [entry.id for entry in self.hot().entries()]
         taken = [id_order(id)[2] for id in ids if id.startswith(f"{run}-{letter}")]
         serial = max(known.serial if known else 0, *taken, 0) + 1
         if known:
@@ -1661,13 +1708,13 @@ class Store:
         elif not self.shared:
             present = {entry.id for entry in hot.entries()}
             gone = [entry for entry in Hot(decode(seen)).entries() if entry.id not in present]
+            # After a kill in mid-rewrite the copy is behind, and what left is in the archive already.
             archived = self.archived([entry.id for entry in gone], since=self.now - 31 * DAY)
+            gone = [e for e in gone if not is_retired(e, (a for a in archived if a.entry.text == mask(e.text)))]
             run, today = f"R{self.ledger.count:03}", iso_date(self.now)
-            self.archive([Archived(e, "removed-by-hand", run, today) for e in gone if not is_retired(e, archived)])
-            if core := [entry.id for entry in gone if entry.tier == 1 and not is_retired(entry, archived)]:
-                self.ledger.notices.append(
-                    f"Deleted from Tier 1 by hand, so archived: {' '.join(core)}. `mark core` restores."
-                )
+            self.archive([Archived(entry, "removed-by-hand", run, today) for entry in gone])
+            if core := " ".join(entry.id for entry in gone if entry.tier == 1):
+                self.ledger.notices.append(f"Deleted from Tier 1 by hand, so archived: {core}. `mark core` restores.")
             self.remember_hot(current)
 
     # ---- The archive
@@ -1678,7 +1725,10 @@ class Store:
     def archive(self, lines: list[Archived]) -> None:
         if lines:
             append(self.path(lines[0].path), "".join(line.render() for line in lines))
-            self.rows += "".join(entry_row(line.entry, "arc", line.path) for line in lines)
+        for line in lines:
+            self.rows += entry_row(line.entry, "arc", line.path)
+            if known := self.ledger.runs.get(run_of(line.entry.id)):  # a hand-made headline has no log record
+                known.serial = max(known.serial, id_order(line.entry.id)[2])
 
     def archived(self, ids: Collection[str], since: float = 0.0) -> list[Archived]:
         """The archive's lines for these IDs, oldest first. Only files that mention one are parsed."""
@@ -1714,12 +1764,12 @@ class Store:
         return found
 
     def consume(self, note: str) -> None:
-        """Move an inbox note to the archive, whole, under a name that its content makes unique."""
+        """Move an inbox note to the archive, masked, under a name that its content makes unique."""
         source = next(self.path(path) for path in self.notes(INBOX) if presentable(path) == presentable(note))
-        mark = fingerprint(read_bytes(source, MAX_HOT) or b"")
-        target = self.path(f"{CONSUMED}/{iso_date(self.now)}-{mark}-{os.path.basename(source)[-100:]}")
-        with writing_to(target):
-            rename(source, target)
+        data = read_bytes(source) or b""
+        name = f"{iso_date(self.now)}-{fingerprint(data)}-{os.path.basename(source)[-100:]}"
+        replace(self.path(f"{CONSUMED}/{name}"), data if b"\0" in data else encode(mask(decode(data)), like=data))
+        remove(source)
 
     # ---- The index. Rows that can still change, those of open runs and the hot file, come last.
 
@@ -1838,8 +1888,9 @@ else:
 @cache
 def this_host() -> str:
     """Where a process ID means something: containers that share a name do not share their processes."""
-    name = os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
-    return name + (os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else "")
+    if sys.platform == "win32":
+        return os.environ.get("COMPUTERNAME", "")
+    return os.uname().nodename + (os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else "")
 
 
 def ancestry(pid: int) -> list[tuple[str, str]]:
@@ -2138,6 +2189,7 @@ def signal_agent(agent: subprocess.Popen[bytes], number: int, group: bool) -> bo
         import subprocess
 
         subprocess.run(["taskkill", "/T", "/F", "/PID", str(agent.pid)], capture_output=True, check=False)
+        agent.kill()  # in case taskkill could not
         return False
     try:
         os.kill(-agent.pid if group else agent.pid, number)
@@ -2218,14 +2270,15 @@ def entry_record(kind: str, entry: Entry, **fields: str) -> Record:
 
 def log_records(log: Log) -> list[Record]:
     """A log's records for the cache. Its outcome and loose prose become one record under the run's own ID."""
-    prose = ([log.why] if not log.stamped else []) + [
-        r.text for r in log.records if r.kind == "prose" or r.kind == "id" and not r.id
-    ]
-    records = [r for r in log.records if r.kind in ("miss", "settled") or r.id and r.kind not in ("closed", "outcome")]
-    links = [
-        Record({"superseded": r.fields["supersedes"], "by": r.id}, "") for r in records if "supersedes" in r.fields
-    ]
-    return [*records, *links, Record({"run": log.run, "outcome": log.outcome}, "\n".join(prose).strip(), 1)]
+    records, prose = [], ["" if log.stamped else log.why]
+    for record in log.records:
+        if record.kind != "closed" and record.id or record.kind in ("miss", "settled"):
+            records.append(record)
+        elif record.kind in ("prose", "id"):
+            prose.append(record.text)
+        for id in split_list(record.fields["supersedes"]) if "supersedes" in record.fields else ():
+            records.append(Record({"superseded": id, "by": record.id}, ""))
+    return [*records, Record({"run": log.run, "outcome": log.outcome}, "\n".join(prose).strip(), 1)]
 
 
 def index_terms(text: str, fields: dict[str, str]) -> tuple[dict[str, int], int]:
@@ -2291,6 +2344,10 @@ class Fact:
         if one_line(body).startswith(head.rstrip("…")):
             return body
         return f"{head}\nJournaled as: {body}" if body else head
+
+    @property
+    def wordings(self) -> list[str]:
+        return [one_line(source.text) for source in (self.record, self.entry) if source]
 
     @cached_property
     def terms(self) -> frozenset[str]:
@@ -2516,7 +2573,8 @@ class Catalog:
     def history(self) -> list[tuple[str, float, str]]:
         """Every run but the notes, oldest first, as (ID, start, outcome). An open run has no outcome."""
         return self.select(
-            "SELECT run, time, outcome FROM files WHERE outcome NOT NULL ORDER BY CAST(substr(run, 2) AS INT), time, run"
+            "SELECT run, time, outcome FROM files WHERE outcome NOT NULL"
+            " ORDER BY CAST(substr(run, 2) AS INT), time, run"
         )
 
 
@@ -2542,6 +2600,15 @@ class Query:
         self.key = self.type = ""
         self.since = 0.0
         self.as_of = self.known_at = float("inf")
+        self.values: dict[str, list[str]] = {}  # key: the entry that held it at that time
+
+    @property
+    def ids(self) -> list[str]:
+        """The IDs, or the note, that the query names, if it is nothing else. P99 is a percentile."""
+        if self.text.startswith(".bimri/"):
+            return [self.text]
+        ids = [parse_id(word.strip("[].")) if re.search(r"\d{3}|-", word) else "" for word in split_list(self.text)]
+        return ids if all(ids) else []
 
     @property
     def in_the_past(self) -> bool:
@@ -2556,7 +2623,9 @@ class Query:
         if not self.in_the_past:
             return True
         if fact.key:
-            return [f.id for f in catalog.timeline(fact.key) if self.sees(f)][-1:] == [fact.id]
+            if fact.key not in self.values:
+                self.values[fact.key] = [f.id for f in catalog.timeline(fact.key) if self.sees(f)][-1:]
+            return fact.id in self.values[fact.key]
         successor = catalog.fact(fact.successor)
         return not (successor and self.sees(successor))
 
@@ -2776,7 +2845,8 @@ def guard(store: Store, caller: Caller, entries: Iterable[Entry], attempt: Draft
             attempt.fields["blocked"] = entry.id
             record = journal(store, caller, attempt)
             raise Refusal(
-                f"{entry.id} is locked, so it stays; your attempt is kept as {record.id}. With the owner's word, add --unlock."
+                f"{entry.id} is locked, so it stays; your attempt is kept as {record.id}. "
+                "With the owner's word, add --unlock."
             )
 
 
@@ -2795,10 +2865,12 @@ def log_entry(store: Store, caller: Caller, draft: Draft, timeline: Sequence[Fac
         store.archive([Archived(line, f"superseded:{current.id}", caller.writes_to, iso_date(store.now))])
         return f"{record.id} journaled as history; {current.id} became true later, and stays current."
     rivals = [fact for fact in timeline if fact.hot or fact is current]
-    if len(rivals) == 1 and current and one_line(current.text) == one_line(mask(draft.text)) and not old:
+    if len(rivals) == 1 and current and one_line(draft.text) in current.wordings and not old:
         return confirm(store, caller, current, draft)
     old += [find_entry(store, fact.id) for fact in rivals if fact.id not in [entry.id for entry in old]]
     guard(store, caller, old, draft)
+    if keys := [entry.key for entry in old if entry.key]:
+        draft.fields.setdefault("key", keys[0])
     record = journal(store, caller, draft)
     inherited = [entry for entry in old if store.hot().find(entry.id) and entry.tier != 3]
     kinds = [entry.get("kind") or entry.status for entry in inherited if entry.tier == 1 or entry.status == "decision"]
@@ -2888,6 +2960,24 @@ def mark(store: Store, caller: Caller, action: str, ids: list[str], unlock: bool
     )
 
 
+def note_recall(store: Store, caller: Caller, opened: list[str], missed: str) -> None:
+    """Inside a run, opening an entry is a use and a vain search is a miss. Neither may spoil the answer."""
+
+    def refresh(hot: Hot) -> None:
+        for entry in hot.entries(2):
+            if entry.id in opened:
+                entry.refresh(caller.writes_to)
+
+    if store.ledger.stamp and not store.ledger.runs:
+        return
+    with suppress(Refusal, OSError), store.writing():
+        if run := find_run(store, caller):
+            if missed and all(r.text != missed for log in store.read_logs([run.id]) for r in log.all("miss")):
+                store.record(run.id, Record({"miss": "recall"}, missed))
+            if [id for id in opened if note_event(store, caller, "used", id)]:
+                store.edit(run.id, refresh)
+
+
 def apply_mark(store: Store, hot: Hot, entry: Entry, action: str, run: str, fresh: bool, kind: str) -> None:
     if entry.get("about") and action != "failed":
         entry.set("about", content_mark(store, entry.get("about")))
@@ -2899,7 +2989,7 @@ def apply_mark(store: Store, hot: Hot, entry: Entry, action: str, run: str, fres
             entry.observations = 0
             hot.retire(entry, "falsified")
     elif action in USES:
-        entry.last = run
+        entry.refresh(run)
     elif entry.tier == 3:
         move(hot, entry, 3, entry.status, run)
     elif action == "core":
@@ -3316,7 +3406,7 @@ def merge_entries(store: Store, caller: Caller, facts: list[Fact]) -> str:
             retire(hot, other, f"superseded:{kept.id}")
             if entry := hot.find(kept.id):
                 entry.importance = max(entry.importance, other.importance)
-                entry.last = max(entry.last, other.last, key=id_order)
+                entry.refresh(other.last)
                 entry.tags += [tag for tag in other.tags if tag not in entry.tags and ":" not in tag]
 
     store.edit(run, change)
@@ -3451,7 +3541,7 @@ def pick(store: Store, proposals: list[Proposal], numbers: list[str], apply: boo
 def curate(
     store: Store, caller: Caller, only: str, apply: list[str], dismiss: list[str]
 ) -> tuple[list[str], list[Proposal], int]:
-    """The safe pass, then the stages that are due. Returns what was done, the worklist, and how much that leaves out."""
+    """The safe pass, then the stages that are due. Returns what was done, the worklist, and how much it omits."""
     with open_catalog(store) as catalog:
         with store.writing():
             listing = not (apply or dismiss) or "all" in apply + dismiss and not store.ledger.proposals
@@ -3467,7 +3557,10 @@ def curate(
                 done += settle_all(survey, caller, [(proposal, True) for proposal in proposals if proposal.certain])
                 proposals = [proposal for proposal in proposals if survey.moved.isdisjoint(proposal.ids)]
             listed = publish_worklist(survey, proposals, stages, only) if listing or only else proposals
-            done += settle_all(survey, caller, pick(store, listed, dismiss, False) + pick(store, listed, apply, True))
+            choices = [pick(store, listed, apply, True), pick(store, listed, dismiss, False)]
+            if "all" in apply:  # a number given by name comes before `all`, and a proposal is settled once
+                choices.reverse()
+            done += settle_all(survey, caller, choices[0] + choices[1])
             if stages:
                 store.save_state(last_maintenance_run=store.ledger.count)
     more = sum(not proposal.number and only in ("", proposal.stage) for proposal in proposals)
@@ -3553,12 +3646,11 @@ def passage(text: str, query: str) -> str:
     return clip(text, 280) if first <= 200 else "…" + clip(text[first - 80 : first + 400], 280)
 
 
-def describe(fact: Fact, now: float, query: str = "", whole: bool = False) -> dict[str, Any]:
+def describe(fact: Fact, now: float, query: str = "") -> dict[str, Any]:
     """A result as JSON has it."""
-    text = fact.text if whole else passage(one_line(fact.text), query)
     return {
         "id": fact.id,
-        "text": text,
+        "text": passage(one_line(fact.text), query),
         "date": iso_date(fact.recorded or now),
         "file": fact.path,
         "line": fact.line,
@@ -3591,6 +3683,13 @@ def result_line(result: dict[str, Any]) -> str:
     return f"{result['id']} ({', '.join(label for label, shown in labels.items() if shown)}) {key}{result['text']}"
 
 
+def render_results(results: list[dict[str, Any]]) -> str:
+    lines = fit(map(result_line, results), 8000)
+    if len(lines) < len(results):
+        lines.append(f"({len(results) - len(lines)} more omitted.)")
+    return "\n".join(lines) or "No match."
+
+
 def record_history(fact: Fact) -> list[str]:
     events = [(line.date, f"archived by {line.run}: {line.reason}") for line in fact.archived if line.reason != COPY]
     for when, run, kind, record in fact.events:
@@ -3599,13 +3698,13 @@ def record_history(fact: Fact) -> list[str]:
     return ([f"({len(lines) - 12} earlier events)"] if len(lines) > 12 else []) + lines[-12:]
 
 
-def render_record(result: dict[str, Any], related: list[dict[str, Any]]) -> str:
+def render_record(result: dict[str, Any]) -> str:
     """One entry in full: its text, where it stands, what became of it, and what cites it."""
     lines = [result_line(result), f"From {result['file']}:{result['line']}, {result['date']}."]
     lines += [f"{name.title()}: {', '.join(result[name])}" for name in ("tags", "evidence") if result[name]]
     lines += [f"{name.title()}: {result[name]}" for name in ("falsify", "outcome", "about") if result[name]]
-    lines += (["History:"] if result["history"] else []) + [f"  {event}" for event in result["history"]]
-    lines += (["Related:"] if related else []) + [f"  {other['id']} {clip(other['text'], 120)}" for other in related]
+    lines += [f"History: {event}" for event in result["history"]]
+    lines += [f"Related: {other['id']} {other['text']}" for other in result["related"]]
     return "\n".join(lines)
 
 
@@ -3704,7 +3803,8 @@ def outcome_chart(history: list[tuple[str, float, str]]) -> str:
         f'<svg viewBox="0 0 960 170" role="img" aria-label="Outcomes over time">{"".join(shapes)}'
         f'<text y="12">Runs per {plural(days, "day").removeprefix("1 ")}, at most {tallest}</text>'
         f'<text y="166">{iso_date(first * DAY)}</text>'
-        f'<text x="{max(200, (max(bars) + 0.84) * step):.0f}" y="166" text-anchor="end">{iso_date(last * DAY)}</text></svg>'
+        f'<text x="{max(200, (max(bars) + 0.84) * step):.0f}" y="166" text-anchor="end">'
+        f"{iso_date(last * DAY)}</text></svg>"
     )
 
 
@@ -3751,8 +3851,10 @@ def render_report(
     ]
     parts = [
         f'{REPORT_MARK}\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
-        f"<title>BIMRI: {text(status['project'])}</title><style>{REPORT_STYLE}</style><h1>{text(status['project'])}</h1>",
-        f"<p>{status['cadence']} · {plural(status['runs'], 'run')} · a brief of about {status['brief_tokens']:,} tokens</p>",
+        f"<title>BIMRI: {text(status['project'])}</title><style>{REPORT_STYLE}</style>",
+        f"<h1>{text(status['project'])}</h1>",
+        f"<p>{status['cadence']} · {plural(status['runs'], 'run')} ·",
+        f"a brief of about {status['brief_tokens']:,} tokens</p>",
         *(f'<p class="alarm">{text(alarm)}</p>' for alarm in status["alarms"]),
         f"<h2>Outcomes</h2>{outcome_chart(history)}",
         "<p>"
@@ -3786,7 +3888,8 @@ CLIENTS: dict[str, dict[str, Any]] = {
     },
     "codex": {
         "settings": (".codex/hooks.json",),
-        "command": f'until [ -f {ENGINE} ] || [ "$PWD" = / ]; do cd ..; done; python3 {ENGINE} hook --client codex || true',
+        "command": f'until [ -f {ENGINE} ] || [ "$PWD" = / ]; do cd ..; done; '
+        f"python3 {ENGINE} hook --client codex || true",
         "events": ("SessionStart", "SessionEnd"),
         "timeout": 10,
         "headless": "codex exec",
@@ -3829,7 +3932,7 @@ def read_payload() -> dict[str, str]:
 
 
 def transcript_rows(path: str, offset: int, reached: list[int]) -> Iterator[dict[str, Any]]:
-    """A transcript's rows from `offset`. Of a long one only both ends are read; a torn last line waits for next time."""
+    """A transcript's rows from `offset`. Only the ends of a long one are read, and a torn last line waits."""
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         start = file.seek(offset if offset <= size else 0)
@@ -3972,7 +4075,7 @@ def brief(store: Store, run: Run | None, notices: list[str]) -> str:
 
 
 def hand_over_news(store: Store, run: Run) -> None:
-    """Give a run what no brief has told yet. Curation is mentioned once a day, or an hourly agent would do little else."""
+    """Give a run what no brief has told yet. Curation comes up once a day, or an hourly agent would do no work."""
     ledger, errors = store.ledger, read_text(store.path(HOOK_ERRORS))
     if errors and ledger.hook_errors != fingerprint(errors):
         ledger.hook_errors = fingerprint(errors)
@@ -4089,7 +4192,10 @@ ORIGINALS = f"{BACKUPS}/before-init"
 ALWAYS_IGNORED = "/.claude/settings.local.json\n/.bimri.md.tmp\n"
 IGNORED = {False: f"/{HOT}\n/.bimri/\n", True: f"/{LOCAL}/\n/{BACKUPS}/\n/{INDEX}\n/.bimri/**/.*.tmp\n"}
 UNION = "".join(f"/{path} merge=union\n" for path in (HOT, f"{ARCHIVE}/*.md", f"{LOGS}/*.md"))
-OUR_HOOK = r"(?:cd [^&;|]+&& *)?[^&;|]*bimri(?:-engine\.py)?[\"']? +(?:hook|start|close)\b[^&;|]*(?:&\d *)?(?:\|\| *(?:true|:))? *"
+OUR_HOOK = (  # a command that does nothing but call the engine
+    r"(?:cd [^&;|]+&& *)?[^&;|]*bimri(?:-engine\.py)?[\"']? +(?:hook|start|close)\b"
+    r"[^&;|]*(?:&\d *)?(?:\|\| *(?:true|:))? *"
+)
 
 
 def assets_folder() -> str:
@@ -4197,7 +4303,8 @@ def plan_wiring(store: Store, clients: Collection[str], install: bool, shared: b
     if assets_folder() or not install:
         guide = asset("AGENTS.md")
         plan["AGENTS.md"] = with_block("" if current("AGENTS.md") == guide else current("AGENTS.md"), guide)
-        plan[PROTOCOL] = asset(PROTOCOL)
+        if not current(PROTOCOL) or "BIMRI" in current(PROTOCOL)[:200]:
+            plan[PROTOCOL] = asset(PROTOCOL)
         if "claude" in clients and (not current(SKILL) or "BIMRI:SKILL" in current(SKILL)):
             plan[SKILL] = asset("templates/bimri/SKILL.md")
     elif "BIMRI" not in current("AGENTS.md"):  # a lone copy can change the wiring, but has no guide to install
@@ -4288,7 +4395,7 @@ def old_records(text: str) -> Iterator[tuple[int, Record]]:
     for record in read_records("\n".join(lines)):
         if record.kind == "prose" and free_form and tiers[record.line] == 1:
             for item in re.split(r"\n\s*\n|\n(?=[-*+] )", record.text):
-                yield 1, Record({"id": "", "i": "5"}, re.sub(f"^{BULLET}", "", item))
+                yield 1, Record({"id": "", "i": "5"}, re.sub("^[-*+] +", "", item))
         else:
             yield tiers[record.line], record
 
@@ -4369,7 +4476,7 @@ def redact(store: Store, caller: Caller, secret: str) -> str:
         return re.sub(pattern, MASK, text)
 
     def outline(text: str) -> list[str]:
-        return re.findall(r'(?m)^# Run .*|^#+ Tier|^\W{0,4}\[[^\]\n]*\]|^  "\w+":', text)
+        return re.findall(r'(?m)^# Run .*|^#+ Tier|^(?:[-*] )?\**\[[^\]\n]*\]|^  "\w+":', text)
 
     holding = [path for path in paths if clean(text := read_text(path)) != text]
     if any(outline(clean(text)) != outline(text) for text in map(read_text, holding)):
@@ -4652,6 +4759,8 @@ def draft_from(args: SimpleNamespace, store: Store) -> Draft:
     text, title = given_text(args.words), one_line(given_text((args.headline,)))
     if not text:
         raise Refusal("there is no text to journal. Write: log 'what happened, and why'", 2)
+    if args.key and mask(f"{args.key}: {text}") != f"{args.key}: {text}":  # as in --key db-password
+        text = MASK
     if args.locked and not args.core:
         raise Refusal("only a Tier 1 line can be locked. Add --core rule.", 2)
     valid = parse_when(args.valid_from, store.now) if args.valid_from else None
@@ -4666,7 +4775,7 @@ def draft_from(args: SimpleNamespace, store: Store) -> Draft:
     draft = Draft(
         text + (f"\nHeadline: {title}" if len(title) > MAX_HEADLINE else ""),
         int(args.i or (5 if args.core else 3)),
-        tags=",".join(args.tags), key=args.key, type=args.type, about=about, supersedes=args.supersedes,
+        tags=",".join(args.tags), key=args.key, type=args.type, about=about, supersedes=",".join(args.supersedes),
         valid=iso_time(valid) if valid else "", at=iso_time(store.now) if args.key or args.supersedes else "",
     )  # fmt: skip
     draft.hot = bool(args.hot or title or args.core or args.key or about)
@@ -4717,57 +4826,41 @@ def query_from(args: SimpleNamespace, now: float) -> Query:
     return query
 
 
-def note_recall(store: Store, caller: Caller, fact: Fact | None, missed: str = "") -> None:
-    """Inside a run, opening an entry is a use and a vain search is a miss. Neither may spoil the answer."""
-    with suppress(Refusal, OSError), store.writing() if store.ledger.runs or not store.ledger.stamp else nullcontext():
-        if not (run := find_run(store, caller)):
-            return
-        if fact and note_event(store, caller, "used", fact.id) and fact.hot:
-            store.edit(run.id, lambda hot: setattr(hot.find(fact.id) or fact, "last", run.id))
-        elif missed and all(r.text != missed for log in store.read_logs([run.id]) for r in log.all("miss")):
-            store.record(run.id, Record({"miss": "recall"}, missed))
-
-
-def whole_record(catalog: Catalog, fact: Fact, as_json: bool) -> str:
+def whole_record(catalog: Catalog, fact: Fact) -> dict[str, Any]:
+    """One ID in full, with the patterns that cite it, the entries that mention it and, for a run, its own entries."""
     now, entry = catalog.store.now, fact.entry
-    inner = catalog.ids("id > ? AND id < ? LIMIT 40", f"{fact.id}-", f"{fact.id}.")  # a run's entries
-    related = [describe(other, now) for other in (*citing(catalog, fact.id), *catalog.facts(inner).values())]
-    result = {
-        **describe(fact, now, whole=True),
+    inner = catalog.facts(catalog.ids("id > ? AND id < ? LIMIT 40", f"{fact.id}-", f"{fact.id}."))
+    return {
+        **describe(fact, now),
+        "text": fact.text[: 2 * MAX_ENTRY],
         "history": record_history(fact),
         "evidence": entry.evidence if entry else [],
         "falsify": entry.falsify if entry else "",
         "outcome": fact.get("outcome"),
         "about": entry and changed_file(catalog.store, entry) or about_path(fact.get("about")),
-        "related": [other["id"] for other in related],
+        "related": [{"id": f.id, "text": clip(f.text, 120)} for f in (*citing(catalog, fact.id), *inner.values())],
     }
-    result["text"] = result["text"][:MAX_ENTRY]
-    return to_json([result]) if as_json else render_record(result, related)
 
 
 def command_recall(args: SimpleNamespace) -> str:
-    """Search everything, or open one entry."""
+    """Search everything, or open entries by their IDs."""
     store, caller = identify(args)
     query = query_from(args, store.now)
-    id = parse_id(query.text) if re.search(r"\d{3}|-", query.text) else ""
+    ids = query.ids
     with open_catalog(store) as catalog:
-        if fact := catalog.fact(query.text if query.text.startswith(".bimri/") else id):
-            answer = whole_record(catalog, fact, args.json)
-            note_recall(store, caller, fact if "-E" in id or id[:1] == "P" else None)
-            return answer
-        facts = search(catalog, query)
-    if "-E" in id and not (facts := [fact for fact in facts if id.lower() in fact.text.lower()]):
-        raise Refusal(f"there is no entry {id}. Search by words instead: recall 'some words'")
+        opened = catalog.facts(ids)
+        records = [whole_record(catalog, fact) for fact in opened.values()]
+        facts = [] if opened else search(catalog, query)
+    unknown = [id for id in ids if "-E" in id and id not in opened]
+    if unknown and not (facts := [fact for fact in facts if unknown[0].lower() in fact.text.lower()]):
+        raise Refusal(f"there is no entry {unknown[0]}. Search by words instead: recall 'some words'")
+    if opened:
+        note_recall(store, caller, [id for id in opened if "-E" in id or id.startswith("P")], "")
+        return to_json(records) if args.json else "\n\n".join(map(render_record, records))
     if in_vain(facts) and not (query.tags or query.since or query.type or query.in_the_past):
-        note_recall(store, caller, None, clip(query.text or query.key, 200))
+        note_recall(store, caller, [], clip(query.text or query.key, 200))
     results = [describe(fact, store.now, query.text) for fact in facts]
-    if args.json:
-        return to_json(results)
-    lines = fit(map(result_line, results), 8000)
-    return (
-        "\n".join(lines + ([f"({len(results) - len(lines)} more omitted.)"] if len(lines) < len(results) else []))
-        or "No match."
-    )
+    return to_json(results) if args.json else render_results(results)
 
 
 # ---- Curation
@@ -4885,14 +4978,14 @@ def command_redact(args: SimpleNamespace) -> str:
 
 READERS: dict[str, Callable[[str], Any]] = {
     "RUN": read_run,
-    "ID": lambda text: read_ids(text)[0],
+    "IDS": read_ids,
     "ID...": read_ids,
     "N...": split_list,
     "KEY": read_name,
     "A,B": read_tags,
     "NUMBER": read_number,
 }
-REPEATABLE = ("--tags", "--client", "--evidence", "--apply", "--dismiss")
+REPEATABLE = ("--tags", "--supersedes", "--client", "--evidence", "--apply", "--dismiss")
 
 # flag: its value (none, a word from READERS, choices, or free text), and its help
 FLAGS = {
@@ -4911,7 +5004,7 @@ FLAGS = {
     "--core": ("|".join(KINDS), "add a line to Tier 1 instead"),
     "--key": ("KEY", "the name of a fact that has one current value"),
     "--type": ("|".join(HALF_LIVES), "its half-life in ranking is 7, 45 or 90 days"),
-    "--supersedes": ("ID", "the entry that this one replaces"),
+    "--supersedes": ("IDS", "the entries that this one replaces"),
     "--valid-from": ("DATE", "when the fact became true"),
     "--about": ("PATH", "flag the entry when this file changes"),
     "--locked": ("", "mark the Tier 1 line as the owner's"),

@@ -44,7 +44,8 @@ def gemini_events(block):
         if "text" in block
         else {"functionCall": {"name": block["name"], "args": block["input"]}}
     )
-    return f"data: {json.dumps({'candidates': [{'content': {'role': 'model', 'parts': [part]}, 'finishReason': 'STOP'}]})}\n\n"
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return f"data: {json.dumps({'candidates': [candidate]})}\n\n"
 
 
 class Handler(BaseHTTPRequestHandler):

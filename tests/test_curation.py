@@ -27,6 +27,13 @@ def test_numbers_stay_valid_and_settled_proposals_never_return(bimri):
     assert found(bimri) == [("add", ["R001-E01"])] and bimri.json("status")["runs"] == 2
 
 
+@pytest.mark.parametrize(("apply", "dismiss", "kept"), [("1", "all", "R001-E01"), ("all", "1", "R001-E02")])
+def test_a_number_comes_before_all(bimri, apply, dismiss, kept):
+    bimri.cycle(("log", "The licence ends in May.", "-i", "5"), ("log", "Backups fail.", "-i", "4"), ("maintain",))
+    bimri("maintain", "--apply", apply, "--dismiss", dismiss)
+    assert bimri.tier(2) == [kept] and found(bimri) == []
+
+
 def test_a_stage_waits_for_its_interval_and_skips_no_run_that_closes_late(bimri):
     bimri.configure(harvest_hours=2)("start", "--session", "slow")
     bimri.cycle(("log", "Minor."), hours=0)

@@ -46,11 +46,11 @@ def everything(project):
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
 @pytest.mark.parametrize("name", COMMANDS)
-def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, fault, name):
-    shop("start")
+def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, client_process, fault, name):
+    shop.hook("SessionStart", env={"CLAUDE_PID": str(client_process.pid)})
+    assert "BRIEF R042" in shop("start")
     shop.log("An orphan's plan.", "-i", 5)
     shop.log("Old value.", "--key", "k")
-    shop.hook("SessionStart", env={"CLAUDE_PID": "0"}) and shop("start", "--session", "second")
     shop.edit("bimri.md", "[R036-E01] [I:2] [active]", "[R036-E01] [I:2] [closed]")
     hot_ids, now = set(re.findall(r"(?m)^\[([RP]\d[\w-]+)", shop.hot)), engine.iso_time(shop.now)
     entries = set(re.findall(rf"\[ID:({ENTRY_ID})\]", everything(shop)))

@@ -52,6 +52,15 @@ def test_two_clones_merge_in_either_order(shop, order):
     assert "R022-E01" in theirs.tier(2)
 
 
+def test_a_demotion_and_a_failure_survive_the_merge(shop):
+    a, b = clones(shop, 2)
+    a.cycle(("mark", "watch", "R032-E01"), ("mark", "failed", "P003"), ("mark", "core", "R039-E01"))
+    b.cycle(("log", "New.", "--core", "fact"), ("log", "New.", "--hot"), ("pattern", "P003", "--evidence", "R001"))
+    pull(a, b)
+    a("start")
+    assert "R032-E01" in a.tier(2) and "R039-E01" in a.tier(1) and "[obs:2] [ev:R001,R006" in a.line("P003")
+
+
 def test_another_machines_open_log_is_never_touched(shop):
     a, b = clones(shop, 2)
     run = a("start").split()[3]

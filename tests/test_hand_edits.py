@@ -6,6 +6,8 @@ import pytest
 
 CLEAN = "[R012-E01] [I:4] [watch] [F:R012] [L:R013] [db,ops] Moved MySQL -> Postgres -> .bimri/log/R012.md"
 SPELLINGS = [
+    "⚠️ [R012-E01] [I:4] [watch] [L:R013] [db,ops] Moved MySQL -> Postgres",
+    "-[R012-E01] [I:4] [watch] [L:R013] [db,ops] Moved MySQL -> Postgres",
     "- **[R012-E01]** [I: 4] [WATCH] [F: R012] [L: r013] [db, ops] Moved MySQL -> Postgres",
     "1. `[r12-e1]`[watch][I:4][db,ops][L:13] Moved MySQL -> Postgres → .bimri/log/R012.md",
     "[ID:R012-E01] [IMPORTANCE:4] [STATUS:watch] [LAST:R013] [TAGS:#db #ops]: Moved MySQL -> Postgres",
@@ -73,6 +75,19 @@ def test_a_file_rewritten_from_scratch_is_archived_and_the_brief_says_so(shop):
     assert "[R029-E01] [rule]" in shop.hot
 
 
+def test_a_lock_or_key_in_a_bracket_of_its_own_counts(bimri):
+    bimri.seed(["[R001-E01] [rule] [git] [locked] [key: db] mysql"])
+    assert "is locked" in bimri.refused("log", "postgres", "--key", "db")
+
+
+def test_a_correction_made_after_a_typo_is_archived_too(shop):
+    shop("start")
+    for old, new in (("[R022-E01] [I:3]", "[R022-E01] [I:33]"), ("[I:33]", "[I:3]"), ("Monthly", "Zebra"), (None, "")):
+        shop.edit("bimri.md", old or shop.line("R022-E01"), new)
+        shop.log("A write.")
+    assert "Zebra tea box" in shop.archive
+
+
 def test_entries_without_headings_are_placed_by_their_shape(bimri):
     bimri.write("bimri.md", "[R001-E01] [rule] Core.\n[R001-E02] [I:3] Active.\n[P001] [ev:R001-E01] Idea.")
     assert bimri.json("status")["tiers"] == {"1": 1, "2": 1, "3": 1}
@@ -123,5 +138,7 @@ def test_an_unclosed_fence_or_comment_in_a_log_swallows_nothing(bimri):
     bimri("start")
     bimri.append(".bimri/log/R001.md", "<!-- oops\n```python\nprint(1)\n")
     id = bimri.log("Still here.")
-    bimri.append(".bimri/log/R001.md", "<!-- fine -->\nA loose remark on zebras.\n")
+    bimri.log("A --> B")
+    bimri.append(".bimri/log/R001.md", "```\nmore code\n```\n<!-- fine -->\n[Closed: issue 12] A remark on zebras.\n")
+    assert bimri.open_runs() == ["R001"]
     assert bimri.recall("still")[0] == id and bimri.recall("zebras") == ["R001"]

@@ -11,10 +11,16 @@ START = json.dumps({"hook_event_name": "SessionStart", "session_id": "s1"})
 
 @pytest.mark.parametrize(
     ("payload", "flags", "cause"),
-    [("{", [], "no JSON object"), ("[]", [], "no JSON object"), ("", [], "no JSON object"), ("[" * 99999, [], "no JSON object"),
-     ('{"a": "' + "x" * (1 << 20), [], "over 1 MB"), ("{}", ["--client", "vim"], "vim")],
+    [
+        ("{", [], "no JSON object"),
+        ("[]", [], "no JSON object"),
+        ("", [], "no JSON object"),
+        ("[" * 99999, [], "no JSON object"),
+        ('{"a": "' + "x" * (1 << 20), [], "over 1 MB"),
+        ("{}", ["--client", "vim"], "vim"),
+    ],
     ids=lambda value: str(value)[:12],
-)  # fmt: skip
+)
 def test_a_bad_call_exits_0_and_the_next_brief_mentions_it_once(shop, payload, flags, cause):
     assert shop("hook", *flags, stdin=payload) == "" and shop.open_runs() == []
     brief = shop("start")

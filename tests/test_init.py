@@ -6,7 +6,8 @@ import pytest
 from support import REPO, Project
 
 SETTINGS = ".claude/settings.json"
-FOREIGN = '{\n\t"model": "é",\n\t"env": {},\n\t"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "make start"}]}]}\n}'
+FOREIGN = '{\n\t"model": "é",\n\t"env": {},\n'
+FOREIGN += '\t"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "make start"}]}]}\n}'
 ALL = ["--client", "claude", "--client", "codex", "--client", "gemini"]
 
 
@@ -75,9 +76,16 @@ def test_older_hook_entries_are_replaced_and_later_settings_survive_removal(bimr
 
 @pytest.mark.parametrize(
     ("name", "data"),
-    [(SETTINGS, b'{\n"a": 1,\n}'), (SETTINGS, b"// mine\n{}"), (SETTINGS, b"[]"), (SETTINGS, b'{"hooks": []}'),
-     (SETTINGS, b'{"a": 1, "a": 2}'), (SETTINGS, b'{"permissions": {"allow": "x"}}'), ("AGENTS.md", "Mine".encode("utf-16"))],
-)  # fmt: skip
+    [
+        (SETTINGS, b'{\n"a": 1,\n}'),
+        (SETTINGS, b"// mine\n{}"),
+        (SETTINGS, b"[]"),
+        (SETTINGS, b'{"hooks": []}'),
+        (SETTINGS, b'{"a": 1, "a": 2}'),
+        (SETTINGS, b'{"permissions": {"allow": "x"}}'),
+        ("AGENTS.md", "Mine".encode("utf-16")),
+    ],
+)
 def test_a_file_that_cannot_be_parsed_stops_everything(bimri, name, data):
     bimri.write(name, data)
     assert name in bimri.refused("init") and bimri.files() == {name: data}
@@ -92,9 +100,11 @@ def test_the_users_own_skill_import_and_links_are_respected(bimri):
     bimri.write(skill := ".claude/skills/bimri/SKILL.md", "Mine.")
     bimri.write("AGENTS.md", (REPO / "AGENTS.md").read_text())
     bimri.write("GEMINI.md", "@AGENTS.md\n")
+    bimri.write("BIMRI-PROTOCOL.md", "Mine.")
     (bimri / "CLAUDE.md").symlink_to("AGENTS.md")
     bimri("init", *ALL)
     assert (bimri.read(skill), bimri.read("GEMINI.md")) == ("Mine.", "@AGENTS.md\n")
+    assert bimri.read("BIMRI-PROTOCOL.md") == "Mine."
     assert bimri.read("AGENTS.md").count("If no BIMRI BRIEF") == 1 and "@AGENTS" not in bimri.read("CLAUDE.md")
     bimri("init", "--remove", "--client", "codex")
     assert "BIMRI BRIEF" in bimri.read("AGENTS.md") and not (bimri / ".codex").exists()

@@ -66,7 +66,20 @@ def test_ids_skip_what_was_written_by_hand(bimri):
     bimri.append("bimri.md", "[R001-E07] [I:3] [active] A headline by hand\n")
     assert bimri.log("Next.") == "R001-E08"
     assert "newline\n[ID:R001-E05]" in bimri.run_log("R001")
-    assert bimri.recall("R001-E04") == ["R001-E04"]
+    bimri.append(".bimri/log/R001.md", "[decision] [I:5] not a record\n[I:5/5] [ID:R001-E09] [decision] Reordered.\n")
+    assert bimri.log("Next.") == "R001-E10"
+    bimri.append("bimri.md", "[R001-E11] [I:3] [closed] Closed at once\n")
+    bimri("maintain")
+    assert bimri.log("Next.") == "R001-E12"
+    assert bimri.recall("[R001-E04], R001-E09.") == ["R001-E04", "R001-E09"]
+
+
+def test_a_use_in_an_old_run_does_not_set_the_clock_back(bimri):
+    bimri("start", "--session", "old")
+    bimri.cycle(("log", "Newer.", "--hot"))
+    bimri("recall", "R002-E01", "--session", "old")
+    bimri("mark", "watch", "R002-E01", "--session", "old")
+    assert "[L:R002]" in bimri.line("R002-E01")
 
 
 def test_a_write_without_a_run_goes_to_a_note_run_that_counts_for_nothing(bimri):

@@ -19,7 +19,7 @@ def test_a_key_has_one_current_value(bimri):
     assert [(r["id"], r["superseded_by"]) for r in bimri.json("recall", "npm")] == [(pnpm, None), (npm, pnpm)]
     assert "current value" in bimri.refused("mark", "active", npm)
     bimri.log("npm", "--key", "pm")
-    assert values(bimri) == ["npm", "pnpm", "npm"] and len(bimri.recall("npm", "--key", "pm")) == 3
+    assert values(bimri) == ["npm", "pnpm", "npm"] and len(bimri.recall("npm", "--key", "pm")) == 2
 
 
 def test_a_faded_value_is_still_current_and_a_closed_one_is_not(bimri):
@@ -67,6 +67,12 @@ def test_superseding_without_a_key(shop):
     assert shop.recall("Thursday") == [new, "R013-E01"] and shop.recall("umlauts") == [quiet, "R034-E01"]
     assert shop.recall("Thursday", "--as-of", "2026-07-01") == ["R013-E01"]
     assert shop.recall("Thursday", "--as-of", "2026-07-09") == []
+
+
+def test_superseding_several_entries_keeps_their_key(bimri):
+    ids = [bimri.log("npm", "--key", "pm"), bimri.log("We use npm.", "--hot")]
+    new = bimri.log("pnpm", "--supersedes", ",".join(ids), "--headline", "Use pnpm")
+    assert bimri.tier(2) == [new] and bimri.log("pnpm", "--key", "pm") == new
 
 
 def test_a_locked_line_stays_and_the_attempt_is_put_to_the_owner(bimri):

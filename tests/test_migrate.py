@@ -79,8 +79,10 @@ def test_a_damaged_old_store_is_not_migrated(old):
     assert "conflict" in old.refused("migrate") and old.files() == before
 
 
-def test_a_v5_store_is_refused(shop):
-    before = shop.configure(bimri_version="5.1").files()
+@pytest.mark.parametrize("damage", ["", ","])
+def test_a_v5_store_is_refused(shop, damage):
+    shop.configure(bimri_version="5.1").append(".bimri/state.json", damage)
+    before = shop.files()
     for command in (["start"], ["close"], ["log", "x"], ["migrate"], ["init"], ["index"], ["run", "--", "true"]):
         assert "v5 store" in shop.refused(*command)
     assert shop.hook("SessionStart") == "" and shop.files() == before and not (shop / ".bimri/local").exists()

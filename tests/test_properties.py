@@ -9,9 +9,9 @@ import pytest
 from support import DAY, call, engine
 
 PIECES = [
-    "[", "]", "[I:5]", "[closed]", "[R001-E01]", "[ID:R002-E02]", "[OUTCOME:fail]", "[CLOSED:R001]", "->", "→", "|", "\\",
-    "<!--", "-->", "```", "~~~", "**", "`", "_", ":", "(", ")", "- ", "# ", "## Tier 1", " ", " ", "\n", "\n\n", "\t", "\u2028",
-    "word", "é", "用户", "😀", ".bimri/log/R001.md", "Falsify:", "(restored:3)", "<<<<<<< ",
+    "[", "]", "[I:5]", "[closed]", "[R001-E01]", "[ID:R002-E02]", "[OUTCOME:fail]", "[CLOSED:R001]", "->", "→", "|",
+    "\\", "<!--", "-->", "```", "~~~", "**", "`", "_", ":", "(", ")", "- ", "# ", "## Tier 1", " ", " ", "\n", "\n\n",
+    "\t", "\u2028", "word", "é", "用户", "😀", ".bimri/log/R001.md", "Falsify:", "(restored:3)", "<<<<<<< ",
 ]  # fmt: skip
 
 

@@ -23,12 +23,21 @@ class Agent:
         node = needs(shutil.which("node"), "Node.js is not installed, and the real clients need it")
         needs((CLIENTS / "claude").exists(), "the real clients are not installed: run tests/run")
         self.env = {
-            "PATH": f"{CLIENTS}:{project.environment()['PATH']}:{Path(node).parent}", "SHELL": "/bin/bash",
-            "TMPDIR": str(project.home), "HTTP_PROXY": model.url, "HTTPS_PROXY": model.url, "NO_PROXY": "127.0.0.1",
-            "ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": model.url, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "DISABLE_AUTOUPDATER": "1", "DISABLE_TELEMETRY": "1", "DISABLE_ERROR_REPORTING": "1",
-            "GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": model.url,
-        }  # fmt: skip
+            "PATH": f"{CLIENTS}:{project.environment()['PATH']}:{Path(node).parent}",
+            "SHELL": "/bin/bash",
+            "TMPDIR": str(project.home),
+            "HTTP_PROXY": model.url,
+            "HTTPS_PROXY": model.url,
+            "NO_PROXY": "127.0.0.1",
+            "ANTHROPIC_API_KEY": "dummy",
+            "ANTHROPIC_BASE_URL": model.url,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "DISABLE_AUTOUPDATER": "1",
+            "DISABLE_TELEMETRY": "1",
+            "DISABLE_ERROR_REPORTING": "1",
+            "GEMINI_API_KEY": "dummy",
+            "GOOGLE_GEMINI_BASE_URL": model.url,
+        }
 
     def __call__(self, line, *script, status=0, finish=True):
         """Run a shell line with the model following `script`, and return the requests that the model saw."""
@@ -141,9 +150,11 @@ def test_gemini_cli_shares_the_memory_in_a_path_with_spaces(shop, agent):
     shop.root = shop.root.rename(shop.root.with_name("tea shop"))
     shop("init", "--client", "gemini")
     settings = {
-        "security": {"auth": {"selectedType": "gemini-api-key"}}, "telemetry": {"enabled": False},
-        "privacy": {"usageStatisticsEnabled": False}, "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-    }  # fmt: skip
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "telemetry": {"enabled": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    }
     shop.write(shop.home / ".gemini/settings.json", json.dumps(settings))
     shop.write(shop.home / ".gemini/trustedFolders.json", json.dumps({str(shop.root): "TRUST_FOLDER"}))
     script = [

@@ -12,16 +12,32 @@ CACHE = ".bimri/local/search.sqlite"
 @pytest.mark.parametrize(
     ("saved", "query"),
     [
-        ("We don't deploy now.", "don't"), ("We don’t deploy now.", "don't"), ("Start it with docker-compose.", "docker-compose"),
-        ("Start it with docker-compose.", "compose"), ("The ratio a:b is off.", "a:b"), ("Filters use AND logic.", "AND"),
-        ('A stray " breaks it.', '"'), ("The core is C++ now.", "C++"), ("Never rm -rf there.", "rm -rf"),
-        ("Never rm -rf there.", "-rf"), ("As said in R047-E02.", "R047-E02"), ("修复了用户身份验证", "用户"),
-        ("Lunch at the café.", "cafe"), ("Lunch at the cafe.", "CAFÉ"), ("Ошибка базы данных", "ошибка"),
-        ("डेटाबेस त्रुटि", "त्रुटि"), ("See parseHTTPHeader there.", "http header"), ("the user id", "userId"),
-        ("Edit src/auth/login.py first.", "login.py"), ("It retried twice.", "retrying"), ("Shipped 🚀", "🚀"),
-        ("Is 100% done.", "%"), ("p99 doubled.", "P99"), ("Use MAX_RETRIES here.", "max_retries"),
+        ("We don't deploy now.", "don't"),
+        ("We don’t deploy now.", "don't"),
+        ("Start it with docker-compose.", "docker-compose"),
+        ("Start it with docker-compose.", "compose"),
+        ("The ratio a:b is off.", "a:b"),
+        ("Filters use AND logic.", "AND"),
+        ('A stray " breaks it.', '"'),
+        ("The core is C++ now.", "C++"),
+        ("Never rm -rf there.", "rm -rf"),
+        ("Never rm -rf there.", "-rf"),
+        ("As said in R047-E02.", "R047-E02"),
+        ("修复了用户身份验证", "用户"),
+        ("Lunch at the café.", "cafe"),
+        ("Lunch at the cafe.", "CAFÉ"),
+        ("Ошибка базы данных", "ошибка"),
+        ("डेटाबेस त्रुटि", "त्रुटि"),
+        ("See parseHTTPHeader there.", "http header"),
+        ("the user id", "userId"),
+        ("Edit src/auth/login.py first.", "login.py"),
+        ("It retried twice.", "retrying"),
+        ("Shipped 🚀", "🚀"),
+        ("Is 100% done.", "%"),
+        ("p99 doubled.", "P99"),
+        ("Use MAX_RETRIES here.", "max_retries"),
     ],
-)  # fmt: skip
+)
 def test_any_text_is_a_query_that_finds_what_holds_it(bimri, saved, query):
     texts = ["Written in C for the sandbox.", saved, "Something else, handy."]
     load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": [{"text": text}]} for text in texts])

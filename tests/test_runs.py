@@ -161,10 +161,11 @@ def test_a_run_started_at_a_terminal_can_be_joined_only_in_its_first_minute(bimr
 
 def test_the_store_is_found_upward_but_not_past_a_git_boundary(bimri):
     bimri("start")
-    (bimri / "a/b").mkdir(parents=True)
+    bimri.write("a/b/bimri.md", "A page of the docs.")
     assert bimri.log("x", cwd=bimri / "a/b") == "R001-E01"
     assert bimri.log("x", "--root", bimri.root, cwd=bimri.home) == "R001-E02"
     assert bimri.log("x", env={"BIMRI_ROOT": str(bimri.root)}, cwd=bimri.home) == "R001-E03"
+    (bimri / "a/b/bimri.md").unlink()
     bimri.git("init", "-q", "a")
     assert "no BIMRI store" in bimri.refused("status", cwd=bimri / "a/b")
 

@@ -3,12 +3,14 @@
 import pytest
 
 BODY = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
-LEAKS = [
-    f"sk-ant-api03-{BODY}", f"ghp_{BODY}", f"sk_live_{BODY}", f"xoxb-12-{BODY}", f"AIza{BODY}", f"npm_{BODY}",
-    f"Authorization: Bearer {BODY}", f"Authorization: Basic {BODY}", f"postgres://app:{BODY}@db/shop", f"API_KEY={BODY}",
-    f'"password": "{BODY}"', f"eyJhbGciOiJI.eyJzdWIiOiIx.{BODY}", f"<private>my\n{BODY}</private>",
-    f"-----BEGIN RSA PRIVATE KEY-----\n{BODY}\n-----END RSA PRIVATE KEY-----",
+FORMS = [
+    "sk-ant-api03-%", "ghp_%", "sk_live_%", "xoxb-12-%", "AIza%", "npm_%", "eyJhbGciOiJI.eyJzdWIiOiIx.%",
+    "Authorization: Bearer %", "Authorization: Basic %", "Bearer `%`", "postgres://app:%@db/shop", "redis://:a/%@db",
+    "API_KEY=%", '"password": "two %"', "**Password:**  %", "'secret' => '%'", "DB_PASS = %", "SECRET_KEY_BASE=%",
+    "mysql --password %", "curl -u admin:%", "<private>my\n%</private>",
+    "-----BEGIN RSA PRIVATE KEY-----\n%\n-----END RSA PRIVATE KEY-----",
 ]  # fmt: skip
+LEAKS = [form.replace("%", BODY) for form in FORMS]
 
 
 def everywhere(project):
@@ -19,9 +21,13 @@ def everywhere(project):
 def test_a_secret_is_masked_on_every_write_path_before_any_cut(bimri, leak):
     text = f"{'word ' * 26}{leak} after"
     bimri.cycle(
-        ("log", text, "--hot"), ("log", "x", "--headline", text), ("log", text, "--key", "k"), ("recall", f"zebra {leak} yak emu"),
-        ("pattern", text, "--evidence", "R001-E01", "--falsify", text), why=text,
-    )  # fmt: skip
+        ("log", text, "--hot"),
+        ("log", "x", "--headline", text),
+        ("log", text, "--key", "k"),
+        ("recall", f"zebra {leak} yak emu"),
+        ("pattern", text, "--evidence", "R001-E01", "--falsify", text),
+        why=text,
+    )
     assert BODY[:8].lower().encode() not in everywhere(bimri) and bimri.json("recall", "R001-E01")[0]["text"].endswith(
         " after"
     )
@@ -39,9 +45,17 @@ def test_a_secret_typed_by_hand_reaches_no_brief_result_or_cache(shop):
     assert BODY.lower() not in shown.lower() and "AKIA" not in shown and "EU only, <redacted>" in shown
 
 
+def test_a_keys_value_and_a_consumed_note_are_masked(bimri):
+    assert "masked" in bimri("log", BODY, "--key", "db-password")
+    bimri.write(".bimri/inbox/note.md", f"The token is ghp_{BODY}.")
+    bimri("maintain", "--apply", "all")
+    assert BODY.lower().encode() not in everywhere(bimri)
+
+
 def test_hashes_ids_and_plain_words_are_left_alone(bimri):
     text = (
         "Commit 9fceb02d0ae598e95dc970b74767f19372d61af8, order 123e4567-e89b-12d3-a456-426614174000, max_tokens=4096, "
+        "token=None, max_token=4096, secret: 2026-06-10, http://localhost:3000?email=bob@example.com, "
         "token: expired, TOKEN=$TOKEN, the bearer of news, https://host:8080/a@b, task-runner-for-the-nightly-build."
     )
     assert bimri.json("recall", bimri.log(text))[0]["text"] == text
@@ -61,6 +75,7 @@ def test_redact_removes_a_string_from_every_copy_and_no_entry(shop):
     ids = [shop.log(f"{pad} {secret} end", "--hot") for pad in ("Login:", "word " * 27)]
     shop("mark", "closed", ids[0])
     shop.write(".bimri/inbox/note.md", secret)
+    shop.append(".bimri/log/R040.md", f"[ID:R040-E02] Config:\n  [{secret.replace(chr(10), ' ')}]\n")
     shop("maintain")
     said = shop("redact", stdin=secret + "\n")
     assert "Git history" in said and "horse" not in said and b"horse" not in everywhere(shop)

@@ -76,9 +76,11 @@ def test_the_page_in_a_browser(shop):
     )
     shop.append(
         "report.html",
-        f"<script>document.body.append('BARS ' + {probe} + ' TABLES ' + document.querySelectorAll('table').length)</script>",
+        f"<script>document.body.append('BARS ' + {probe}"
+        " + ' TABLES ' + document.querySelectorAll('table').length)</script>",
     )
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync"
     command = [
         browser,
         *flags.split(),
@@ -107,11 +109,18 @@ def test_doctor_names_each_fault_with_its_place_and_fix(shop):
     (shop / "bimri-engine.py").unlink()
     problems = shop.json("doctor", status=1)["problems"]
     expected = [
-        ("bimri.md", 25, "cannot be read"), ("bimri.md", 26, "duplicate ID R017-E01"), ("bimri.md", 27, "dangling pointer"),
-        ("bimri.md", 39, "dangling evidence R006-E09"), (".bimri/state.json", 13, "tier2_max is -1"),
-        (".bimri/log/R003.md", 13, "duplicate ID"), (".bimri/log/R003.md", 14, "ID cannot"), (".bimri/log/R003.md", 15, "outcome cannot"),
-        (".claude/settings.json", 3, "no SessionEnd"), (".claude/settings.json", 3, "does not work"), (".gemini/settings.json", 2, "cannot be read"),
-    ]  # fmt: skip
+        ("bimri.md", 25, "cannot be read"),
+        ("bimri.md", 26, "duplicate ID R017-E01"),
+        ("bimri.md", 27, "dangling pointer"),
+        ("bimri.md", 39, "dangling evidence R006-E09"),
+        (".bimri/state.json", 13, "tier2_max is -1"),
+        (".bimri/log/R003.md", 13, "duplicate ID"),
+        (".bimri/log/R003.md", 14, "ID cannot"),
+        (".bimri/log/R003.md", 15, "outcome cannot"),
+        (".claude/settings.json", 3, "no SessionEnd"),
+        (".claude/settings.json", 3, "does not work"),
+        (".gemini/settings.json", 2, "cannot be read"),
+    ]
     assert [(p["path"], p["line"]) for p in problems] == [(path, line) for path, line, _ in expected]
     assert all(words in p["problem"] and p["fix"] for p, (_, _, words) in zip(problems, expected))
     assert "bimri.md:26: duplicate ID" in shop("doctor", status=1)

@@ -21,6 +21,7 @@ def running(pid):
         ("exit 3", 3, "fail"),
         ("kill -9 $$", 137, "overflow"),
         ("sh -c 'kill $$'; exit $?", 143, "overflow"),
+        ("timeout 0.1 sleep 9", 124, "overflow"),
         ("exit 128", 128, "fail"),
         (f"{B} outcome partial; exit 1", 1, "partial"),
         (f"{B} start; {B} close; exit 1", 1, "fail"),
