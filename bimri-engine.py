@@ -43,6 +43,7 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timezone
 from functools import cache, cached_property, lru_cache
+from itertools import takewhile
 from types import SimpleNamespace
 
 TYPE_CHECKING = False
@@ -176,6 +177,15 @@ def line_of(text: str, part: str) -> int:
     return text.count("\n", 0, max(0, text.find(part))) + 1
 
 
+def as_meant(value: object, default: object) -> object:
+    """A setting as it was plainly meant: " Daily_Cron" is daily_cron, and "12" and 12.0 are 12."""
+    if isinstance(value, str) and type(default) in (int, float) and re.fullmatch(r" *\d+(\.\d+)? *", value):
+        value = float(value)
+    if isinstance(value, float) and type(default) is int and value.is_integer():
+        return int(value)
+    return value.strip().lower() if isinstance(value, str) and isinstance(default, str) else value
+
+
 def setting_rule(name: str, value: object, default: object) -> str:
     """What a setting must be, if `value` is not that; otherwise nothing."""
     if name in CHOICES:
@@ -197,7 +207,7 @@ def read_settings(state: dict[str, Any], text: str) -> tuple[dict[str, Any], lis
     settings = {**DEFAULTS, "shared": False, "capture": state.get("shared") is not True}
     problems = []
     for name, default in list(settings.items()):
-        value = state.get(name, default)
+        value = as_meant(state.get(name, default), default)
         if name == "tier2_hard" and type(value) is int and value < settings["tier2_max"]:
             rule, settings[name] = "at least tier2_max", max(default, settings["tier2_max"])
         elif not (rule := setting_rule(name, value, default)):
@@ -321,6 +331,10 @@ def excerpt(text: str, limit: int) -> str:
     return clip(presentable(text), limit)
 
 
+def cite(id: str, text: str, limit: int = 110) -> str:
+    return f'{id} "{excerpt(text, limit)}"'
+
+
 # ---- IDs
 
 ID = r"(?i)([RP])(\d{1,9})([a-z][a-z0-9]{3})?(?:-([EC])(\d{1,9}))?"
@@ -435,9 +449,8 @@ def hidden_lines(lines: Sequence[str], hot: bool) -> dict[int, str]:
         comment = opener == "<!--"
         for end in range(start if comment else start + 1, len(lines)):
             later, searched[opener] = lines[end], end
-            if end > start and (
-                later.startswith("<!--" if comment else SEAL) or hot and not comment and tier_heading(later)
-            ):
+            abandoned = later.startswith("<!--") if comment else later.startswith(SEAL) or hot and tier_heading(later)
+            if abandoned and end > start:
                 break
             if "-->" in later if comment else later.startswith(opener) and not later.strip("`~"):
                 hidden.update(dict.fromkeys(range(start, end + 1), opener))
@@ -665,13 +678,16 @@ def starts_entry(line: str) -> bool:
 
 
 def hot_blocks(text: str) -> Iterator[tuple[int, str, str]]:
-    """The hot file as (line number, role, text): a `hidden` or `plain` line, or an `entry` with its wrapped lines."""
+    """The hot file as (line number, role, text): a `hidden`, `plain` or `end` line, or an `entry` as wrapped."""
     lines = text.split("\n")
     hidden = hidden_lines(lines, hot=True)
-    roles = [
-        "hidden" if n in hidden else "entry" if starts_entry(line) and not tier_heading(line) else "plain"
-        for n, line in enumerate(lines)
-    ]
+
+    def role(number: int, line: str) -> str:
+        if number in hidden:
+            return "end" if hidden[number] == "<!--" and re.match(r"(?i)\s*<!--\W*END BIMRI", line) else "hidden"
+        return "entry" if starts_entry(line) and not tier_heading(line) else "plain"
+
+    roles = [role(number, line) for number, line in enumerate(lines)]
     start = 0
     while start < len(lines):
         end = start + 1
@@ -692,14 +708,13 @@ def fault_in(text: str) -> Problem | None:
         return Problem(HOT, 1, "is not UTF-8 with LF or CRLF line ends, and is left alone", "save it as that")
     for marker in ("\n<<<<<<<", "\n>>>>>>> "):
         if marker in "\n" + text:
-            return Problem(
-                HOT, line_of("\n" + text, marker), "has merge conflict markers, and is left alone", "resolve them"
-            )
+            line = line_of("\n" + text, marker)
+            return Problem(HOT, line, "has merge conflict markers, and is left alone", "resolve them")
     return None
 
 
 class Hot:
-    """bimri.md, as text and entries in file order. A number in `parts` marks where that tier's new lines go."""
+    """bimri.md as text and entries, in order. A number in `parts` marks where a tier's new lines go; 0, new tiers."""
 
     def __init__(self, text: str) -> None:
         self.text, self.newline, self.fault = text, newline_of(text), fault_in(text)
@@ -710,8 +725,9 @@ class Hot:
         filled: set[int] = set()
         tier, aside = 0, "tier" in text.lower()  # aside: in the preamble, or under a heading of the user's own
         for number, role, source in hot_blocks(text) if len(text) <= MAX_HOT else ():
-            if role == "hidden" and "END BIMRI" in source.upper():
+            if role == "end":
                 tier, aside = 0, False
+                self.parts.append(0)
             elif role == "plain" and (tier_heading(source) or source.startswith("## ")):
                 tier = tier_heading(source)
                 aside = not tier
@@ -752,11 +768,17 @@ class Hot:
         if entry in self.parts:
             self.parts.remove(entry)
         if entry.tier not in self.parts:
-            end = (n for n, part in enumerate(self.parts) if isinstance(part, str) and "<!-- END BIMRI" in part)
-            at = next(end, len(self.parts))
+            at = self.parts.index(0) if 0 in self.parts else len(self.parts)
             heading = f"\n## Tier {entry.tier}: {TIER_NAMES[entry.tier]}\n\n".replace("\n", self.newline)
             self.parts[at:at] = [heading, entry.tier]
         self.parts.insert(self.parts.index(entry.tier), entry)
+
+    def rewritten(self) -> Hot:
+        """The file as it would be read back. A stray `<!--` above and a new line with `-->` would hide all between."""
+        again = Hot(self.render())
+        if hidden := {entry.id for entry in self.entries()} - {entry.id for entry in again.entries()}:
+            raise Refusal(f"an unclosed comment or fence in {HOT} would hide {min(hidden)}. Close it, and try again.")
+        return again
 
     def retire(self, entry: Entry, reason: str) -> None:
         self.parts.remove(entry)
@@ -775,6 +797,7 @@ class Hot:
 
 # ---- The archive
 
+PROVENANCE = r"(?i)(?:[-*] )?\[ARCHIVED: ?(\w+),? ?([\d-]*)[^\]]*\] *(?:\[(?![RP]\d)([^\]]*)\])?"  # run, date, reason
 COPY = "merge-copy"  # the reason that keeps a merge's spare copy of a line without retiring the entry
 
 
@@ -793,9 +816,7 @@ def read_archive(text: str, path: str) -> tuple[list[Archived], str]:
     """An archive's entries, those that v3 kept in free form included, and whatever else it says."""
     found, lines = [], text.split("\n")
     for number, line in enumerate(lines):
-        if match := re.match(
-            r"(?i)(?:[-*] )?\[ARCHIVED: ?(\w+),? ?([\d-]*)[^\]]*\] *(?:\[(?![RP]\d)([^\]]*)\])?", line
-        ):
+        if match := re.match(PROVENANCE, line):
             with suppress(Refusal):
                 found.append(Archived(read_entry(line[match.end() :]), match[3] or "", match[1], match[2], path))
                 found[-1].entry.line, lines[number] = number + 1, ""
@@ -819,6 +840,7 @@ STOPWORDS = frozenset(
     while who whom whose why will with would you your""".split()
 )
 UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]+"
+CAMEL_HUMP = "(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})"
 MONTHS = "january february march april may june july august september october november december".split()
 
 
@@ -859,9 +881,7 @@ def chunk_terms(chunk: str) -> tuple[str, ...]:
         for whole in re.findall(r"[^\s\"(),;<>\[\]{}`|*=]+", piece):
             whole = whole.strip(".:!?'").removesuffix("'s")
             tokens = re.findall(r"[^\x00-/:-@\[-`{-\x7f]+(?:\+\+|#(?!\w))?", whole)
-            words = [
-                word for token in tokens for word in re.split("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", token)
-            ]
+            words = [word for token in tokens for word in re.split(CAMEL_HUMP, token)]
             found += [stem(word) for word in map(str.casefold, words) if word not in STOPWORDS]
             if words and words != [whole]:
                 found += dict.fromkeys(stem(t.casefold()) for t in (whole, *tokens) if t not in words)
@@ -905,9 +925,8 @@ class Decay:
         self.entry, self.days, self.runs = entry, days, runs
         self.weight = round(entry.importance * MULTIPLIERS[max(by_days, by_runs)], 2)
         self.spent = entry.importance <= 2 and self.weight <= settings["auto_archive_threshold"]
-        self.flagged = (
-            self.spent or self.weight < settings["flag_threshold"] or entry.importance == 5 and days > DAY_STEPS[-1]
-        )
+        at_its_floor = entry.importance == 5 and days > DAY_STEPS[-1]  # an I:5 never weighs less than 0.5
+        self.flagged = self.spent or at_its_floor or self.weight < settings["flag_threshold"]
 
 
 def archive_closed(hot: Hot) -> None:
@@ -1008,12 +1027,7 @@ def infer_outcome(shown: str, status: int | None, finished: bool, cadence: str) 
 
 
 def failure_streak(latest_first: Iterable[str]) -> int:
-    count = 0
-    for outcome in latest_first:
-        if outcome not in FAILURES:
-            break
-        count += 1
-    return count
+    return len(list(takewhile(lambda outcome: outcome in FAILURES, latest_first)))
 
 
 # ---- Ranking
@@ -1025,10 +1039,10 @@ ANSWER_SHARE = 0.8  # the share instead, where the entry before is a question
 DATE_SHARE = 0.4  # of the best score, for a run in the month that the query names
 
 
-def bm25(postings: list[tuple[int, int, int]], rarity: float, average_length: float) -> dict[int, float]:
+def bm25(postings: list[tuple[int, int, int]], weight: float, average_length: float) -> dict[int, float]:
     """One term's score in each document, from (document, occurrences, length)."""
     floor, slope = BM25_K1 * (1 - BM25_B), BM25_K1 * BM25_B / average_length
-    return {doc: rarity * count / (count + floor + slope * length) for doc, count, length in postings}
+    return {doc: weight * count / (count + floor + slope * length) for doc, count, length in postings}
 
 
 def rarity(holders: int, documents: float) -> float:
@@ -1117,6 +1131,10 @@ TROUBLE = r"""(?ix)\b(?:fail|flaky|crash|brok|break|time[ds]?[ -]?out|deadlock|h
     |asked|want|prefer|insist)"""
 
 
+def tells_of_trouble(id: str, text: str, failed: Collection[str]) -> bool:
+    return run_of(id) in failed or bool(re.search(TROUBLE, text))
+
+
 def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[frozenset[str], list[str]]]:
     """Groups of texts from three or more runs that have their main words in common: those words, and the IDs.
 
@@ -1128,7 +1146,7 @@ def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[fro
         id: frozenset(stem(w) for w in held if w not in STOPWORDS and w.replace("-", "").isalpha()) - common
         for id, held in said.items()
     }
-    troubled = {id for id, text in texts.items() if run_of(id) in failed or re.search(TROUBLE, text)}
+    troubled = {id for id, text in texts.items() if tells_of_trouble(id, text, failed)}
     frequency = Counter(word for held in words.values() for word in held)
     pairs = defaultdict(list)
     for id, held in words.items():
@@ -1454,7 +1472,7 @@ class Store:
     def __init__(self, root: str, now: float, patience: float = 60) -> None:
         self.root, self.now, self.patience = root, now, patience
         self.rows = ""  # index rows that this command has yet to add
-        self.reading: tuple[bytes, Hot] | None = None  # the hot file, as last parsed
+        self.reading = b"", Hot("")  # the hot file, as last parsed
         self.load()
 
     def path(self, name: str) -> str:
@@ -1483,11 +1501,13 @@ class Store:
         """The store's format: 4, 3 for anything older, or a later number."""
         if version := re.match(r"v?(\d+)", str(self.state.get("bimri_version", ""))):
             return max(3, int(version[1]))
-        names = list_names(self.root)
-        if "BIMRI.md" in names and HOT not in names:
-            return 3
         text = read_text(self.path(HOT), MAX_HOT)
-        return 3 if re.search(V3_LINE, text) and not re.search(V4_LINE, text) else 4
+        return 3 if self.hot_name() != HOT or re.search(V3_LINE, text) and not re.search(V4_LINE, text) else 4
+
+    def hot_name(self) -> str:
+        """v3's folder edition has BIMRI.md. Only a listing tells the two apart where file names ignore case."""
+        names = list_names(self.root)
+        return "BIMRI.md" if "BIMRI.md" in names and HOT not in names else HOT
 
     def check(self, create: bool = False) -> None:
         if not is_store(self.root) and not (create and os.path.isdir(self.root)):
@@ -1560,6 +1580,14 @@ class Store:
     def read_logs(self, runs: Iterable[str]) -> Iterator[Log]:
         return (log for log in map(self.log, runs) if log)
 
+    def records(self, run: str, *kinds: str) -> list[Record]:
+        return log.all(*kinds) if (log := self.log(run)) else []
+
+    @property
+    def latest(self) -> str:
+        """The newest run, in whose name the archive records a change that had no run."""
+        return f"R{self.ledger.count:03}"
+
     def rescan(self) -> None:
         """Catch up with logs that we did not write. In a private store an open one becomes ours, owner unknown."""
         ledger, runs = self.ledger, self.run_ids()
@@ -1590,9 +1618,8 @@ class Store:
         while os.path.exists(self.path(log_path(run := f"R{number:03}{self.suffix()}"))):
             number += 1
         text = f"# Run {run} | {iso_time(self.now)} | {cadence}\n"
-        text += (f"[NOTES:{ledger.notes}]\n" if ledger.notes else "") + (
-            f"[CLOSED:{run} {iso_time(self.now)}]\n" if closed else ""
-        )
+        text += f"[NOTES:{ledger.notes}]\n" if ledger.notes else ""
+        text += f"[CLOSED:{run} {iso_time(self.now)}]\n" if closed else ""
         started = {} if cadence == "note" else {"current_run_id": run, "last_started_at": iso_time(self.now)}
         self.save_state(run_count=number, **started)
         replace(self.path(log_path(run)), encode(text))
@@ -1617,7 +1644,7 @@ class Store:
     def next_id(self, run: str, letter: str = "E") -> str:
         """An ID that nothing has taken: not a hand append, a hand-made headline, or the log on another branch."""
         known = self.ledger.runs.get(run) if letter == "E" else None
-        ids = [record.id for log in self.read_logs([run]) for record in log.all("id", "capture")]
+        ids = [record.id for record in self.records(run, "id", "capture")]
         if run[1:].lstrip("0").encode() in self.hot_bytes():  # mostly not, and then it need not be parsed
             ids += [entry.id for entry in self.hot().entries()]
         taken = [id_order(id)[2] for id in ids if id.startswith(f"{run}-{letter}")]
@@ -1657,7 +1684,7 @@ class Store:
     def hot(self, to_change: bool = False) -> Hot:
         """The hot file as it is now. It is parsed again only if its bytes have changed."""
         data = self.hot_bytes()
-        if not self.reading or self.reading[0] != data:
+        if self.reading[0] != data:
             self.reading = data, Hot(decode(data))
         if to_change and self.reading[1].fault:
             raise Refusal(f"{self.reading[1].fault}.")
@@ -1667,16 +1694,17 @@ class Store:
         """Apply `change` to the hot file, and return what left it. Editors take no lock, so it may run again."""
         archived: set[str] = set()
         for _ in range(20):
-            hot = self.hot(to_change=True)
-            reading, self.reading = self.reading, None  # about to differ from the file
+            hot, old = self.hot(to_change=True), self.reading[0]
+            self.reading = b"", Hot("")  # `hot` is about to differ from the file
             change(hot)
+            result = hot if hot.render() == hot.text else hot.rewritten()
             lines = [Archived(entry, reason, run, iso_date(self.now)) for entry, reason in hot.leaving]
             self.archive([line for line in lines if line.render() not in archived])
             archived.update(line.render() for line in lines)
-            old, new = reading[0] if reading else b"", hot.render()
-            if new == hot.text or self.replace_hot(old, encode(new, like=old)):
-                self.reading = reading if new == hot.text and not lines else None
-                return hot.leaving
+            left, hot.leaving, new = hot.leaving, [], encode(result.text, like=old)
+            if result is hot or self.replace_hot(old, new):
+                self.reading = new, result
+                return left
         raise Refusal(f"{HOT} keeps changing while the engine writes it. Stop whatever is saving it, and try again.")
 
     def replace_hot(self, old: bytes, new: bytes) -> bool:
@@ -1711,8 +1739,7 @@ class Store:
             # After a kill in mid-rewrite the copy is behind, and what left is in the archive already.
             archived = self.archived([entry.id for entry in gone], since=self.now - 31 * DAY)
             gone = [e for e in gone if not is_retired(e, (a for a in archived if a.entry.text == mask(e.text)))]
-            run, today = f"R{self.ledger.count:03}", iso_date(self.now)
-            self.archive([Archived(entry, "removed-by-hand", run, today) for entry in gone])
+            self.archive([Archived(entry, "removed-by-hand", self.latest, iso_date(self.now)) for entry in gone])
             if core := " ".join(entry.id for entry in gone if entry.tier == 1):
                 self.ledger.notices.append(f"Deleted from Tier 1 by hand, so archived: {core}. `mark core` restores.")
             self.remember_hot(current)
@@ -1742,10 +1769,8 @@ class Store:
 
     def journaled(self, id: str) -> tuple[Record, str] | None:
         """An entry's full record, and the log that holds it."""
-        logs = self.read_logs((run_of(id), "R000-migrated"))
-        return next(
-            ((r, log_path(log.run)) for log in logs for r in log.records if r.id == id and r.kind == "id"), None
-        )
+        runs = (run_of(id), "R000-migrated")
+        return next(((r, log_path(run)) for run in runs for r in self.records(run, "id") if r.id == id), None)
 
     def resolves(self, id: str) -> bool:
         if id[:1] == "R" and "-E" not in id:  # a run, or its skeleton
@@ -1861,9 +1886,8 @@ if sys.platform == "win32":
             raise ctypes.WinError(ctypes.get_last_error())
         status, size, image = ctypes.c_ulong(), ctypes.c_ulong(1024), ctypes.create_unicode_buffer(1024)
         times, basic = [ctypes.c_ulonglong() for _ in range(4)], (ctypes.c_size_t * 6)()  # the parent comes sixth
-        known = kernel.GetExitCodeProcess(handle, pointer(status)) and kernel.GetProcessTimes(
-            handle, *map(pointer, times)
-        )
+        known = kernel.GetExitCodeProcess(handle, pointer(status))
+        known = known and kernel.GetProcessTimes(handle, *map(pointer, times))
         kernel.QueryFullProcessImageNameW(handle, 0, image, pointer(size))
         ctypes.WinDLL("ntdll").NtQueryInformationProcess(handle, 0, basic, ctypes.sizeof(basic), None)
         kernel.CloseHandle(handle)
@@ -2177,10 +2201,11 @@ GRACE = 5  # seconds between asking a timed-out agent to stop and killing it
 def running_job(store: Store, note: bool) -> str:
     """A live run of a wrapper or a cron line, if there is one. Curation and the loop do not hold each other up."""
     store.load()
-    jobs = [
-        run for run in open_runs(store) if run.opener == "wrapper" or run.opener == "agent" and PERIODS.get(run.cadence)
-    ]
-    return next((run.id for run in jobs if (run.cadence == "note") == note and liveness(run) == "alive"), "")
+    for run in open_runs(store):
+        job = run.opener == "wrapper" or run.opener == "agent" and PERIODS.get(run.cadence)
+        if job and (run.cadence == "note") == note and liveness(run) == "alive":
+            return run.id
+    return ""
 
 
 def signal_agent(agent: subprocess.Popen[bytes], number: int, group: bool) -> bool:
@@ -2517,9 +2542,8 @@ class Catalog:
             else:
                 doc = apart = apart + 4
             text, fields = presentable(record.text), record.fields
-            fields.update(
-                {name: presentable(fields[name]) for name in fields if name not in ("id", "i", "outcome", "run")}
-            )
+            for name in fields.keys() - {"id", "i", "outcome", "run"}:
+                fields[name] = presentable(fields[name])
             counts, length = index_terms(text, fields) if text and record.kind in SEARCHABLE else ({}, 0)
             lengths += [length] if counts else []
             postings += [(term, doc, count, length) for term, count in counts.items()]
@@ -2572,10 +2596,8 @@ class Catalog:
 
     def history(self) -> list[tuple[str, float, str]]:
         """Every run but the notes, oldest first, as (ID, start, outcome). An open run has no outcome."""
-        return self.select(
-            "SELECT run, time, outcome FROM files WHERE outcome NOT NULL"
-            " ORDER BY CAST(substr(run, 2) AS INT), time, run"
-        )
+        order = "CAST(substr(run, 2) AS INT), time, run"
+        return self.select(f"SELECT run, time, outcome FROM files WHERE outcome NOT NULL ORDER BY {order}")
 
 
 @contextmanager
@@ -2748,6 +2770,11 @@ def search(catalog: Catalog, query: Query) -> list[Fact]:
     return list(results.values())[: query.limit]
 
 
+def in_vain(results: list[Fact]) -> bool:
+    """Whether a search failed: no result holds more than half of the query's words."""
+    return all(fact.coverage <= 0.5 for fact in results)
+
+
 def citing(catalog: Catalog, id: str) -> list[Fact]:
     """The patterns that cite an ID, and the entries that mention it."""
     patterns = catalog.ids("kind IN ('hot', 'archived') AND id LIKE 'P%' AND instr(fields, ?)", id)
@@ -2782,7 +2809,7 @@ def journal(store: Store, caller: Caller, draft: Draft) -> Record:
 def note_event(store: Store, caller: Caller, kind: str, id: str) -> bool:
     """Record a use or a result, once per entry and run. False if this run has recorded it already."""
     run = writing_run(store, caller)
-    if any(record.id == id for log in store.read_logs([run]) for record in log.all(kind)):
+    if any(record.id == id for record in store.records(run, kind)):
         return False
     store.record(run, Record({kind: id, "at": iso_time(store.now)}, ""))
     store.expect_curation("refine")
@@ -2880,9 +2907,8 @@ def log_entry(store: Store, caller: Caller, draft: Draft, timeline: Sequence[Fac
     try:
         return publish(store, caller.writes_to, record, draft, old, bool(draft.hot or draft.core or inherited))
     except Refusal as refusal:
-        raise Refusal(
-            f"{record.id} is journaled, but not in hot memory: {refusal} Then: mark active {record.id}"
-        ) from None
+        kept = f"{record.id} is journaled, but not in hot memory"
+        raise Refusal(f"{kept}: {refusal} Then: mark active {record.id}") from None
 
 
 def publish(store: Store, run: str, record: Record, draft: Draft, old: list[Entry], shown: bool) -> str:
@@ -2960,24 +2986,6 @@ def mark(store: Store, caller: Caller, action: str, ids: list[str], unlock: bool
     )
 
 
-def note_recall(store: Store, caller: Caller, opened: list[str], missed: str) -> None:
-    """Inside a run, opening an entry is a use and a vain search is a miss. Neither may spoil the answer."""
-
-    def refresh(hot: Hot) -> None:
-        for entry in hot.entries(2):
-            if entry.id in opened:
-                entry.refresh(caller.writes_to)
-
-    if store.ledger.stamp and not store.ledger.runs:
-        return
-    with suppress(Refusal, OSError), store.writing():
-        if run := find_run(store, caller):
-            if missed and all(r.text != missed for log in store.read_logs([run.id]) for r in log.all("miss")):
-                store.record(run.id, Record({"miss": "recall"}, missed))
-            if [id for id in opened if note_event(store, caller, "used", id)]:
-                store.edit(run.id, refresh)
-
-
 def apply_mark(store: Store, hot: Hot, entry: Entry, action: str, run: str, fresh: bool, kind: str) -> None:
     if entry.get("about") and action != "failed":
         entry.set("about", content_mark(store, entry.get("about")))
@@ -3046,6 +3054,24 @@ def observe(store: Store, caller: Caller, subject: str, evidence: list[str], fal
     return f"{pattern.id} {whereabouts(store, pattern.id)}."
 
 
+def note_recall(store: Store, caller: Caller, opened: list[str], missed: str) -> None:
+    """Inside a run, opening an entry is a use and a vain search is a miss. Neither may spoil the answer."""
+
+    def refresh(hot: Hot) -> None:
+        for entry in hot.entries(2):
+            if entry.id in opened:
+                entry.refresh(caller.writes_to)
+
+    if store.ledger.stamp and not store.ledger.runs:
+        return
+    with suppress(Refusal, OSError), store.writing():
+        if run := find_run(store, caller):
+            if missed and all(record.text != missed for record in store.records(run.id, "miss")):
+                store.record(run.id, Record({"miss": "recall"}, missed))
+            if [id for id in opened if note_event(store, caller, "used", id)]:
+                store.edit(run.id, refresh)
+
+
 # ---- What the brief puts to the agent
 
 SHOWINGS = 5  # briefs; after that an unanswered item waits in `status` and `maintain` instead of nagging
@@ -3071,13 +3097,13 @@ def agenda(store: Store, hot: Hot) -> dict[str, str]:
     settings = store.settings
 
     def named(entry: Entry) -> str:
-        return f'{entry.id} "{excerpt(entry.statement, 70)}"'
+        return cite(entry.id, entry.statement, 70)
 
     def ask(key: str, matter: str, action: str) -> None:
         items[key] = f"{matter}: {store.command} mark {action}"
 
     for entry, attempt in challenges(store, hot):
-        matter = f'Locked {named(entry)} was challenged by {attempt.id} "{excerpt(attempt.text, 70)}"'
+        matter = f"Locked {named(entry)} was challenged by {cite(attempt.id, attempt.text, 70)}"
         ask(attempt.id, f"{matter}. Ask the owner; if it stands", f"used {entry.id}")
     holders: dict[str, Entry] = {}
     for entry in hot.entries():
@@ -3104,9 +3130,8 @@ def choose_items(ledger: Ledger, items: dict[str, str], run: str) -> list[str]:
     for key in live[:ITEMS]:
         if not key.startswith("about") and run not in ledger.asked.setdefault(key, []):
             ledger.asked[key].append(run)
-    return [items[key] for key in live[:ITEMS]] + (
-        [f"{len(live) - ITEMS} more: see `status`."] if len(live) > ITEMS else []
-    )
+    more = [f"{len(live) - ITEMS} more: see `status`."] if len(live) > ITEMS else []
+    return [items[key] for key in live[:ITEMS]] + more
 
 
 # ======================================================================================================================
@@ -3131,8 +3156,7 @@ class Proposal:
 
 
 def quote(fact: Fact) -> str:
-    text = f"{fact.key}: {fact.text}" if fact.key else fact.text
-    return f'{fact.id} "{excerpt(text, 110)}"'
+    return cite(fact.id, f"{fact.key}: {fact.text}" if fact.key else fact.text)
 
 
 def gist(fact: Fact) -> str:
@@ -3167,9 +3191,8 @@ class Survey:
     @cached_property
     def signature(self) -> str:
         """Changes when there is something new to look at. An idle run changes nothing that is counted here."""
-        counts = self.catalog.select(
-            "SELECT count(*), total(length(text)) FROM records WHERE kind != 'run' OR text != ''"
-        )
+        not_idle = "kind != 'run' OR text != ''"
+        counts = self.catalog.select(f"SELECT count(*), total(length(text)) FROM records WHERE {not_idle}")
         faded = [decay.entry.id for decay in self.store.decays(self.hot) if decay.flagged]
         changed = [changed_file(self.store, entry) for entry in self.hot.entries()]
         waiting = any(entry.confidence == "established" for entry in self.hot.entries(3)) and len(self.history)
@@ -3195,11 +3218,8 @@ class Survey:
     @cached_property
     def alike(self) -> list[tuple[Fact, Fact, str]]:
         """Pairs of live entries with like wording. Each meets only the last few that share one of its rarest words."""
-        live = [
-            f
-            for f in self.recent
-            if not f.closed and not f.key and (f.hot or f.importance >= 3 and f.id not in self.routine)
-        ]
+        live = [fact for fact in self.recent if not fact.closed and not fact.key]
+        live = [fact for fact in live if fact.hot or fact.importance >= 3 and fact.id not in self.routine]
         words = {fact.id: frozenset(w for w in terms(gist(fact)) if not has_digit(w)) for fact in live}
         frequency = Counter(word for held in words.values() for word in held)
         shelves: dict[str, list[Fact]] = defaultdict(list)
@@ -3220,10 +3240,8 @@ class Survey:
 
 def find_additions(survey: Survey) -> Iterator[Proposal]:
     never_hot = "id NOT IN (SELECT id FROM records WHERE kind IN ('hot', 'archived', 'superseded'))"
-    ids = (
-        set(survey.catalog.ids(f"kind = 'id' AND importance >= 4 AND text != '' AND {never_hot}"))
-        - survey.consumed["add"]
-    )
+    ids = set(survey.catalog.ids(f"kind = 'id' AND importance >= 4 AND text != '' AND {never_hot}"))
+    ids -= survey.consumed["add"]
     newest = sorted(ids, key=lambda id: (run_of(id) in survey.failed, id_order(id)), reverse=True)[:200]
     said = [fact.terms for fact in survey.in_hot]
     for fact in survey.catalog.facts(newest).values():
@@ -3238,12 +3256,8 @@ def find_additions(survey: Survey) -> Iterator[Proposal]:
     for fact in reversed(survey.facts("kind = 'capture' ORDER BY time DESC, id DESC LIMIT 200")):
         run, ask = run_of(fact.id), fact.text.partition("\n")[0]
         log, failed = survey.store.log(run), run in survey.failed
-        if (
-            log
-            and not (log.entries or log.is_note)
-            and (failed or "Changed: " in fact.text)
-            and (ask, failed) not in asked
-        ):
+        silent = log and not (log.entries or log.is_note)
+        if silent and (failed or "Changed: " in fact.text) and (ask, failed) not in asked:
             asked.add((ask, failed))
             yield Proposal("add", [fact.id], f"{quote(fact)} is all that {run} left behind.", 1 + 10 * failed)
 
@@ -3252,7 +3266,7 @@ def find_removals(survey: Survey) -> Iterator[Proposal]:
     for decay in survey.store.decays(survey.hot):
         if decay.flagged and not (entry := decay.entry).locked:
             idle = f"{plural(decay.days, 'day')} and {plural(decay.runs, 'run')}"
-            text = f'{entry.id} "{excerpt(entry.statement, 110)}" has not mattered for {idle}.'
+            text = f"{cite(entry.id, entry.statement)} has not mattered for {idle}."
             yield Proposal("remove", [entry.id], text, -decay.weight)
 
 
@@ -3282,9 +3296,8 @@ def find_duplicates(survey: Survey) -> Iterator[Proposal]:
         kept, *others = sorted(group, key=standing, reverse=True)
         if others := [fact for fact in others if not (fact.hot and fact.hot.locked)]:
             certain = all(one_line(fact.text) == one_line(kept.text) for fact in others)
-            copies = ", ".join(fact.id if certain else quote(fact) for fact in others[:3]) + (
-                ", …" if len(others) > 3 else ""
-            )
+            copies = ", ".join(fact.id if certain else quote(fact) for fact in others[:3])
+            copies += ", …" if len(others) > 3 else ""
             ids = [fact.id for fact in (kept, *others)]
             proposal = Proposal("merge", ids, f"{quote(kept)} would replace {copies}.", sum(bool(f.hot) for f in group))
             proposal.certain = certain
@@ -3310,10 +3323,8 @@ def find_stale(survey: Survey) -> Iterator[Proposal]:
 
 def find_gaps(survey: Survey) -> Iterator[Proposal]:
     searches: dict[frozenset[str], tuple[str, set[int]]] = {}
-    misses = survey.catalog.select(
-        "SELECT time, text, doc FROM records WHERE kind = 'miss' ORDER BY time DESC LIMIT 500"
-    )
-    for _, text, doc in sorted(misses):
+    misses = "SELECT time, text, doc FROM records WHERE kind = 'miss' ORDER BY time DESC LIMIT 500"
+    for _, text, doc in sorted(survey.catalog.select(misses)):
         words = frozenset(terms(text))
         known = next((other for other in searches if overlap(words, other) >= 0.5), words)
         searches.setdefault(known, (text, set()))[1].add(doc // PER_FILE)
@@ -3323,21 +3334,15 @@ def find_gaps(survey: Survey) -> Iterator[Proposal]:
             yield Proposal("gap", [], reason, len(runs), "log 'THE ANSWER' --hot", " ".join(sorted(words)))
 
 
-def in_vain(results: list[Fact]) -> bool:
-    return all(fact.coverage <= 0.5 for fact in results)
-
-
 def find_patterns(survey: Survey) -> Iterator[Proposal]:
     """Recurring themes. One that a pattern in Tier 3 already states is offered as evidence for that pattern."""
     patterns = [fact.entry for fact in survey.facts("kind IN ('hot', 'archived') AND id LIKE 'P%'") if fact.entry]
     spent = survey.consumed["pattern"].union(*(pattern.evidence for pattern in patterns))
     cited_runs = {run_of(id) for id in spent}
     sources = [f for f in survey.recent if f.id not in spent and not f.key and not (f.entry and f.entry.tier == 1)]
-    sources = [
-        f for f in sources if f.id not in survey.routine or run_of(f.id) in survey.failed or re.search(TROUBLE, f.text)
-    ]
+    chores = {f.id for f in sources if f.id in survey.routine and not tells_of_trouble(f.id, f.text, survey.failed)}
     reasons = survey.catalog.facts(sorted(survey.failed - cited_runs, key=id_order)[-500:]).values()
-    facts = {fact.id: fact for fact in (*sources, *reasons) if fact.text}
+    facts = {fact.id: fact for fact in (*sources, *reasons) if fact.text and fact.id not in chores}
     texts = {id: fact.text[:300] for id, fact in facts.items()}
     for core, ids in themes(texts, survey.failed):
         sample = "; ".join(quote(facts[id]) for id in ids[-2:])
@@ -3345,9 +3350,8 @@ def find_patterns(survey: Survey) -> Iterator[Proposal]:
         evidence = f"--evidence {','.join(ids[-8:])}"
         command = f"pattern 'HYPOTHESIS' {evidence} --falsify 'CONDITION'"
         for pattern in patterns:
-            said = terms(
-                " ".join([pattern.text] + [f.text[:300] for f in survey.catalog.facts(pattern.evidence[-3:]).values()])
-            )
+            cited = survey.catalog.facts(pattern.evidence[-3:]).values()
+            said = terms(" ".join([pattern.text, *(fact.text[:300] for fact in cited)]))
             if len(core.intersection(said)) >= max(2, len(core) / 2):
                 command = f"pattern {pattern.id} {evidence}" if survey.hot.find(pattern.id) else ""
         rank = len(ids) + 3 * sum(run_of(id) in survey.failed for id in ids)
@@ -3372,9 +3376,8 @@ def find_skills(survey: Survey) -> Iterator[Proposal]:
     for fact in survey.facts("kind = 'worked' GROUP BY id HAVING count(*) >= 3"):
         worked, tried = len(fact.runs("worked")), len(fact.runs("worked")) + len(fact.runs("failed"))
         if fact.type == "procedural" and not fact.closed and worked >= 3 and 10 * worked >= 7 * tried:
-            yield Proposal(
-                "skill", [fact.id], f"{quote(fact)} worked {worked} times of {tried}: write a SKILL.md.", worked
-            )
+            text = f"{quote(fact)} worked {worked} times of {tried}: write a SKILL.md."
+            yield Proposal("skill", [fact.id], text, worked)
 
 
 def find_reviews(survey: Survey) -> Iterator[Proposal]:
@@ -3422,10 +3425,8 @@ def write_skill(store: Store, _caller: Caller, facts: list[Fact]) -> str:
         path = f".claude/skills/{name}/SKILL.md"
         if not os.path.lexists(store.path(path)):
             report = f"After following this, say how it went: `{store.command} mark worked {fact.id}` (or `failed`)."
-            replace(
-                store.path(path),
-                encode(f"---\nname: {name}\ndescription: {description}\n---\n\n{fact.text}\n\n{report}\n"),
-            )
+            skill = f"---\nname: {name}\ndescription: {description}\n---\n\n{fact.text}\n\n{report}\n"
+            replace(store.path(path), encode(skill))
             return f"{fact.id} is now {path}."
     return f"{path} exists already, and was left alone."
 
@@ -3467,9 +3468,8 @@ def propose(survey: Survey, stages: Collection[str]) -> list[Proposal]:
     numbered, turns = survey.store.ledger.proposals, []
     for place, (stage, finder, _) in enumerate(PROPOSALS.values()):
         if stage in stages or any(stage == earlier for _, earlier in numbered.values()):
-            found = [
-                p for p in finder(survey) if p.key not in survey.settled and (stage in stages or p.key in numbered)
-            ]
+            found = [proposal for proposal in finder(survey) if proposal.key not in survey.settled]
+            found = [proposal for proposal in found if stage in stages or proposal.key in numbered]
             for turn, proposal in enumerate(sorted(found, key=lambda proposal: -proposal.rank)):
                 proposal.stage, proposal.number = stage, numbered.get(proposal.key, [0])[0]
                 turns.append((turn // 3, place, turn, proposal))
@@ -3531,10 +3531,8 @@ def pick(store: Store, proposals: list[Proposal], numbers: list[str], apply: boo
     for number in numbers:
         if number not in known:
             raise Refusal(f"there is no open proposal {number}: it is settled, or no longer applies. Run `maintain`.")
-        if apply and known[number].command:
-            raise Refusal(
-                f"proposal {number} needs your words. Complete and run: {store.command} {known[number].command}"
-            )
+        if apply and (command := known[number].command):
+            raise Refusal(f"proposal {number} needs your words. Complete and run: {store.command} {command}")
     return [(known[number], apply) for number in numbers]
 
 
@@ -3545,7 +3543,7 @@ def curate(
     with open_catalog(store) as catalog:
         with store.writing():
             listing = not (apply or dismiss) or "all" in apply + dismiss and not store.ledger.proposals
-            left = upkeep(store, own_log(store, caller) or f"R{store.ledger.count:03}", decay=True) if listing else []
+            left = upkeep(store, own_log(store, caller) or store.latest, decay=True) if listing else []
             if store.ledger.index_stale:
                 store.rebuild_index()
         done = [f"Archived {entry.id} ({reason})." for entry, reason in left]
@@ -3825,25 +3823,16 @@ def render_report(
     def tier(number: int) -> str:
         return f"Tier {number}: {TIER_NAMES[number]} ({hot.size(number)} of {status['caps'][str(number)]})"
 
+    def active(decay: Decay) -> tuple[str, ...]:
+        bar = swatch(LOOKS["partial" if decay.flagged else "open"][2], 2 + 16 * decay.weight)
+        return decay.entry.id, f"{bar}{decay.weight:g}", decay.entry.last, text(decay.entry.statement)
+
+    def pattern(entry: Entry) -> tuple[str, ...]:
+        evidence = f"<br><small>Evidence: {text(', '.join(entry.evidence))}</small>"
+        return entry.id, f"{entry.confidence} ({entry.observations})", text(entry.text) + evidence
+
     counts = status["outcomes"]
-    core = [(e.id, e.status, text(e.statement)) for e in hot.entries(1)]
-    active = [
-        (
-            d.entry.id,
-            swatch("#e0b03a" if d.flagged else "#3b9bd6", 2 + 16 * d.weight) + f"{d.weight:g}",
-            d.entry.last,
-            text(d.entry.statement),
-        )
-        for d in sorted(decays, key=lambda decay: -decay.weight)
-    ]
-    patterns = [
-        (
-            e.id,
-            f"{e.confidence} ({e.observations})",
-            f"{text(e.text)}<br><small>Evidence: {text(', '.join(e.evidence))}</small>",
-        )
-        for e in hot.entries(3)
-    ]
+    legend = (f"{swatch(LOOKS[name][2])}{name} {count} ({percent(count, counts)})" for name, count in counts.items())
     runs = [
         (log.run, iso_time(log.started)[:16].replace("T", " "), swatch(LOOKS[outcome][2]) + outcome, text(log.why))
         for log in logs
@@ -3857,12 +3846,10 @@ def render_report(
         f"a brief of about {status['brief_tokens']:,} tokens</p>",
         *(f'<p class="alarm">{text(alarm)}</p>' for alarm in status["alarms"]),
         f"<h2>Outcomes</h2>{outcome_chart(history)}",
-        "<p>"
-        + " &emsp; ".join(f"{swatch(LOOKS[o][2])}{o} {counts[o]} ({percent(counts[o], counts)})" for o in OUTCOMES)
-        + "</p>",
-        table(tier(1), "ID,Kind,Entry", core),
-        table(tier(2), "ID,Weight,Last used,Entry", active),
-        table(tier(3), "ID,Confidence,Hypothesis", patterns),
+        f"<p>{' &emsp; '.join(legend)}</p>",
+        table(tier(1), "ID,Kind,Entry", ((entry.id, entry.status, text(entry.statement)) for entry in hot.entries(1))),
+        table(tier(2), "ID,Weight,Last used,Entry", map(active, sorted(decays, key=lambda decay: -decay.weight))),
+        table(tier(3), "ID,Confidence,Hypothesis", map(pattern, hot.entries(3))),
         table("Recent runs", "Run,Started (UTC),Outcome,Reason", runs),
     ]
     return "\n".join(parts) + "\n</html>\n"
@@ -3931,23 +3918,6 @@ def read_payload() -> dict[str, str]:
     return {name: value for name, value in parsed[0].items() if isinstance(value, str)}
 
 
-def transcript_rows(path: str, offset: int, reached: list[int]) -> Iterator[dict[str, Any]]:
-    """A transcript's rows from `offset`. Only the ends of a long one are read, and a torn last line waits."""
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        start = file.seek(offset if offset <= size else 0)
-        while (at := file.tell()) < size:
-            if start + TRANSCRIPT_HEAD < at < size - TRANSCRIPT_TAIL:
-                file.seek(size - TRANSCRIPT_TAIL)
-            line = file.readline(TRANSCRIPT_LINE)
-            with suppress(ValueError, RecursionError):
-                row = json.loads(line)
-                reached.append(file.tell())
-                yield row if isinstance(row, dict) else {}
-            if not line:
-                return
-
-
 class Skeleton:
     """The bare course of a conversation, from Claude Code's transcript. It takes no tool output."""
 
@@ -3960,6 +3930,19 @@ class Skeleton:
     def say(self, label: str, text: str) -> None:
         if words := re.sub(r"(?s)=== BIMRI BRIEF.*?(?:=== END BRIEF ===|\Z)", "", text[:100_000]).strip():
             self.parts[label] = [*self.parts[label][:1], *self.parts[label][1:][-2:], words]
+
+    def follow(self, path: str, offset: int) -> int:
+        """Read on from `offset`, and say how far. Only the ends of a long file are read, and a torn last line waits."""
+        with suppress(OSError), open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            start = offset = file.seek(offset if offset <= size else 0)
+            while file.tell() < size and (line := file.readline(TRANSCRIPT_LINE)):
+                with suppress(ValueError, RecursionError, AttributeError, KeyError, TypeError):  # the format may change
+                    row, offset = json.loads(line), file.tell()
+                    self.read(row)
+                if start + TRANSCRIPT_HEAD < file.tell() < size - TRANSCRIPT_TAIL:
+                    file.seek(size - TRANSCRIPT_TAIL)
+        return offset
 
     def read(self, row: dict[str, Any]) -> None:
         kind, content = row.get("type"), row.get("message", {}).get("content", [])
@@ -3993,14 +3976,15 @@ class Skeleton:
 
     def lines(self, known: Collection[str]) -> list[str]:
         """At most 2 KB in all, without the lines of memory that a reply merely repeats."""
+
+        def fresh(text: str) -> str:
+            return "\n".join(line for line in mask(text).split("\n") if not any(echo in line for echo in known))
+
         changed = list(dict.fromkeys(text for label, text in self.calls.values() if label == "Changed"))
         parts = {**self.parts, "Changed": changed[:40], "Last reply": self.parts["Last reply"][-1:]}
         lines = []
         for label, said in parts.items():
-            fresh = [
-                "\n".join(line for line in mask(text).split("\n") if not any(k in line for k in known)) for text in said
-            ]
-            if text := "; ".join(filter(None, (excerpt(text, 380 // min(3, len(said))) for text in fresh))):
+            if text := "; ".join(filter(None, (excerpt(fresh(text), 380 // min(3, len(said))) for text in said))):
                 lines.append(encode(f"{label}: {text}")[: MAX_SKELETON // 5 - 20].decode(errors="ignore"))
         return lines
 
@@ -4009,21 +3993,15 @@ def capture(store: Store, run: Run, summary: str = "") -> None:
     """Learn from the run's transcripts how it ended, and journal a skeleton of what is new in them."""
     skeleton, offsets = Skeleton(store.root), store.ledger.offsets
     skeleton.say("Summary", summary)
-    reached = {path: [offsets.get(path, 0)] for path in run.transcripts if os.path.isfile(path)}
-    for path, marks in reached.items():
-        with suppress(OSError):
-            for row in transcript_rows(path, marks[0], marks):
-                with suppress(AttributeError, KeyError, TypeError):  # the format is internal, and may change
-                    skeleton.read(row)
+    read = {path: skeleton.follow(path, offsets.get(path, 0)) for path in run.transcripts if os.path.isfile(path)}
     if skeleton.spoke or skeleton.shown:
         run.shown, run.finished = skeleton.shown, skeleton.finished
-    earlier = "\n".join(record.text for log in store.read_logs([run.id]) for record in log.all("capture"))
+    earlier = "\n".join(record.text for record in store.records(run.id, "capture"))
     known = [entry.text[:60] for entry in store.hot().entries() if len(entry.text) >= 20][:100]
     lines = [line for line in skeleton.lines(known) if line not in earlier]
     if lines and store.settings["capture"]:
         store.record(run.id, Record({"capture": store.next_id(run.id, "C")}, "\n".join(lines)))
         store.expect_curation("refine")
-    read = {path: marks[-1] for path, marks in reached.items()}
     store.ledger.offsets = dict([*((p, n) for p, n in offsets.items() if p not in read), *read.items()][-100:])
 
 
@@ -4276,12 +4254,8 @@ def plan_settings(store: Store, name: str, client: dict[str, Any], install: bool
         return text
     original = read_text(store.path(f"{ORIGINALS}/{name}"))
     had = read_client_settings(original, name)
-    if (
-        not install
-        and isinstance(had, dict)
-        and had != settings == rewire(had, client, has_hooks, True)
-        and ENGINE not in original
-    ):
+    only_wired = isinstance(had, dict) and had != settings == rewire(had, client, has_hooks, True)
+    if only_wired and not install and ENGINE not in original:
         return original  # nothing else has changed since, so give back the very text that the user had
     indent = re.search(r'(?m)^([ \t]+)"', text)
     written = json.dumps(result, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
@@ -4349,7 +4323,7 @@ def configure(store: Store, cadence: str, shared: bool) -> None:
                 while is_retired(entry, archived):
                     entry.set("restored", str(entry.generation + 1))
 
-        store.edit(f"R{store.ledger.count:03}", vouch)
+        store.edit(store.latest, vouch)
         store.save_state(shared=True, **{name: None for name in COUNTERS if name != "run_dates"})
 
 
@@ -4419,17 +4393,15 @@ def convert(text: str, archives: str) -> tuple[Hot, list[Record], list[str]]:
             continue
         if entry.tier != 3:
             origin = f"\n(was {was} {fields.get('created', '')})" if was not in ("", fields["id"]) else ""
-            bodies.append(
-                Record({"id": entry.id, "i": str(entry.importance), "tags": ",".join(entry.tags)}, body + origin)
-            )
+            head = {"id": entry.id, "i": str(entry.importance), "tags": ",".join(entry.tags)}
+            bodies.append(Record(head, body + origin))
             entry.text, entry.pointer = clip(body, MAX_HEADLINE), MIGRATED
     return hot, bodies, unplaced
 
 
 def migrate(store: Store, dry_run: bool) -> str:
     """Bring an older store to v4. The state comes last, so a migration that is cut short is simply run again."""
-    names = list_names(store.root)
-    source = "BIMRI.md" if "BIMRI.md" in names and HOT not in names else HOT
+    source = store.hot_name()
     text = read_text(store.path(source), MAX_HOT + 1)
     without_ids = not (store.state or re.search(V4_LINE, text) or text in ("", HOT_TEMPLATE))
     if store.generation() == 4 and not (without_ids and MIGRATION_MARK not in text):
@@ -4510,9 +4482,7 @@ def check_hot(store: Store) -> Iterator[Problem]:
             yield Problem(HOT, entry.line, f"duplicate ID {entry.id}, also on line {seen[entry.id]}", fix)
         targets = [store.path(folder + entry.pointer.replace("\\", "/")) for folder in ("", ".bimri/")]
         if entry.pointer and not any(inside(store.root, path) and os.path.exists(path) for path in targets):
-            yield Problem(
-                HOT, entry.line, f"dangling pointer {entry.pointer}", "restore that file, or drop the pointer"
-            )
+            yield Problem(HOT, entry.line, f"dangling pointer {entry.pointer}", "restore the file, or drop the pointer")
         for id in (id for id in entry.evidence if not store.resolves(parse_id(id))):
             yield Problem(HOT, entry.line, f"dangling evidence {excerpt(id, 40)}", "correct the ID, or take it out")
 
@@ -4522,9 +4492,7 @@ def check_records(store: Store) -> Iterator[Problem]:
         path, seen = log_path(run), set()
         for record in Log(run, read_text(store.path(path))).all("id", "outcome"):
             if record.kind == "outcome" and record.value.lower() not in OUTCOME_WORDS:
-                yield Problem(
-                    path, record.line, "this outcome cannot be read", f"write {', '.join(OUTCOMES[:3])} or fail"
-                )
+                yield Problem(path, record.line, "this outcome cannot be read", f"write {' or '.join(OUTCOMES[:4])}")
             elif record.kind == "id" and (not record.id or record.id in seen):
                 problem = f"duplicate ID {record.id}" if record.id else "this ID cannot be read"
                 yield Problem(path, record.line, problem, f"give the entry an unused ID, such as {run}-E99")
@@ -4586,9 +4554,7 @@ RESULTS = "success|partial|overflow|fail"
 def clock() -> float:
     now = parse_time(setting) if (setting := os.environ.get("BIMRI_NOW")) else float(int(time.time()))
     if now is None:
-        raise Refusal(
-            f"BIMRI_NOW is {setting!r}. Set it to an ISO 8601 time such as 2026-06-10T09:00:00Z, or unset it."
-        )
+        raise Refusal(f"BIMRI_NOW is {setting!r}. Unset it, or give an ISO 8601 time such as 2026-06-10T09:00:00Z.")
     return now
 
 
@@ -4682,9 +4648,8 @@ def command_close(args: SimpleNamespace) -> str:
             return f"{run.id} stays open: whoever opened it will close it."
         archived = close_run(store, run)
         outcome = next(store.read_logs([run.id])).outcome
-    return f"{run.id} closed: {outcome}." + (
-        f" Archived {plural(len(archived), 'line')} over the caps." if archived else ""
-    )
+    tidied = f" Archived {plural(len(archived), 'line')} over the caps." if archived else ""
+    return f"{run.id} closed: {outcome}.{tidied}"
 
 
 def command_run(args: SimpleNamespace) -> tuple[str, int]:
@@ -4869,8 +4834,7 @@ def command_recall(args: SimpleNamespace) -> str:
 def command_maintain(args: SimpleNamespace) -> str:
     """Archive what is spent, and list what curation proposes."""
     store, caller = identify(args)
-    apply, dismiss = args.apply, args.dismiss
-    done, listed, more = curate(store, caller, HEARTBEATS.get(args.stage, args.stage), apply, dismiss)
+    done, listed, more = curate(store, caller, HEARTBEATS.get(args.stage, args.stage), args.apply, args.dismiss)
     proposals = [
         {"n": p.number, "kind": p.kind, "ids": p.ids, "text": p.text, "stage": p.stage,
          "command": p.command and f"{store.command} {p.command}"}
@@ -4878,7 +4842,7 @@ def command_maintain(args: SimpleNamespace) -> str:
     ]  # fmt: skip
     if args.json:
         return to_json({"proposals": proposals, "done": done, "more": more})
-    if apply or dismiss:
+    if args.apply or args.dismiss:
         done = done or ["Nothing to settle."]
         return "\n".join(done + ([f"Still open: {', '.join(str(p.number) for p in listed)}."] if listed else []))
     return "\n".join([*standing_notices(store)[:5], *done, render_worklist(proposals, more, store.command)])
@@ -4894,12 +4858,9 @@ def command_status(args: SimpleNamespace) -> tuple[str, int]:
         history = catalog.history()
     status = gather_status(store, history)
     if args.html:
-        if os.path.lexists(args.html) and not (
-            os.path.isfile(args.html) and read_text(args.html, 100).startswith(REPORT_MARK)
-        ):
-            raise Refusal(
-                f"{args.html} exists and is not an earlier report, so it was left alone. Choose another name."
-            )
+        ours = os.path.isfile(args.html) and read_text(args.html, 100).startswith(REPORT_MARK)
+        if os.path.lexists(args.html) and not ours:
+            raise Refusal(f"{args.html} exists and is not an earlier report, so it stays. Choose another name.")
         hot, logs = store.hot(), list(store.read_logs(run for run, _, _ in reversed(history[-15:])))
         replace(args.html, encode(render_report(status, history, hot, store.decays(hot), logs)))
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"

@@ -31,12 +31,19 @@ def test_a_missing_state_or_a_byte_order_mark_is_no_damage(shop, change):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("cadence_class", "weekly"), ("tier2_max", "20"), ("tier1_max", 0), ("tier3_max", True), ("flag_threshold", -1),
-     ("tier2_hard", 5), ("exclude", "*.md"), ("capture", "yes"), ("maintenance_mode", ["auto"])],
+    [("cadence_class", "weekly"), ("tier2_max", "2O"), ("tier2_max", 2.5), ("tier1_max", 0), ("tier3_max", True),
+     ("flag_threshold", -1), ("tier2_hard", 5),
+     ("exclude", "*.md"), ("capture", "yes"), ("maintenance_mode", ["auto"])],
 )  # fmt: skip
 def test_a_bad_setting_is_named(shop, name, value):
     shop.configure(**{name: value}).now += 100 * DAY
     assert f" {name} is " in shop("start") and len(shop.tier(2)) == 8
+
+
+def test_a_setting_is_read_as_it_was_plainly_meant(shop):
+    shop.configure(cadence_class=" Daily_Cron", tier1_max="10", tier3_max=5.0, flag_threshold="0.4")
+    status = shop.json("status")
+    assert (status["cadence"], status["caps"], status["notices"]) == ("daily_cron", {"1": 10, "2": 20, "3": 5}, [])
 
 
 def test_a_run_id_is_never_reused(shop):

@@ -95,6 +95,12 @@ def test_entries_without_headings_are_placed_by_their_shape(bimri):
     assert f"Idea.\n\n## Tier 1: Core Intelligence\n\n[{id}]" in bimri.hot
 
 
+def test_a_new_line_never_closes_a_stray_comment_over_the_memory(bimri):
+    bimri.write("bimri.md", text := "<!-- to tidy\n## Tier 2\n[R001-E01] [I:3] Old.\n")
+    said = bimri.refused("log", "Flow is cart --> pay.", "--hot")
+    assert "R002-E01 is journaled" in said and "unclosed comment" in said and bimri.hot == text
+
+
 def test_a_whole_file_pasted_in_a_fence_still_counts(shop):
     shop.write("bimri.md", f"```markdown\n{shop.hot}```\n")
     assert shop.json("status")["tiers"] == {"1": 8, "2": 9, "3": 3}
