@@ -614,6 +614,8 @@ class Entry:
 
     def render(self) -> str:
         text, tags = escape(self.text), ",".join(self.tags) or NO_TAGS
+        if name_field(tags, HOT_FIELDS, {"id": "", "status": ""})[0] != "tags":  # `obs:x` would pass for a field
+            tags = f"{NO_TAGS},{tags}"
         pointer = self.pointer or log_path(run_of(self.id))
         if self.tier == 1:
             return f"[{self.id}] [{self.status}] [{tags}] {text} -> {pointer}"
@@ -3334,14 +3336,21 @@ def find_gaps(survey: Survey) -> Iterator[Proposal]:
             yield Proposal("gap", [], reason, len(runs), "log 'THE ANSWER' --hot", " ".join(sorted(words)))
 
 
+def takes_evidence(catalog: Catalog, pattern: str) -> bool:
+    """Not once it is refuted or closed, nor while its rule stands. One that was merely forgotten may come back."""
+    fact = catalog.facts([pattern])[pattern]
+    rule = catalog.fact(fact.departure.reason.partition("graduated:")[2]) if fact.departure else None
+    return not (rule.hot or rule.successor if rule else fact.closed)
+
+
 def find_patterns(survey: Survey) -> Iterator[Proposal]:
-    """Recurring themes. One that a pattern in Tier 3 already states is offered as evidence for that pattern."""
+    """Recurring themes. One that a pattern already states is offered as evidence for that pattern."""
     patterns = [fact.entry for fact in survey.facts("kind IN ('hot', 'archived') AND id LIKE 'P%'") if fact.entry]
-    spent = survey.consumed["pattern"].union(*(pattern.evidence for pattern in patterns))
-    cited_runs = {run_of(id) for id in spent}
+    counted = {id for pattern in patterns for id in pattern.evidence}
+    spent = survey.consumed["pattern"] | counted | set(map(run_of, counted))  # a run's entry and its failure are one
     sources = [f for f in survey.recent if f.id not in spent and not f.key and not (f.entry and f.entry.tier == 1)]
     chores = {f.id for f in sources if f.id in survey.routine and not tells_of_trouble(f.id, f.text, survey.failed)}
-    reasons = survey.catalog.facts(sorted(survey.failed - cited_runs, key=id_order)[-500:]).values()
+    reasons = survey.catalog.facts(sorted(survey.failed - spent, key=id_order)[-500:]).values()
     facts = {fact.id: fact for fact in (*sources, *reasons) if fact.text and fact.id not in chores}
     texts = {id: fact.text[:300] for id, fact in facts.items()}
     for core, ids in themes(texts, survey.failed):
@@ -3353,7 +3362,7 @@ def find_patterns(survey: Survey) -> Iterator[Proposal]:
             cited = survey.catalog.facts(pattern.evidence[-3:]).values()
             said = terms(" ".join([pattern.text, *(fact.text[:300] for fact in cited)]))
             if len(core.intersection(said)) >= max(2, len(core) / 2):
-                command = f"pattern {pattern.id} {evidence}" if survey.hot.find(pattern.id) else ""
+                command = f"pattern {pattern.id} {evidence}" if takes_evidence(survey.catalog, pattern.id) else ""
         rank = len(ids) + 3 * sum(run_of(id) in survey.failed for id in ids)
         if command:
             yield Proposal("pattern", ids, f'"{words}" recurs in {len(ids)} runs, as in {sample}.', rank, command)
@@ -3367,7 +3376,7 @@ def find_graduates(survey: Survey) -> Iterator[Proposal]:
             last = max((id_order(id)[0] for id in since), default=0)
             if (survived := sum(id_order(run)[0] > last for run, _, _ in survey.history[-1000:])) >= 10:
                 text = f"{quote(fact)} has stood unfalsified for {survived} runs: into Tier 1 as a rule."
-                proposal = Proposal("graduate", [fact.id], text, fact.hot.observations)
+                proposal = Proposal("graduate", [fact.id], text, fact.hot.observations, salt=fact.get("restored"))
                 proposal.certain = True
                 yield proposal
 
@@ -4377,7 +4386,7 @@ def old_records(text: str) -> Iterator[tuple[int, Record]]:
 def convert(text: str, archives: str) -> tuple[Hot, list[Record], list[str]]:
     """An old hot file as a v4 one, the records that hold the full bodies, and whatever could not be placed."""
     hot, bodies, unplaced = Hot(HOT_TEMPLATE.replace("\n\n", f"\n\n{MIGRATION_MARK}\n", 1)), [], []
-    taken = set(re.findall(r"\bP\d+|\bR000-E\d+", text + archives))
+    taken = {parse_id(id) for id in re.findall(r"(?i)(?:P|R0+-E)\d+", text + archives)}
     for tier, record in old_records(text):
         fields, body, was = dict(record.fields), mask(record.text), record.value
         if record.kind == "id" and (not record.id or hot.find(record.id)):
@@ -4611,7 +4620,7 @@ def read_name(text: str) -> str:
 
 def read_tags(text: str) -> list[str]:
     tags = [read_name("-".join(tag.split()).lstrip("#")) for tag in text.split(",") if tag.strip("# ")]
-    reserved = ("locked,", *(f"{name}:" for name in (*PROPERTIES, *HOT_FIELDS, *ALIASES)))
+    reserved = ("locked,", *(f"{name}:" for name in PROPERTIES))
     if len(tags) > 20 or any(f"{tag},".startswith(reserved) for tag in tags):
         raise Refusal("give up to 20 tags; `locked` and names such as `key:` have flags of their own.", 2)
     return tags

@@ -201,6 +201,22 @@ def test_from_a_recurring_failure_to_a_rule_in_the_brief(bimri):
     bimri.cycle()
     bimri("maintain", "--apply", number(bimri, "graduate", "--stage", "monthly"))
     assert "Tier 1, core:\nR019-E01 Stream the importer's input" in bimri("start")
+    bimri("close")
+    for what in ("labels", "reviews", "coupons"):
+        bimri.cycle(("log", f"Importer crashed for lack of memory on {what}."))
+    assert found(bimri, "--stage", "consolidate") == []
+    bimri("mark", "closed", "R019-E01")  # with the rule gone, the trouble is news again
+    command = bimri.proposals("--stage", "consolidate")[0]["command"].split()
+    assert bimri(*command[2:]) == "P001 is established (obs:9).\n"
+    assert found(bimri, "--stage", "distil") == [("graduate", ["P001"])]
+
+
+def test_dismissing_one_theme_does_not_hide_why_its_runs_failed(bimri):
+    for what in ("prices", "images", "stock"):
+        bimri.cycle(("log", f"Carrier webhook crashed on {what}."), outcome="fail", why="Disk quota exceeded.")
+    entries = next(p for p in bimri.proposals("--stage", "weekly") if p["ids"][0] == "R001-E01")
+    bimri("maintain", "--dismiss", entries["n"])
+    assert found(bimri, "--stage", "weekly") == [("pattern", ["R001", "R002", "R003"])]
 
 
 def test_a_failure_restarts_the_wait_for_graduation(shop):

@@ -5,6 +5,8 @@ from parser_checks import CHECKS
 
 FINDINGS = [
     ("hot", b"<!--\nx <!-- END BIMRI -->"),
+    ("hot", b"[R0-E0][obs:6][obs:] x"),
+    ("old", b"[R0-E1] x\n[ID:] y"),
 ]
 
 

@@ -100,14 +100,14 @@ class Year:
             next(conversation, None)
 
     def curate(self):
-        """What a careful agent would do: name each recurring failure, graduate what has stood, decline the rest."""
+        """What a careful agent would do: name recurring failures, make rules and keep them, decline the rest."""
         while proposals := json.loads(self.run("maintain", "--json"))["proposals"]:
             for proposal in proposals:
                 cause = next((cause for cause in CAUSES if cause in proposal["text"]), None)
                 if proposal["kind"] == "pattern" and cause:
                     command = proposal["command"].replace("HYPOTHESIS", f"Check first: {cause}")
                     self.ids.add(self.run(*shlex.split(command)[2:]).split()[0])
-                elif proposal["kind"] in ("graduate", "remove", "review"):
+                elif proposal["kind"] in ("graduate", "remove") or proposal["kind"] == "review" and not cause:
                     self.run("maintain", "--apply", proposal["n"])
                     break  # it may have changed the others
             else:
@@ -121,7 +121,8 @@ class Year:
             )
 
     def report(self):
-        self.run("start")
+        counted = len(TOKENIZER.encode(self.run("start")).ids)
+        estimated = self.project.json("status")["brief_tokens"]
         outcomes = self.project.outcomes()
         assert outcomes == self.truth, (outcomes, self.truth)
         self.run("close")
@@ -130,13 +131,15 @@ class Year:
             assert set(catalog.facts(self.ids)) == self.ids
         found = [result["text"] for result in self.project.json("recall", "why do we store amounts in cents?")]
         rules = self.project.archive.count("[graduated:")
-        assert found[0] == DECISION and rules and "[rule]" in self.project.hot
+        assert found[0] == DECISION, found
+        assert rules and "[rule]" in self.project.hot, self.project.hot
         assert max(self.items.values()) <= 4 * engine.SHOWINGS  # an entry that is used and fades again is asked anew
         return {
             "Runs": sum(self.truth.values()),
             "Deaths, all counted as overflow": self.truth["overflow"],
             "IDs written, all of which resolve": len(self.ids),
             "Tokens per run, median and most": f"{median(self.tokens):,.0f} and {max(self.tokens):,}",
+            "A late brief, in tokens, and `status`'s estimate": f"{counted:,} and {estimated:,}",
             "Most briefs that asked about one entry": max(self.items.values()),
             "Patterns that became rules": rules,
         }
@@ -167,12 +170,13 @@ def interactive(root, days):
 
 def main(days=365):
     with tempfile.TemporaryDirectory() as folder:
-        years = [live(Path(folder, live.__name__), int(days)) for live in (interactive, loop)]
-        for year in years:
-            print(random.Random(0).choice(year.briefs[-50:]))
-        columns = [year.report() for year in years]
+        columns = []
+        for live in (interactive, loop):
+            year = live(Path(folder, live.__name__), int(days))
+            print(random.Random(0).choice(year.briefs[-50:]), flush=True)
+            columns.append(year.report())
         if os.environ.get("REPORT"):
-            years[1].project("status", "--html", os.path.abspath(os.environ["REPORT"]))
+            year.project("status", "--html", os.path.abspath(os.environ["REPORT"]))
     print("| | Interactive | Hourly loop |\n|---|---|---|")
     for label in columns[0]:
         print(
