@@ -178,7 +178,8 @@ def load_runs(root, runs, cadence="interactive"):
     for number, run in enumerate(runs, 1):
         lines = [f"# Run R{number:03} | {run['date']} | {cadence}"]
         for serial, entry in enumerate(run["entries"], 1):
-            loaded[id := f"R{number:03}-E{serial:02}"] = entry
+            id = f"R{number:03}-E{serial:02}"
+            loaded[id] = entry
             lines.append(f"[ID:{id}] [I:{entry.get('importance', 3)}] " + entry["text"].replace("\n", "\n  "))
         lines += [f"[OUTCOME:{run.get('outcome', 'success')}] {run.get('why', '')}"]
         lines += [f"[CLOSED:R{number:03} {run['date']}]\n"]

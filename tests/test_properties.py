@@ -79,7 +79,8 @@ class Life:
     def edit_by_hand(self):
         lines = self.project.hot.split("\n")
         if places := [n for n, line in enumerate(lines) if re.match(r"\W*\[[RP]\d", line)]:
-            line = lines[at := self.rng.choice(places)]
+            at = self.rng.choice(places)
+            line = lines[at]
             lines[at] = self.rng.choice(
                 ["", line.replace("[active]", "[CLOSED]"), f"<!-- {line} -->", f"{line}\n{line}"]
             )
