@@ -62,7 +62,8 @@ def test_a_broken_ledger_is_only_a_cache(shop, text):
     assert shop.log("x") == "R041-E01" and shop("close").startswith("R041 closed")
 
 
-def test_a_write_that_fails_half_way_leaves_everything_whole(shop):
+def test_a_write_that_fails_half_way_leaves_everything_whole(shop, monkeypatch):
+    monkeypatch.delenv("COVERAGE_PROCESS_START", raising=False)  # the size limit would stop coverage's own file
     shop("start")
     before, backups = shop.hot, {name: data for name, data in shop.files().items() if "backups" in name}
 
