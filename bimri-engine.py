@@ -556,6 +556,10 @@ def log_path(run: str) -> str:
     return f"{LOGS}/{run}.md"
 
 
+def log_name(path: str) -> str:
+    return path.rpartition("/")[2].removesuffix(".md")
+
+
 # ---- The hot file
 
 POINTER = r" ?(?:--?>|→|⇒|=>|—>) ?[`*]*([\w./\\-]{0,60}log[/\\][\w-]{1,30}\.md)[`*]*$"
@@ -1828,7 +1832,7 @@ class Store:
         logs = sorted(list_names(self.path(LOGS)), key=id_order)
         batch = []
         for name in with_progress([f"{LOGS}/{name}" for name in logs] + self.archives(), "Indexing"):
-            text, run = read_text(self.path(name)), name.rpartition("/")[2].removesuffix(".md")
+            text, run = read_text(self.path(name)), log_name(name)
             if name.startswith(ARCHIVE):
                 batch += [entry_row(line.entry, "arc", name) for line in read_archive(text, name)[0]]
             else:
@@ -2331,12 +2335,12 @@ class Fact:
         self.path, self.line, self.recorded, self.replaced_by = "", 0, 0.0, ""
         self.score, self.coverage = 0.0, 1.0  # set by a search; a coverage of 0 means that only neighbours matched
 
-    def absorb(self, record: Record, path: str, run: str, when: float) -> None:
+    def absorb(self, record: Record, path: str, when: float) -> None:
         fields = record.fields
         if record.kind == "superseded":
             self.replaced_by = fields["by"]
         elif record.kind not in SEARCHABLE:
-            self.events.append((when, run, record.kind, record))
+            self.events.append((when, parse_id(log_name(path)), record.kind, record))
         elif record.kind in ("hot", "archived"):
             with suppress(Refusal):  # masking can leave a line without text
                 entry = read_entry(fields["line"], int(fields["tier"]))
@@ -2439,7 +2443,7 @@ class Catalog:
     def __init__(self, store: Store, path: str) -> None:
         self.store, self.path = store, path
         self.database: sqlite3.Connection | None = None
-        self.files: dict[int, tuple[str, str, float, str]] = {}  # path, stamp, time, run
+        self.files: dict[int, tuple[str, float]] = {}  # path and time
 
     def close(self) -> None:
         if self.database:
@@ -2496,33 +2500,41 @@ class Catalog:
         return {path if path.isascii() else presentable(path): stamp for path, stamp in found.items()}
 
     def follow(self, database: sqlite3.Connection) -> None:
-        sources, known = self.sources(), self.files
-        self.files = {row[0]: row[1:] for row in database.execute("SELECT id, path, stamp, time, run FROM files")}
-        for number, (path, stamp, _, _) in list(self.files.items()):
+        sources, known, current, changed = self.sources(), self.files, {}, []
+        for number, path, stamp, when in database.execute("SELECT id, path, stamp, time FROM files"):
             if sources.get(path) == stamp:
+                current[number] = path, when
                 del sources[path]
-                continue
-            span = (number * PER_FILE, (number + 1) * PER_FILE - 1)
-            old = database.execute("SELECT doc, terms FROM records WHERE doc BETWEEN ? AND ?", span).fetchall()
-            gone = [(term, doc) for doc, words in old for term in words.split()]
-            database.executemany("DELETE FROM postings WHERE term = ? AND doc = ?", gone)
-            database.execute("DELETE FROM records WHERE doc BETWEEN ? AND ?", span)
-            database.execute("DELETE FROM files WHERE id = ?", (number,))
-            del self.files[number]
-        database.execute("PRAGMA cache_size = -40000")
-        numbers = {file[0]: number for number, file in known.items()}
-        for unused, path in enumerate(with_progress(sorted(sources), "Reading"), max([0, *known, *self.files]) + 1):
-            self.add(database, numbers.get(path, unused), path, sources[path])
+            else:
+                changed.append(number)
+        self.files = current
+        for number in changed:
+            self.drop(database, number)
+        numbers, postings = {file[0]: number for number, file in known.items()}, []
+        for unused, path in enumerate(with_progress(sorted(sources), "Reading"), max([0, *known, *current]) + 1):
+            postings += self.add(database, numbers.get(path, unused), path, sources.pop(path))
+            if len(postings) > 30_000 or not sources:  # in the table's own order, they need no large page cache
+                postings.sort(key=lambda posting: posting[0])
+                database.executemany("INSERT INTO postings VALUES (?, ?, ?, ?)", postings)
+                postings.clear()
+
+    def drop(self, database: sqlite3.Connection, number: int) -> None:
+        span = (number * PER_FILE, (number + 1) * PER_FILE - 1)
+        old = database.execute("SELECT doc, terms FROM records WHERE doc BETWEEN ? AND ?", span).fetchall()
+        gone = [(term, doc) for doc, words in old for term in words.split()]
+        database.executemany("DELETE FROM postings WHERE term = ? AND doc = ?", gone)
+        database.execute("DELETE FROM records WHERE doc BETWEEN ? AND ?", span)
+        database.execute("DELETE FROM files WHERE id = ?", (number,))
 
     def read(self, path: str) -> tuple[list[Record], float, Log | None]:
-        store, name = self.store, path.rpartition("/")[2]
+        store = self.store
         if path == HOT:
             hot = store.hot()
             prose = "".join(part for part in hot.parts if isinstance(part, str))
             prose = re.sub(r"(?ms)^\s*<!--.*?(?:-->|\Z)|^#[^\n]*", "", prose[:MAX_ENTRY]).strip()
             return [Record({"note": HOT}, prose, 1), *(entry_record("hot", e) for e in hot.entries())], 0.0, None
         if path.startswith(LOGS):
-            log = Log(name.removesuffix(".md"), read_text(store.path(path)))
+            log = Log(log_name(path), read_text(store.path(path)))
             return log_records(log), log.started, log
         lines: list[Archived] = []
         if path.startswith((INBOX, CONSUMED)):
@@ -2534,7 +2546,8 @@ class Catalog:
             records.append(Record({"note": path}, "" if "\0" in text else text.strip(), 1))
         return records, int((file_stamp(store.path(path)) or "0 0").split()[1]) / 1e9, None
 
-    def add(self, database: sqlite3.Connection, number: int, path: str, stamp: str) -> None:
+    def add(self, database: sqlite3.Connection, number: int, path: str, stamp: str) -> list[tuple[str, int, int, int]]:
+        """Take in a file and its records, and return their postings."""
         records, when, log = self.read(path)
         rows, postings, lengths = [], [], []
         in_sequence, apart = number * PER_FILE + 2, number * PER_FILE + APART
@@ -2557,8 +2570,8 @@ class Catalog:
         file = (number, path, stamp, when, run, outcome, len(lengths), sum(lengths))
         database.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", file)
         database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        database.executemany("INSERT INTO postings VALUES (?, ?, ?, ?)", postings)
-        self.files[number] = (path, stamp, when, run)
+        self.files[number] = path, when
+        return postings
 
     def among(self, query: str, values: Iterable[object]) -> list[Any]:
         """Run a query that ends in IN, in batches that any SQLite takes."""
@@ -2570,8 +2583,7 @@ class Catalog:
         facts = {id: Fact(id) for id in ids}
         rows = self.among("SELECT doc, id, time, line, fields, text FROM records WHERE id IN", facts)
         for doc, id, when, line, fields, text in sorted(rows, key=lambda r: (self.files[r[0] // PER_FILE][0], r[0])):
-            path, _, _, run = self.files[doc // PER_FILE]
-            facts[id].absorb(Record(json.loads(fields), text, line), path, run, when)
+            facts[id].absorb(Record(json.loads(fields), text, line), self.files[doc // PER_FILE][0], when)
         for fact in facts.values():
             fact.events.sort(key=lambda event: (event[0], id_order(event[1])))
             if fact.entry and not fact.record:  # never journaled: date it by its run, or a pattern by its evidence
@@ -2679,7 +2691,7 @@ def match_words(catalog: Catalog, text: str, allowed: set[int] | None) -> dict[i
     words = set(re.findall(r"\d{4}-\d\d-\d\d|\w+", text.lower()))
     if own and any(word in MONTHS or word.count("-") == 2 for word in words):
         best = DATE_SHARE * max(own.values())
-        dated = {file: best * names_day(words, catalog.files[file][2]) for file in {doc // PER_FILE for doc in own}}
+        dated = {file: best * names_day(words, catalog.files[file][1]) for file in {doc // PER_FILE for doc in own}}
         own = {doc: score + dated[doc // PER_FILE] for doc, score in own.items()}
     else:
         dated = defaultdict(float)
@@ -2711,7 +2723,7 @@ def in_order(catalog: Catalog, scores: dict[int, float]) -> list[int]:
     head = [doc for doc in docs if scores[doc] >= floor]
 
     def rank(doc: int) -> tuple[float, float, str, int]:
-        path, _, when, _ = catalog.files[doc // PER_FILE]
+        path, when = catalog.files[doc // PER_FILE]
         return scores[doc], when, path, doc
 
     return sorted(head, key=rank, reverse=True) + docs[len(head) :]
@@ -4880,8 +4892,9 @@ def command_status(args: SimpleNamespace) -> tuple[str, int]:
 def command_index(args: SimpleNamespace) -> str:
     """Rebuild every cache from the truth."""
     store = open_store(args)
-    with open_catalog(store, fresh=True) as catalog, store.writing():
+    with store.writing():
         store.rebuild_index()
+    with open_catalog(store, fresh=True) as catalog:
         return f"Rebuilt {INDEX} and the search cache from {plural(len(catalog.files), 'file')}."
 
 
