@@ -4,9 +4,9 @@
     .tools/venv-3.11/bin/python tests/bench/mutate.py [FUNCTION ...]
 
 A mutant has one fault: a comparison or operator changed, a condition negated, a whole number or truth value changed, or
-a call left out. One pass under coverage finds the tests that reach each line. A mutant then meets those tests, the most
-particular first, for up to PATIENCE seconds. Survivors are printed as they turn up. Lines that no test reaches, which
-are mostly the Windows ones, are counted apart.
+a call left out. One pass under coverage finds the tests that reach each line. A mutant then meets those tests, those on
+its own subject first, for up to PATIENCE seconds, as timed in that pass. Survivors are printed as they turn up. Lines
+that no test reaches, which are mostly the Windows ones, are counted apart. The real clients' tests take no part.
 """
 
 import ast
@@ -31,7 +31,18 @@ import coverage
 REPO = Path(__file__).resolve().parents[2]
 SOURCE = (REPO / "bimri-engine.py").read_text(encoding="utf-8")
 CHAPTERS = ("Policy", "Files", "Runs")
-PATIENCE = float(os.environ.get("PATIENCE", 20))
+PATIENCE = float(os.environ.get("PATIENCE", 40))
+SUBJECTS = {  # from this function on, these test files come first
+    "days_between": "decay keys",
+    "is_retired": "git",
+    "infer_outcome": "outcomes wrapper",
+    "bm25": "recall ranking",
+    "overlap": "curation proposal_quality",
+    "read_bytes": "damage durability hand_edits parallel",
+    "probe_proc": "runs outcomes hooks wrapper",
+    "upkeep": "outcomes decay runs journal",
+    "running_job": "wrapper",
+}
 SWAPS = {
     ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq, ast.NotEq: ast.Eq,
     ast.In: ast.NotIn, ast.NotIn: ast.In, ast.Is: ast.IsNot, ast.IsNot: ast.Is,
@@ -51,6 +62,10 @@ def pytest_runtest_logreport(report):
         with open("durations", "a") as file:
             print(json.dumps([report.nodeid, report.duration]), file=file)
 """
+
+
+def line_of(text):
+    return SOURCE.count("\n", 0, SOURCE.index(f"\n{text}")) + 2
 
 
 def faults(node):
@@ -100,7 +115,7 @@ def tests_by_line(folder):
     (folder / "naming.py").write_text(PLUGIN)
     (folder / "rc").write_text("[run]\nparallel = true\ninclude = */bimri-engine.py\ncontext = ${COVERAGE_TEST-}\n")
     settings = {"COVERAGE_PROCESS_START": str(folder / "rc"), "COVERAGE_FILE": str(folder / "data")}
-    command = [*PYTEST, "-n", "auto", "-p", "naming", "--ignore", "tests/test_architecture.py"]
+    command = [*PYTEST, "-n", "auto", "-p", "naming", "-k", "not (test_architecture or test_real_clients or two_weeks)"]
     subprocess.run(command, cwd=folder, env={**os.environ, **settings}, check=True, stdout=subprocess.DEVNULL)
     seconds, reaching = dict(map(json.loads, (folder / "durations").read_text().splitlines())), defaultdict(set)
     for path in folder.glob("data.*"):
@@ -136,9 +151,9 @@ def main(names):
             folders.put(checkout(Path(scratch, str(number))))
 
         def choose(line, function):
-            nearby = [tests for at in range(line - 60, line + 60) if (tests := reaching.get(at))]
-            particular = {test: sum(1 / len(tests) for tests in nearby if test in tests) for test in reaching[line]}
-            ranked = sorted(particular, key=lambda t: (-kills[function][t], -particular[t] / (0.5 + seconds[t]), t))
+            subject = [files for first, files in SUBJECTS.items() if line_of(f"def {first}(") <= line][-1]
+            own = tuple(f"tests/test_{name}.py" for name in subject.split())
+            ranked = sorted(reaching[line], key=lambda t: (-kills[function][t], not t.startswith(own), seconds[t], t))
             spent = accumulate((seconds[test] for test in ranked), initial=0)
             return [test for test, before in zip(ranked, spent) if before < PATIENCE]
 
