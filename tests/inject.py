@@ -1,7 +1,7 @@
 """Runs the engine with a fault at its Nth write, sync, link, truncate or rename: `inject.py FAULT N COMMAND...`.
 
 `kill` ends the process there, in a write after half of the bytes. `full` fills the disk from there on. `edit` saves a
-hand edit just then. With N of 0 it prints how many such calls the command makes.
+hand edit just then. With N of 0 it prints how many such calls the command makes, and `trace` lists them on stderr.
 """
 
 import errno
@@ -17,6 +17,9 @@ def sabotage(name, real):
     def call(*args):
         global calls
         calls += 1
+        if fault == "trace":
+            path = os.readlink(f"/proc/self/fd/{args[0]}") if isinstance(args[0], int) else args[name == "replace"]
+            print(name, os.path.relpath(path), file=sys.stderr)
         if fault == "edit" and calls == target:
             with open("bimri.md", "a") as file:
                 file.write("[R001-E77] [fact] Typed just now.\n")
