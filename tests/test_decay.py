@@ -83,6 +83,19 @@ def test_ages_are_the_same_in_every_time_zone(bimri):
     assert (found[0]["date"], found[0]["age_days"]) == ("2026-07-09", 3)
 
 
+@pytest.mark.parametrize("days", [0, -2])
+def test_an_entry_of_today_or_from_a_clock_that_ran_ahead_has_no_age(bimri, days):
+    bimri.log("Fresh.")
+    bimri.now += days * DAY
+    assert bimri.json("recall", "fresh")[0]["age_days"] == 0
+
+
+def test_moving_an_entry_resets_its_clock(bimri):
+    aged(bimri, [line(1)], runs=12)("start")
+    bimri("mark", "watch", "R001-E01")
+    assert "[watch] [F:R001] [L:R013]" in bimri.line("R001-E01")
+
+
 def test_an_entry_whose_log_is_gone_is_dated_by_the_state(bimri):
     bimri.configure(run_count=1, run_dates={"R001": "2026-06-01"}).seed(tier2=[line(1, 2)])
     bimri("start")
@@ -100,7 +113,7 @@ def test_tier_2_is_flagged_over_the_soft_cap_and_cut_over_the_hard_one(bimri, si
 def test_close_cuts_closed_first_then_the_lightest_and_healthy_important_ones_last(bimri):
     aged(bimri, [], days=11, tier2_max=3, tier2_hard=6)("start")
     lines = [line(1, 4), line(2, 3, "R002"), line(3, 5, "R002", "closed"), line(4, 3), line(5, 2, "R002")]
-    bimri.seed(tier2=[*lines, line(6, 3, "R002"), line(7, 5, "R002")])
+    bimri.seed([], [*lines, line(6, 3, "R002"), line(7, 5, "R002")], ["[P001] [obs:1] [ev:R001-E01] Idea."])
     assert "Archived 4 lines" in bimri("close")
     order = re.findall(r"\[(cap:tier2|status:closed)\] \[R001-E0(\d)", bimri.archive)
     assert order == [("status:closed", "3"), ("cap:tier2", "4"), ("cap:tier2", "5"), ("cap:tier2", "2")]

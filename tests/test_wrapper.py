@@ -23,13 +23,13 @@ def running(pid):
         ("sh -c 'kill $$'; exit $?", 143, "overflow"),
         ("timeout 0.1 sleep 9", 124, "overflow"),
         ("exit 128", 128, "fail"),
-        (f"{B} outcome partial; exit 1", 1, "partial"),
-        (f"{B} start; {B} close; exit 1", 1, "fail"),
-        (f"{B} close --run $BIMRI_RUN", 0, "unrecorded"),
+        ("$B outcome partial; exit 1", 1, "partial"),
+        ("$B start; $B close; exit 1", 1, "fail"),
+        ("$B close --run $BIMRI_RUN", 0, "unrecorded"),
     ],
 )
 def test_the_exit_status_is_passed_on_and_becomes_the_outcome(bimri, script, status, outcome):
-    bimri("run", "--", "sh", "-c", script, status=status)
+    bimri("run", "--", "sh", "-c", script, status=status, env={"B": B})
     assert (bimri.outcomes(), bimri.open_runs()) == ({outcome: 1}, [])
 
 

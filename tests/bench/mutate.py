@@ -161,8 +161,10 @@ def main(names):
             line, description, source = mutant
             function, folder = description.partition(":")[0], folders.get()
             tests = choose(line, function)
-            failed = tests and killers(folder, source, tests)
-            folders.put(folder)
+            try:
+                failed = tests and killers(folder, source, tests)
+            finally:
+                folders.put(folder)
             kills[function].update(failed)
             if tests and not failed:
                 print(f"survived {line} {description}", flush=True)
