@@ -86,6 +86,23 @@ def test_a_branch_switch_is_no_hand_edit_and_reuses_no_id(shop):
     assert first != second and {first, second} <= set(a.tier(2)) and "removed-by-hand" not in a.archive
 
 
+def test_an_open_run_is_still_ours_when_its_log_comes_back_from_another_branch(shop):
+    log = shop.configure(shared=True) / f".bimri/log/{shop('start').split()[3]}.md"
+    away = log.rename(shop.home / "away")
+    shop.log("Meanwhile.")
+    away.rename(log)
+    assert shop("close").startswith(f"{log.stem} closed")
+
+
+def test_a_line_put_back_by_hand_stays_in_a_private_store(shop):
+    line = shop.line("R022-E01")
+    shop("mark", "closed", "R022-E01")
+    shop.edit("bimri.md", shop.line("R035-E01"), f"{line}\n{shop.line('R035-E01')}")
+    (shop / ".bimri/local/ledger.json").unlink()
+    shop("start")
+    assert "R022-E01" in shop.tier(2)
+
+
 def test_a_line_put_back_by_hand_survives_becoming_shared(shop):
     shop.edit("bimri.md", "[R009-E01]", "[R004-E01] [I:4] [active] [L:R040] Webhooks again.\n[R009-E01]")
     (a,) = clones(shop, 1)

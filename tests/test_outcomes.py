@@ -69,6 +69,32 @@ def test_an_orphan_keeps_its_own_outcome(bimri):
     assert "[OUTCOME:overflow]" not in bimri.run_log("R001")
 
 
+@pytest.mark.parametrize(("outcome", "lifted"), [("success", []), ("partial", ["R001-E01"])])
+def test_an_orphan_is_recovered_once_unless_it_succeeded(bimri, outcome, lifted):
+    bimri("start")
+    bimri.log("Mid-migration.", "-i", 5)
+    bimri.append(".bimri/log/R001.md", "[ID:R001-E01] [I:5] The same ID, by hand.\n")
+    bimri("outcome", outcome)
+    bimri("start")
+    assert bimri.tier(2) == lifted
+
+
+def test_a_death_is_named_even_if_another_run_ended_after_it(bimri, client_process):
+    bimri.hook("SessionStart", env={"CLAUDE_PID": str(client_process.pid)})
+    bimri.cycle()
+    client_process.kill()
+    client_process.wait()
+    assert "R001: overflow" in bimri.cycle()[0]
+
+
+def test_a_session_that_ended_and_was_resumed_has_not_finished(bimri):
+    bimri.configure(cadence_class="hourly_cron")("start")
+    for event in ("SessionStart", "SessionEnd", "SessionStart"):
+        bimri.hook(event)
+    bimri("close")
+    assert bimri.outcomes() == {"overflow": 1}
+
+
 def test_a_run_that_reports_overflow_itself_is_recovered_and_named_once(bimri):
     bimri.cycle(("log", "Big.", "-i", "4"), outcome="overflow")
     assert bimri.tier(2) == ["R001-E01"]

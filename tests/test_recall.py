@@ -163,6 +163,13 @@ def test_the_cache_needs_no_sqlite_extension(shop):
     assert schema and not any("VIRTUAL" in sql.upper() for sql in schema)
 
 
+def test_hidden_files_and_links_in_the_inbox_are_not_notes(shop):
+    for name in (".swap.md", "a.md", "../../outside.md"):
+        shop.write(f".bimri/inbox/{name}", "Zebra.")
+    (shop / ".bimri/inbox/link.md").symlink_to(shop / "outside.md")
+    assert shop.recall("zebra") == [".bimri/inbox/a.md"]
+
+
 def test_excluded_files_and_links_are_not_searched(shop):
     shop.write(shop.home / "private.md", "Zebra.")
     (shop / ".bimri/inbox/link.md").symlink_to(shop.home / "private.md")

@@ -159,6 +159,18 @@ def test_a_run_started_at_a_terminal_can_be_joined_only_in_its_first_minute(bimr
     assert "BRIEF R002" in bimri.hook("SessionStart", "s2") and "BRIEF R001" in bimri.hook("SessionStart")
 
 
+def test_a_job_can_be_joined_however_long_its_agent_takes_to_start(bimri):
+    bimri("start")
+    bimri.now += HOUR
+    assert "BRIEF R001" in bimri.hook("SessionStart")
+
+
+def test_a_session_writes_to_and_closes_a_run_that_was_opened_by_hand(bimri):
+    bimri.write(".bimri/log/R001.md", "# Run R001 | 2026-07-09T09:00:00Z | interactive\n")
+    assert bimri.log("x", "--session", "s1") == "R001-E01"
+    assert bimri("close", "--session", "s1").startswith("R001 closed")
+
+
 def test_the_store_is_found_upward_but_not_past_a_git_boundary(bimri):
     bimri("start")
     bimri.write("a/b/bimri.md", "A page of the docs.")

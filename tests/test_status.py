@@ -43,7 +43,8 @@ def test_colour_only_on_a_terminal_and_not_with_no_color(shop):
 
 def test_a_long_rebuild_shows_progress_only_on_a_terminal(bimri):
     load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": []}] * 1001)
-    assert "\rIndexing 200/1001" in on_a_terminal(bimri, "index")
+    shown = on_a_terminal(bimri, "index")
+    assert "\rIndexing 200/1001" in shown and re.search(r"1000/\d+\r {20,}\rRebuilt", shown)
     assert bimri.execute([*COMMAND, "index"]).stderr == ""
 
 

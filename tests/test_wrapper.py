@@ -1,6 +1,9 @@
 """`run -- AGENT`."""
 
+import os
+import pty
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -85,6 +88,22 @@ def test_overlap_is_skipped_on_request_and_a_killed_wrapper_blocks_nothing(bimri
             job.communicate()
     assert bimri("run", "--skip-if-running", "--", "echo", "again") == "again\n"
     assert bimri.outcomes() == {"overflow": 1, "success": 2}
+
+
+@pytest.mark.parametrize(("cadence", "printed"), [("hourly_cron", ""), ("interactive", "ran\n")])
+def test_a_live_cron_line_is_an_overlap_and_a_conversation_is_not(bimri, cadence, printed):
+    bimri.configure(cadence_class=cadence)("start")
+    assert bimri("run", "--skip-if-running", "--", "echo", "ran") == printed
+
+
+@pytest.mark.parametrize(("flags", "shared"), [([], True), (["--timeout", "60"], False)])
+def test_at_a_terminal_the_agent_stays_in_our_process_group_unless_it_has_a_timeout(bimri, flags, shared):
+    ours, theirs = pty.openpty()
+    agent = [sys.executable, "-c", "import os; print(os.getpgrp())"]
+    group = int(bimri.spawn(*COMMAND, "run", *flags, "--", *agent, stdin=theirs).communicate()[0])
+    os.close(ours)
+    os.close(theirs)
+    assert (group == os.getpgrp()) == shared
 
 
 def test_the_agent_runs_even_if_the_store_cannot_be_written(bimri):
