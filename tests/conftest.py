@@ -1,3 +1,5 @@
+import os
+import pty
 import shutil
 import subprocess
 
@@ -23,3 +25,12 @@ def client_process():
     with subprocess.Popen(["sleep", "600"]) as process:
         yield process
         process.kill()
+
+
+@pytest.fixture
+def terminal():
+    """A terminal's file descriptor, to be a command's stdin."""
+    ours, theirs = pty.openpty()
+    yield theirs
+    os.close(ours)
+    os.close(theirs)

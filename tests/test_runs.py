@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 
 import pytest
@@ -148,11 +147,8 @@ def test_plain_start_and_close_work_as_hooks(bimri):
     assert list((bimri / "sub").iterdir()) == []
 
 
-def test_a_run_started_at_a_terminal_can_be_joined_only_in_its_first_minute(bimri):
-    ours, theirs = pty.openpty()
-    subprocess.run([*COMMAND, "start"], stdin=theirs, cwd=bimri.root, env=bimri.environment(), check=True)
-    os.close(ours)
-    os.close(theirs)
+def test_a_run_started_at_a_terminal_can_be_joined_only_in_its_first_minute(bimri, terminal):
+    subprocess.run([*COMMAND, "start"], stdin=terminal, cwd=bimri.root, env=bimri.environment(), check=True)
     bimri.now += 60
     assert "BRIEF R001" in bimri.hook("SessionStart")
     bimri.now += 1

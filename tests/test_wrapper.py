@@ -1,8 +1,8 @@
 """`run -- AGENT`."""
 
 import os
-import pty
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import pytest
 from support import COMMAND, wait_for
 
 B = " ".join(COMMAND)
+LINGER = "for n in $(seq 1200); do sleep 0.05; done"
 
 
 def running(pid):
@@ -60,13 +61,18 @@ def test_a_timeout_ends_the_whole_process_group(bimri, stubborn):
     assert bimri.outcomes() == {"overflow": 1}
 
 
-@pytest.mark.parametrize("name", ["TERM", "HUP", "INT"])
-def test_signals_are_forwarded(bimri, name):
+def test_after_a_timeout_the_agents_children_have_time_to_save_their_work(bimri):
+    script = f"(trap 'sleep 0.5; touch saved; exit' TERM; {LINGER}) & wait"
+    bimri("run", "--timeout", "1", "--", "sh", "-c", script, status=124)
+    assert (bimri / "saved").exists()
+
+
+@pytest.mark.parametrize(("name", "at_terminal"), [("TERM", False), ("HUP", False), ("INT", False), ("TERM", True)])
+def test_signals_are_forwarded(bimri, terminal, name, at_terminal):
     number = getattr(signal, f"SIG{name}")
-    script = f"trap 'exit 7' {name}; touch in; while :; do sleep 0.05; done"
-    wrapper = bimri.spawn(
-        *COMMAND, "run", "--", "sh", "-c", script, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
-    )
+    command = [*COMMAND, "run", "--", "sh", "-c", f"trap 'exit 7' {name}; touch in; {LINGER}"]
+    stdin = terminal if at_terminal else subprocess.DEVNULL
+    wrapper = bimri.spawn(*command, stdin=stdin, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     wait_for((bimri / "in").exists)
     wrapper.send_signal(number)
     wrapper.communicate()
@@ -97,12 +103,9 @@ def test_a_live_cron_line_is_an_overlap_and_a_conversation_is_not(bimri, cadence
 
 
 @pytest.mark.parametrize(("flags", "shared"), [([], True), (["--timeout", "60"], False)])
-def test_at_a_terminal_the_agent_stays_in_our_process_group_unless_it_has_a_timeout(bimri, flags, shared):
-    ours, theirs = pty.openpty()
+def test_at_a_terminal_the_agent_stays_in_our_process_group_unless_it_has_a_timeout(bimri, terminal, flags, shared):
     agent = [sys.executable, "-c", "import os; print(os.getpgrp())"]
-    group = int(bimri.spawn(*COMMAND, "run", *flags, "--", *agent, stdin=theirs).communicate()[0])
-    os.close(ours)
-    os.close(theirs)
+    group = int(bimri.spawn(*COMMAND, "run", *flags, "--", *agent, stdin=terminal).communicate()[0])
     assert (group == os.getpgrp()) == shared
 
 
