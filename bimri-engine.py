@@ -33,11 +33,16 @@ The BIMRI format is Stu Jordan's; this is an independent implementation. MIT lic
 
 from __future__ import annotations
 
+import os
+import sys
+
+# Python looks for modules beside a script first, and there a project's own json.py or signal.py would be run.
+if __name__ == "__main__" and os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
+    del sys.path[0]
+
 import gc
 import json
-import os
 import re
-import sys
 import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager, nullcontext, suppress

@@ -78,3 +78,11 @@ def test_codex_payloads_through_its_installed_command(bimri):
     assert "BRIEF R001" in json.loads(fire("SessionStart"))["hookSpecificOutput"]["additionalContext"]
     assert bimri.log("From Codex.", env={"CODEX_THREAD_ID": "t1"}) == "R001-E01"
     assert fire("SessionEnd") == "" and bimri.open_runs() == []
+
+
+def test_a_projects_own_modules_never_stand_in_for_pythons(bimri):
+    for name in "gc json re types datetime signal subprocess threading math zlib fcntl sqlite3 html difflib".split():
+        bimri.write(f"{name}.py", "raise SystemExit('the project was imported')")
+    commands = ("run -- true", "hook", "log Safe. --hot", "recall safe", "status --html page.html", "doctor")
+    printed = bimri.with_engine().shell(" && ".join(f"python3 bimri-engine.py {c}" for c in commands), stdin=START)
+    assert "BIMRI BRIEF R002" in printed and "Safe." in printed and "All is well." in printed

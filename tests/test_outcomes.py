@@ -79,12 +79,13 @@ def test_an_orphan_is_recovered_once_unless_it_succeeded(bimri, outcome, lifted)
     assert bimri.tier(2) == lifted
 
 
-def test_a_death_is_named_even_if_another_run_ended_after_it(bimri, client_process):
-    bimri.hook("SessionStart", env={"CLAUDE_PID": str(client_process.pid)})
-    bimri.cycle()
-    client_process.kill()
-    client_process.wait()
-    assert "R001: overflow" in bimri.cycle()[0]
+def test_a_run_cut_short_is_named_even_if_another_ended_after_it(bimri):
+    bimri("start", "--session", "long")
+    bimri.cycle(("log", "Half of the rename is done."), outcome="overflow")
+    bimri("outcome", "success", "--session", "long")
+    bimri("close", "--session", "long")
+    brief = bimri("start")
+    assert "Last run R001: success" in brief and "Earlier run R002: overflow\n  R002-E01 Half of" in brief
 
 
 def test_a_session_that_ended_and_was_resumed_has_not_finished(bimri):
