@@ -411,9 +411,15 @@ def name_field(body: str, names: Collection[str], seen: dict[str, str]) -> tuple
     return "tags", re.sub(": +", ":", f"{seen.get('tags', '')},{body}")
 
 
+def unformatted(line: str) -> str:
+    """Some Markdown editors save a backslash before each bracket and star. An escaped first bracket gives them away."""
+    return re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", line) if line.partition("[")[0].endswith("\\") else line
+
+
 def read_fields(line: str, names: Collection[str]) -> tuple[dict[str, str], str]:
     """A line's leading fields, in any order or decoration, and the text after them."""
     fields: dict[str, str] = {}
+    line = unformatted(line)
     bullet, field = re.match(BULLET, line), re.compile(FIELD)
     at = bullet.end() if bullet else 0
     while match := field.match(line, at):
@@ -528,7 +534,7 @@ def read_records(text: str) -> list[Record]:
 
 def read_header(text: str) -> tuple[float, str, int]:
     """When a run started (0 if the log does not say), its cadence, and how many note runs came before it."""
-    header = re.search(r"Run R\w+ *\|([^|\n]*)(?:\| *(\w+))?\s*(?:\[NOTES:(\d+)\])?", text[:200])
+    header = re.search(r"Run R\w+ *\|([^|\n]*)(?:\| *(\w+))?\s*(?:\\?\[NOTES:(\d+))?", text[:200])
     if not header:
         return 0.0, "", 0
     return parse_time(header[1]) or 0.0, (header[2] or "").lower(), int(header[3] or 0)
@@ -683,7 +689,7 @@ def read_entry(source: str, tier: int = 0) -> Entry:
 
 def starts_entry(line: str) -> bool:
     """Whether a line looks like an entry: it opens with a field or an ID, or is an item of a list."""
-    if re.match(rf"\s*{BULLET}[*_`]*(?:\[(?![^\]]*\]\()|[Rr]\d+\w*-[Ee]\d|P\d{{3}}\b)", line):
+    if re.match(rf"\s*{BULLET}[*_`]*(?:\\?\[(?![^\]]*\]\()|[Rr]\d+\w*-[Ee]\d|P\d{{3}}\b)", line):
         return line[0] not in " \t" or "id" in read_fields(line.strip(), HOT_FIELDS)[0]
     return bool(re.match(r"(?:[-*+•]|\d{1,3}[.)]) +\S*\w", line))
 
@@ -826,7 +832,7 @@ class Archived:
 def read_archive(text: str, path: str) -> tuple[list[Archived], str]:
     """An archive's entries, those that v3 kept in free form included, and whatever else it says."""
     found, lines = [], text.split("\n")
-    for number, line in enumerate(lines):
+    for number, line in enumerate(map(unformatted, lines)):
         if match := re.match(PROVENANCE, line):
             with suppress(Refusal):
                 found.append(Archived(read_entry(line[match.end() :]), match[3] or "", match[1], match[2], path))
@@ -5101,6 +5107,9 @@ def dispatch(argv: list[str]) -> str | tuple[str, int]:
     if argv[:1] in (["-h"], ["--help"], ["help"], ["--version"]):
         return f"bimri {__version__}" if argv[0] == "--version" else usage("")
     name, *rest = argv if argv and not argv[0].startswith("-") else ["status", *argv]
+    late = [word for before, word in zip(argv, argv[1:]) if word in COMMANDS and not FLAGS.get(before, [""])[0]]
+    if late and argv[0] != name:
+        raise Refusal(f"flags follow the command: put `{late[0]}` first.", 2)
     if name not in COMMANDS:
         from difflib import get_close_matches
 

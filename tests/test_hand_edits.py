@@ -1,6 +1,7 @@
 """bimri.md and the logs, as people and models really type and save them."""
 
 import os
+import re
 
 import pytest
 
@@ -12,6 +13,7 @@ SPELLINGS = [
     "1. `[r12-e1]`[watch][I:4][db,ops][L:13] Moved MySQL -> Postgres → .bimri/log/R012.md",
     "[ID:R012-E01] [IMPORTANCE:4] [STATUS:watch] [LAST:R013] [TAGS:#db #ops]: Moved MySQL -> Postgres",
     "  * [ ] [I=4] [R012-E01] [watch] [L:R013] [db,ops] Moved MySQL ->\n    Postgres => `.bimri/log/R012.md`",
+    r"\[R012-E01\] \[I:4\] \[watch\] \[L:R013\] \[db,ops\] Moved MySQL -\> Postgres -\> .bimri/log/R012.md",
     "[R012-E01] [I:4] [watch] [L:R013] [db,ops]\nMoved MySQL -> Postgres",
 ]
 
@@ -25,6 +27,22 @@ def test_any_spelling_reads_as_the_clean_line(bimri, heading, line):
     assert "\t4\tR012\tR013\tdb,ops\t" in bimri.read(".bimri/index.tsv")
     run = bimri.cycle(("mark", "used", "R012-E01"), hours=0)[0].split()[3]
     assert bimri.hot.replace(f"[L:{run}]", "[L:R013]") == f"{heading}\n{CLEAN}\n"
+
+
+def test_a_store_whose_brackets_a_formatter_escaped_gives_the_same_answers(shop):
+    shop.log("Globs such as *.py and [a-z] stay as typed.", "--hot")
+    shop.log("A second note run.")
+
+    def answers():
+        return shop.json("status"), shop.json("recall", "globs checkout labels", "-n", 50)
+
+    before = answers()
+    for path in shop.root.glob("**/*.md"):
+        if "local" not in path.parts:
+            lines = shop.read(path).split("\n")
+            shop.write(path, "\n".join(re.sub(r"([\[*])", r"\\\1", x) if x.startswith("[") else x for x in lines))
+    assert "\n\\[R001-E01] \\[fact]" in shop.hot and answers() == before
+    assert "archive" in {result["place"] for result in before[1]} and "Globs such as *.py and [a-z]" in shop("start")
 
 
 def test_a_decorated_closed_entry_is_archived(bimri):

@@ -154,6 +154,7 @@ def test_a_pattern_with_no_observation_left_is_archived_and_can_return(shop):
     [
         (["statsu"], 2, "Did you mean `status`?"),
         (["close", "--bogus"], 2, "--help"),
+        (["--root", ".", "log", "x"], 2, "put `log` first"),
         (["log"], 2, "TEXT"),
         (["log", "x", "--headline", "--hot"], 2, "needs a value"),
         (["log", "x", "--hot=no"], 2, "no flag"),
