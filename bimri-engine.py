@@ -889,6 +889,8 @@ def stem(word: str) -> str:
 @lru_cache(1 << 16)
 def chunk_terms(chunk: str) -> tuple[str, ...]:
     """The terms of one run of non-blank text: its words, and the whole where it is a path, flag or identifier."""
+    if plain := re.fullmatch(r"([A-Za-z][a-z]{0,40})[.,]?", chunk):  # most chunks, so worth a short cut
+        return () if plain[1].lower() in STOPWORDS else (stem(plain[1].lower()),)
     found = []
     for piece in fold(chunk).split():
         if not piece.isascii():

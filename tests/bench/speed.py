@@ -2,8 +2,8 @@
 
     python3 tests/bench/speed.py [RUNS ...]        (default: 100 8760 87600)
 
-Every command is timed in turn with the baseline, and the medians are compared. Needs Linux or macOS, and pip's index
-for the build backend.
+Every command is timed in turn with the baseline, and the medians are compared. `maintain` is timed once, since a
+second pass has nothing new to see. Needs Linux or macOS, and pip's index for the build backend.
 """
 
 import json
@@ -19,7 +19,7 @@ from statistics import median
 from history import T0, build, engine, sentence
 
 REPO = Path(engine.__file__).parent
-ROUNDS = 15
+ROUNDS, SLOW_ROUNDS = 15, 3
 
 # A child's peak memory starts from its parent's, so each command is started by this small process.
 METER = """
@@ -59,8 +59,10 @@ def one_store(venv, root, runs):
     shutil.copy(REPO / "bimri-engine.py", root)
     python, rng = venv / "bin/python", random.Random(1)
     meter, script = Meter(python, root), [python, "bimri-engine.py"]
-    meter("first `recall`, which builds the cache", *script, "recall", sentence(rng, 10))
-    meter("`index`", *script, "index")
+    for _ in range(SLOW_ROUNDS):
+        (root / engine.CATALOG).unlink(missing_ok=True)
+        meter("first `recall`, which builds the cache", *script, "recall", sentence(rng, 10))
+        meter("`index`", *script, "index")
     meter("`maintain`, all five stages", *script, "maintain")
     for _ in range(ROUNDS):
         for form, command in (("installed", [venv / "bin/bimri"]), ("copied script", script)):
