@@ -1,17 +1,28 @@
-"""Precision and recall of each kind of proposal, on the model-labelled history.
+"""Whether proposals are worth reading. Exits 1 if a kind is wrong more than one time in five.
 
-    python3 tests/bench/curation_quality.py             the table, then every miss and false alarm
-    python3 tests/bench/curation_quality.py SET.json    every proposal on a retrieval set loaded as runs, to be read
+    python3 tests/bench/curation_quality.py         a planted history: what the finders find, and what they miss
+    python3 tests/bench/curation_quality.py PATH    real journals: how much of what they propose is useful
 
-The history is replayed through the command line, with every stage run after each tenth run. Nothing is applied. A
-proposal is right if two thirds of its entries belong to one planted case of its kind.
+The planted history is replayed through the command line, with every stage run after each tenth run. Nothing is applied.
+A proposal is right if two thirds of its entries belong to one planted case of its kind. Missing more than one planted
+case in five fails too.
+
+PATH holds journals-dev.json and beads-dev.json, in the form that recall_quality.py describes. Each set becomes a store,
+and its proposals are looked up in fixtures/proposal-labels.json by set, kind and sorted entry keys. They are
+model-labelled, and the finders were tuned on them. A proposal is useful if:
+
+    contradict  its entries cannot both be true
+    merge       its entries state one lasting fact, as against two like events
+    pattern     most of its entries repeat one lesson or one specific trouble, so that a rule could be written from them
+
+A proposal with no label is printed to be read, and counts as wrong until it has one.
 """
 
 import json
 import shlex
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -19,6 +30,7 @@ from support import DAY, FIXTURES, HOUR, Project, call, engine, load_runs
 
 FLAGS = {"hot": ["--hot"], "core": ["--core", "fact"], "i4": ["-i", "4"], "i5": ["-i", "5"]}
 FLAGS["procedural"] = ["--type", "procedural"]
+JOURNALS = ("journals-dev.json", "beads-dev.json")
 
 
 def run(project, *args):
@@ -95,25 +107,71 @@ def score(cases, proposals):
     return table
 
 
-def main(path=None):
+def too_many(bad, good):
+    """Whether more than one in five is bad."""
+    return 4 * bad > good
+
+
+def report_planted():
+    """Print the table, then every false alarm and miss. Returns the kinds that fail."""
+    with tempfile.TemporaryDirectory() as folder:
+        runs, cases, proposals = replay(Project(Path(folder, "project")))
+    print(f"{runs} runs\n\n| Kind | Proposals right | Planted cases found |\n|---|---|---|")
+    faults, failing = [], []
+    for kind, (right, wrong, found, missed) in score(cases, proposals).items():
+        print(f"| `{kind}` | {len(right)} of {len(right + wrong)} | {len(found)} of {len(found + missed)} |")
+        faults += [f"wrong {kind}: {text}" for text in wrong]
+        faults += [f"missed {kind}: {name}" for name in missed]
+        if too_many(len(wrong), len(right)) or too_many(len(missed), len(found)):
+            failing.append(kind)
+    print("", *faults, sep="\n")
+    return failing
+
+
+def proposed_for(runs):
+    """Each proposal for a journal: its kind, and the entries that it cites."""
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder, "project"))
-        if path:
-            runs = json.loads(Path(path).read_text(encoding="utf-8"))[0]["runs"]
-            load_runs(project.root, runs)
-            project.now = engine.parse_time(runs[-1]["date"])
-            for stage in engine.STAGES:
-                for proposal in drain(project, stage):
-                    print(f"{proposal['kind']}: {proposal['text']}")
-            return
-        runs, cases, proposals = replay(project)
-    table = score(cases, proposals)
-    print(f"{runs} runs\n\n| Kind | Proposals right | Planted cases found |\n|---|---|---|")
-    for kind, (right, wrong, found, missed) in table.items():
-        print(f"| `{kind}` | {len(right)} of {len(right + wrong)} | {len(found)} of {len(found + missed)} |")
-    for kind, (_, wrong, _, missed) in table.items():
-        for line in [f"wrong {kind}: {text}" for text in wrong] + [f"missed {kind}: {name}" for name in missed]:
-            print(line)
+        entries = load_runs(project.root, runs)
+        project.now = engine.parse_time(runs[-1]["date"])
+        for stage in engine.STAGES:
+            for proposal in drain(project, stage):
+                yield proposal["kind"], [entries[id] for id in proposal["ids"]]
+
+
+def judge(journal, labels):
+    """The kind and the label of each proposal for one set. Those with no label are printed."""
+    for kind, entries in proposed_for(journal["runs"]):
+        keys = " ".join(sorted(entry["key"] for entry in entries))
+        label = labels.get(kind, {}).get(keys, "unlabelled")
+        if label == "unlabelled":
+            print(f'unlabelled {kind} in {journal["name"]}: "{keys}"')
+            for entry in entries:
+                print(f"    {entry['text']}")
+        yield kind, label
+
+
+def report_real(folder):
+    """Print the proposals that have no label, then the table. Returns the kinds that fail."""
+    labels = json.loads((FIXTURES / "proposal-labels.json").read_text(encoding="utf-8"))
+    counts = defaultdict(Counter, contradict=Counter(), merge=Counter(), pattern=Counter())
+    for name in JOURNALS:
+        for journal in json.loads(Path(folder, name).read_text(encoding="utf-8")):
+            for kind, label in judge(journal, labels.get(journal["name"], {})):
+                counts[kind][label] += 1
+    print("| Kind | Useful | Wrong | Unlabelled |\n|---|---|---|---|")
+    failing = []
+    for kind, count in counts.items():
+        print(f"| `{kind}` | {count['useful']} | {count['wrong']} | {count['unlabelled']} |")
+        if too_many(count["wrong"] + count["unlabelled"], count["useful"]):
+            failing.append(kind)
+    return failing
+
+
+def main(folder=None):
+    failing = report_real(folder) if folder else report_planted()
+    if failing:
+        sys.exit(f"Worse than one in five: {', '.join(failing)}.")
 
 
 if __name__ == "__main__":
