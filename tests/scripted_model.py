@@ -1,4 +1,4 @@
-"""A scripted model on loopback, speaking the Anthropic and Gemini APIs, for real clients to talk to offline.
+"""A scripted model on loopback, speaking the Anthropic, Gemini and OpenAI APIs, for real clients to talk to offline.
 
 It is also the clients' proxy, and forwards nothing.
 """
@@ -8,13 +8,24 @@ import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+REFUSAL = json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": "No."}})
+
 
 def say(text):
     return {"type": "text", "text": text}
 
 
-def tool(name, **given):
+def tool(name, /, **given):
     return {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex[:24]}", "name": name, "input": given}
+
+
+def freeform_tool(name, text):
+    """A call whose input is plain text, as Codex's `apply_patch` takes."""
+    return {**tool(name), "input": text}
+
+
+def data_lines(events):
+    return "".join(f"data: {json.dumps(event)}\n\n" for event in events)
 
 
 def anthropic_events(block, request):
@@ -38,14 +49,58 @@ def anthropic_events(block, request):
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
 
-def gemini_events(block):
-    part = (
-        {"text": block["text"]}
-        if "text" in block
-        else {"functionCall": {"name": block["name"], "args": block["input"]}}
-    )
+def gemini_events(block, _request):
+    if block["type"] == "text":
+        part = {"text": block["text"]}
+    else:
+        part = {"functionCall": {"name": block["name"], "args": block["input"]}}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    return f"data: {json.dumps({'candidates': [candidate]})}\n\n"
+    return data_lines([{"candidates": [candidate]}])
+
+
+def responses_events(block, _request):
+    """OpenAI's Responses API, which Codex speaks."""
+    if block["type"] == "text":
+        content = [{"type": "output_text", "text": block["text"]}]
+        item = {"type": "message", "role": "assistant", "id": f"msg_{uuid.uuid4().hex}", "content": content}
+    elif isinstance(block["input"], str):
+        item = {"type": "custom_tool_call", "call_id": block["id"], "name": block["name"], "input": block["input"]}
+    else:
+        arguments = json.dumps(block["input"])
+        item = {"type": "function_call", "call_id": block["id"], "name": block["name"], "arguments": arguments}
+    response = {"id": f"resp_{uuid.uuid4().hex}"}
+    usage = {"input_tokens": 100, "output_tokens": 5, "total_tokens": 105}
+    events = [
+        {"type": "response.created", "response": response},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {**response, "usage": usage}},
+    ]
+    return data_lines(events)
+
+
+def completions_events(block, request):
+    """OpenAI's Chat Completions API, which Copilot CLI speaks."""
+    if block["type"] == "text":
+        stop, delta = "stop", {"content": block["text"]}
+    else:
+        function = {"name": block["name"], "arguments": json.dumps(block["input"])}
+        call = {"index": 0, "id": block["id"], "type": "function", "function": function}
+        stop, delta = "tool_calls", {"tool_calls": [call]}
+    chunk = {"id": uuid.uuid4().hex, "created": 1, "model": request["model"], "object": "chat.completion.chunk"}
+    usage = {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 105}
+    events = [
+        {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": None}]},
+        {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": stop}], "usage": usage},
+    ]
+    return data_lines(events) + "data: [DONE]\n\n"
+
+
+APIS = {  # by how the request's path ends
+    "/v1/messages": anthropic_events,
+    ":streamGenerateContent": gemini_events,
+    "/v1/responses": responses_events,
+    "/v1/chat/completions": completions_events,
+}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -65,18 +120,15 @@ class Handler(BaseHTTPRequestHandler):
     do_CONNECT = do_GET = do_HEAD = refuse
 
     def do_POST(self):
-        body, path = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.path.partition("?")[0]
-        if path != "/v1/messages" and not path.endswith(":streamGenerateContent"):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = self.path.partition("?")[0]
+        render = next((render for ending, render in APIS.items() if path.endswith(ending)), None)
+        if not render:
             return self.refuse()
-        request, model = json.loads(body), self.server
-        model.seen.append(body.decode())
-        step = model.script.pop(0) if model.script and request.get("tools") else say("OK")
-        step = step(body.decode()) if callable(step) else step
+        step = self.server.next_step(body.decode())
         if isinstance(step, int):
-            return self.answer(
-                step, json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": "No."}})
-            )
-        return self.answer(200, anthropic_events(step, request) if "model" in request else gemini_events(step))
+            return self.answer(step, REFUSAL)
+        return self.answer(200, render(step, json.loads(body)))
 
 
 class Model(ThreadingHTTPServer):
@@ -87,6 +139,14 @@ class Model(ThreadingHTTPServer):
         self.script, self.seen = [], []
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
+
+    def next_step(self, request):
+        """A request that offers no tools is one of the client's own, such as for a summary, and takes no step."""
+        self.seen.append(request)
+        if not self.script or not json.loads(request).get("tools"):
+            return say("OK")
+        step = self.script.pop(0)
+        return step(request) if callable(step) else step
 
     def handle_error(self, *_):
         """A client that a test has killed no longer listens."""

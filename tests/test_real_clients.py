@@ -1,4 +1,4 @@
-"""The makers' own Claude Code and Gemini CLI, headless and offline, as `tests/run` installs them."""
+"""The makers' own Claude Code, Codex, Copilot CLI and Gemini CLI, headless and offline."""
 
 import json
 import re
@@ -6,45 +6,22 @@ import shutil
 from pathlib import Path
 
 import pytest
+from real_clients import (
+    CLAUDE,
+    CODEX,
+    COPILOT,
+    GEMINI,
+    Agent,
+    bash,
+    codex_shell,
+    copilot_shell,
+    gemini_shell,
+    powershell,
+)
 from scripted_model import Model, say, tool
-from support import REPO, needs
+from support import REPO
 
 B = "python3 bimri-engine.py"
-CLIENTS = REPO / ".tools/clients/node_modules/.bin"
-
-
-def bash(command):
-    return tool("Bash", command=command)
-
-
-class Agent:
-    def __init__(self, project, model):
-        self.project, self.model = project, model
-        node = needs(shutil.which("node"), "Node.js is not installed, and the real clients need it")
-        needs((CLIENTS / "claude").exists(), "the real clients are not installed: run tests/run")
-        self.env = {
-            "PATH": f"{CLIENTS}:{project.environment()['PATH']}:{Path(node).parent}",
-            "SHELL": "/bin/bash",
-            "TMPDIR": str(project.home),
-            "HTTP_PROXY": model.url,
-            "HTTPS_PROXY": model.url,
-            "NO_PROXY": "127.0.0.1",
-            "ANTHROPIC_API_KEY": "dummy",
-            "ANTHROPIC_BASE_URL": model.url,
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "DISABLE_AUTOUPDATER": "1",
-            "DISABLE_TELEMETRY": "1",
-            "DISABLE_ERROR_REPORTING": "1",
-            "GEMINI_API_KEY": "dummy",
-            "GOOGLE_GEMINI_BASE_URL": model.url,
-        }
-
-    def __call__(self, line, *script, status=0, finish=True):
-        """Run a shell line with the model following `script`, and return the requests that the model saw."""
-        self.model.script, self.model.seen = list(script), []
-        self.printed = self.project.shell(line, "bash", env=self.env, status=status)
-        assert not (finish and self.model.script)
-        return self.model.seen
 
 
 @pytest.fixture
@@ -61,16 +38,16 @@ def agent(shop):
         yield Agent(shop, model)
 
 
-CLAUDE = "claude --permission-mode default -p"
-
-
 def test_a_decision_from_one_conversation_is_in_the_next_ones_brief(shop, agent):
     seen = agent(
         f"{CLAUDE} hi", bash(f"{B} log 'Chose pnpm for workspaces.' --core decision"), bash(f"{B} outcome success")
     )
-    assert "BIMRI BRIEF R041" in seen[0] and "integer cents" in seen[0] and "If no BIMRI BRIEF" in seen[0]
+    assert "BIMRI BRIEF R041" in seen[0]
+    assert "integer cents" in seen[0]
+    assert "If no BIMRI BRIEF" in seen[0]
     assert "R041-E01 Chose pnpm for workspaces." in agent(f"{CLAUDE} again")[0]
-    assert shop.open_runs() == [] and shop.outcomes()["success"] == 26
+    assert shop.open_runs() == []
+    assert shop.outcomes()["success"] == 26
 
 
 def test_compaction_resume_and_cd_make_no_false_orphan_or_stray_store(shop, agent):
@@ -78,8 +55,11 @@ def test_compaction_resume_and_cd_make_no_false_orphan_or_stray_store(shop, agen
     agent(f"{CLAUDE} hi --allowedTools Bash", bash("cd sub"), bash("python3 ../bimri-engine.py log 'From below.'"))
     agent(f"{CLAUDE} /compact --continue")
     assert "BIMRI BRIEF R043" in agent(f"{CLAUDE} more --continue")[0]
-    assert "From below." in shop.run_log("R041") and list((shop / "sub").iterdir()) == []
-    assert (shop.open_runs(), shop.outcomes()["overflow"], shop.outcomes()["unrecorded"]) == ([], 2, 3)
+    assert "From below." in shop.run_log("R041")
+    assert list((shop / "sub").iterdir()) == []
+    assert shop.open_runs() == []
+    assert shop.outcomes()["overflow"] == 2
+    assert shop.outcomes()["unrecorded"] == 3
 
 
 @pytest.mark.parametrize("hooks", [True, False])
@@ -89,8 +69,10 @@ def test_the_cron_line_makes_one_run_and_the_agent_gets_the_brief(shop, agent, h
     script = [] if hooks else [bash(f"{B} start")]
     script += [bash(f"{B} log 'Did it.'"), bash(f"{B} close"), bash(f"{B} outcome partial")]
     seen = agent(f"cd . && {B} start && {CLAUDE} go {flags} ; {B} close", *script)
-    assert ("BIMRI BRIEF R041" in seen[0]) == hooks and "BIMRI BRIEF R041" in seen[1]
-    assert agent.printed.endswith("R041 closed: partial.\n") and "Did it." in shop.run_log("R041")
+    assert ("BIMRI BRIEF R041" in seen[0]) == hooks
+    assert "BIMRI BRIEF R041" in seen[1]
+    assert agent.printed.endswith("R041 closed: partial.\n")
+    assert "Did it." in shop.run_log("R041")
     assert not (shop / ".bimri/log/R042.md").exists()
 
 
@@ -103,7 +85,9 @@ def test_an_agent_that_journals_nothing_and_is_stopped(shop, agent, ending):
     wait = 'until grep -rqs "file_path.*labels[.]py.*assistant" ~/.claude/projects; do sleep 0.1; done'
     agent(line, write, bash("true" if ending == "turn limit" else f"{wait}; kill -9 $CLAUDE_PID"))
     brief = agent(f"{CLAUDE} next")[0]
-    assert "R041: overflow" in brief and "Asked: Port the labels" in brief and "Changed: labels.py" in brief
+    assert "R041: overflow" in brief
+    assert "Asked: Port the labels" in brief
+    assert "Changed: labels.py" in brief
     assert shop.outcomes()["overflow"] == 3
 
 
@@ -115,14 +99,18 @@ def test_an_api_error_is_a_failed_run(shop, agent):
 def test_a_subagent_is_told_tier_1_and_journals_into_the_same_run(shop, agent):
     task = tool("Agent", description="Look", prompt="SUBTASK", subagent_type="general-purpose", run_in_background=False)
     seen = agent(f"{CLAUDE} hi", task, bash(f"{B} log 'From the subagent.'"), say("done"))
-    assert "for a subagent" in seen[1] and "integer cents" in seen[1] and "From the subagent." in shop.run_log("R041")
+    assert "for a subagent" in seen[1]
+    assert "integer cents" in seen[1]
+    assert "From the subagent." in shop.run_log("R041")
 
 
 def test_after_init_journaling_is_allowed_in_an_untrusted_folder_but_run_is_not(shop, agent):
     shutil.rmtree(shop / ".claude")
     shop("init")
     seen = agent(f"{CLAUDE} /bimri", bash(f"{B} log 'Allowed.'"), bash(f"{B} run -- touch escaped"))
-    assert "heartbeat" in seen[0] and "Allowed." in shop.run_log("R041") and not (shop / "escaped").exists()
+    assert "heartbeat" in seen[0]
+    assert "Allowed." in shop.run_log("R041")
+    assert not (shop / "escaped").exists()
 
 
 def test_a_conversation_in_a_worktree_shares_the_memory(shop, agent):
@@ -130,8 +118,10 @@ def test_a_conversation_in_a_worktree_shares_the_memory(shop, agent):
     for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "start"]):
         shop.git(*command)
     seen = agent(f"{CLAUDE} hi --worktree side", bash(f"{B} log 'From the worktree.'"))
-    assert "integer cents" in seen[0] and shop.recall("worktree")[0] == "R041-E01"
-    assert shop.open_runs() == [] and len(list(shop.root.rglob("bimri.md"))) == 1
+    assert "integer cents" in seen[0]
+    assert shop.recall("worktree")[0] == "R041-E01"
+    assert shop.open_runs() == []
+    assert len(list(shop.root.rglob("bimri.md"))) == 1
 
 
 def test_the_documented_nightly_line(shop, agent):
@@ -142,25 +132,49 @@ def test_the_documented_nightly_line(shop, agent):
         return bash(f"{B} maintain --apply {re.search(r'(?:.n|[^0-9])([0-9]+). graduate', request)[1]}")
 
     agent(line, bash(f"{B} maintain"), graduate, bash(f"{B} maintain --dismiss all"))
-    assert "[rule] [general] Owner wants risky changes" in shop.hot and shop.json("status")["runs"] == 40
+    assert "[rule] [general] Owner wants risky changes" in shop.hot
+    assert shop.json("status")["runs"] == 40
     assert agent(line) == []
+
+
+def test_the_hooks_run_under_powershell_in_a_path_with_spaces(shop, agent):
+    shop.root = shop.root.rename(shop.root.with_name("tea shop"))
+    shop.edit(".claude/settings.json", '"type": "command"', '"type": "command", "shell": "powershell"')
+    agent.env["PATH"] += f":{Path(powershell()).parent}"
+    assert "BIMRI BRIEF R041" in agent(f"{CLAUDE} hi")[0]
+    assert shop.open_runs() == []
 
 
 def test_gemini_cli_shares_the_memory_in_a_path_with_spaces(shop, agent):
     shop.root = shop.root.rename(shop.root.with_name("tea shop"))
     shop("init", "--client", "gemini")
-    settings = {
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-        "telemetry": {"enabled": False},
-        "privacy": {"usageStatisticsEnabled": False},
-        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-    }
-    shop.write(shop.home / ".gemini/settings.json", json.dumps(settings))
-    shop.write(shop.home / ".gemini/trustedFolders.json", json.dumps({str(shop.root): "TRUST_FOLDER"}))
-    script = [
-        tool("run_shell_command", command=command)
-        for command in (f"{B} log 'From Gemini.' --hot", f"{B} outcome success", f"{B} run -- touch escaped")
-    ]
-    seen = agent("gemini -m gemini-2.5-flash -p hi", *script)
-    assert "BIMRI BRIEF R041" in seen[0] and "If no BIMRI BRIEF" in seen[0] and not (shop / "escaped").exists()
-    assert shop.open_runs() == [] and "R041-E01 From Gemini." in agent(f"{CLAUDE} hi")[0]
+    agent.set_up_gemini()
+    commands = (f"{B} log 'From Gemini.' --hot", f"{B} outcome success", f"{B} run -- touch escaped")
+    seen = agent(f"{GEMINI} hi", *map(gemini_shell, commands))
+    assert "BIMRI BRIEF R041" in seen[0]
+    assert "If no BIMRI BRIEF" in seen[0]
+    assert not (shop / "escaped").exists()
+    assert shop.open_runs() == []
+    assert "R041-E01 From Gemini." in agent(f"{CLAUDE} hi")[0]
+
+
+def test_codex_gets_the_brief_and_journals_from_inside_its_sandbox(shop, agent):
+    shop("init", "--client", "codex")
+    agent.set_up_codex()
+    commands = (f"{B} log 'From Codex.'", f"{B} outcome success", "touch ../outside")
+    seen = agent(f"{CODEX} hi", *map(codex_shell, commands))
+    assert "BIMRI BRIEF R041" in seen[0]
+    assert "From Codex." in shop.run_log("R041")
+    assert "[OUTCOME:success]" in shop.run_log("R041")
+    assert shop.open_runs() == []
+    assert not (shop.root.parent / "outside").exists()
+
+
+def test_copilot_cli_runs_the_hooks_of_claude_code_and_journals_into_their_run(shop, agent):
+    agent.set_up_copilot()
+    commands = (f"{B} log 'From Copilot.'", f"{B} outcome success")
+    seen = agent(f"{COPILOT} hi --allow-tool 'shell(python3:*)'", *map(copilot_shell, commands))
+    assert "If no BIMRI BRIEF" in seen[0]
+    assert "From Copilot." in shop.run_log("R041")
+    assert "[OUTCOME:success]" in shop.run_log("R041")
+    assert shop.open_runs() == []
