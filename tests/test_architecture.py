@@ -52,7 +52,8 @@ def test_each_chapter_uses_only_those_above_it():
 def test_the_pure_chapters_touch_neither_disk_nor_clock(chapter):
     impure = {"os", "sys", "open", "print", "Store"} | {name for name, at in HOME.items() if CHAPTERS[at] == "Files"}
     statements = [statement for statement in TREE.body if chapter_of(statement) == CHAPTERS.index(chapter)]
-    assert statements and [name for statement in statements for name in used_by(statement) & impure] == []
+    assert statements
+    assert [name for statement in statements for name in used_by(statement) & impure] == []
 
 
 def test_every_function_fits_a_screen():

@@ -20,9 +20,11 @@ def test_it_stays_under_the_limit_whatever_is_in_the_files(bimri):
         bimri.write(f".bimri/log/R{n:03}.md", log)
     brief = bimri("start")
     assert len(brief.encode("utf-16-le")) // 2 <= 9000
-    assert all(f"\nR001-E{n + 1:02} " in brief for n in range(12)) and brief.split("\n")[1] == "Tier 1, core:"
+    assert all(f"\nR001-E{n + 1:02} " in brief for n in range(12))
+    assert brief.split("\n")[1] == "Tier 1, core:"
     shown = sum(line.startswith(("R00", "P00")) for line in brief.split("\n"))
-    assert f"({40 - shown} more omitted" in brief and "197 earlier runs were cut short" in brief
+    assert f"({40 - shown} more omitted" in brief
+    assert "197 earlier runs were cut short" in brief
     assert bimri.outcomes() == {"overflow": 200}
 
 
@@ -31,7 +33,8 @@ def test_an_unanswered_item_stops_nagging_and_makes_room_for_the_next(bimri):
     bimri.now += 30 * DAY
     briefs = [bimri.cycle()[0] for _ in range(11)]
     assert [brief.count("has faded") for brief in briefs] == [4] * 5 + [2] * 5 + [0]
-    assert "2 more" in briefs[0] and "JUDGMENT" not in briefs[-1]
+    assert "2 more" in briefs[0]
+    assert "JUDGMENT" not in briefs[-1]
     assert len(bimri.json("status")["judgment"]) == 6
 
 
@@ -53,5 +56,7 @@ def test_output_is_utf_8_in_any_locale(bimri):
 
 def test_a_subagent_gets_tier_1_and_how_to_journal(shop):
     told = shop.hook("SubagentStart")
-    assert "R002-E01 Store all amounts" in told and f"{engine.ENGINE} log" in told and "R017-E01" not in told
+    assert "R002-E01 Store all amounts" in told
+    assert f"{engine.ENGINE} log" in told
+    assert "R017-E01" not in told
     assert shop.open_runs() == []

@@ -49,7 +49,8 @@ def test_a_skeleton_has_the_course_of_the_conversation_and_nothing_else(bimri):
         "Last reply: Rounding fixed.",
     ]
     assert bimri.json("recall", "R001-C01")[0]["text"].split("\n") == lines
-    assert bimri.recall("rounding") == ["R001-C01"] and bimri.tier(2) == []
+    assert bimri.recall("rounding") == ["R001-C01"]
+    assert bimri.tier(2) == []
     assert all(line in bimri.hook("SessionStart", "s2") for line in lines)
 
 
@@ -67,7 +68,8 @@ def test_the_transcript_shows_how_a_cron_run_ended(bimri, rows, outcome):
     bimri.hook("SessionStart")
     bimri.hook("SessionEnd", **transcribe(bimri, user("Go."), *rows))
     bimri("close")
-    assert bimri.outcomes() == {outcome: 1} and "CAPTURE" not in bimri.run_log("R001")
+    assert bimri.outcomes() == {outcome: 1}
+    assert "CAPTURE" not in bimri.run_log("R001")
 
 
 def test_a_dead_runs_transcript_is_read_when_it_is_recovered(bimri, client_process):
@@ -87,7 +89,8 @@ def test_what_was_seen_before_and_an_echoed_brief_write_nothing(shop):
     shop.hook("SessionEnd", **path)
     shop.hook("SessionStart", source="resume", **path)
     shop.hook("SessionEnd", **path)
-    assert shop.run_log("R041").count("[CAPTURE") == 1 and "[CAPTURE" not in shop.run_log("R042")
+    assert shop.run_log("R041").count("[CAPTURE") == 1
+    assert "[CAPTURE" not in shop.run_log("R042")
 
 
 def test_a_compaction_summary_is_kept_once_and_everything_is_bounded(bimri):
@@ -110,7 +113,8 @@ def test_a_compaction_summary_is_kept_once_and_everything_is_bounded(bimri):
 def test_an_absent_or_unknown_transcript_is_no_error(bimri, path):
     bimri.hook("SessionStart", transcript_path=path)
     bimri.hook("SessionEnd", transcript_path=path)
-    assert "CAPTURE" not in bimri.run_log("R001") and bimri("doctor") == "All is well.\n"
+    assert "CAPTURE" not in bimri.run_log("R001")
+    assert bimri("doctor") == "All is well.\n"
 
 
 def test_a_600_mb_transcript_with_a_torn_last_line(bimri):

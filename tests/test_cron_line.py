@@ -40,7 +40,8 @@ def test_overlapping_jobs_each_close_their_own_run(bimri, job):
     second = job(waiting("b") + f"{B} outcome partial")
     wait_for((bimri / "b.in").exists)
     bimri.write("a.go", "")
-    assert first.communicate()[0].endswith("R001 closed: success.\n") and bimri.open_runs() == ["R002"]
+    assert first.communicate()[0].endswith("R001 closed: success.\n")
+    assert bimri.open_runs() == ["R002"]
     bimri.write("b.go", "")
     assert second.communicate()[0].endswith("R002 closed: partial.\n")
 
@@ -48,7 +49,8 @@ def test_overlapping_jobs_each_close_their_own_run(bimri, job):
 def test_the_next_agent_is_told_what_a_killed_one_was_doing(bimri, job):
     job(f"{B} log 'Dropping the old column' -i 4\nkill -9 $$").wait()
     job(f"{B} start > brief\n{B} outcome success").wait()
-    assert "(watch) Dropping the old column" in bimri.read("brief") and "R001: overflow" in bimri.read("brief")
+    assert "(watch) Dropping the old column" in bimri.read("brief")
+    assert "R001: overflow" in bimri.read("brief")
     assert bimri.outcomes() == {"overflow": 1, "success": 1}
 
 
@@ -58,7 +60,8 @@ def test_a_killed_shell_is_recovered_by_the_next_job(bimri, job):
     os.killpg(first.pid, signal.SIGKILL)
     first.wait()
     job(f"{B} start > brief\n{B} outcome success").wait()
-    assert "R001: overflow" in bimri.read("brief") and "--run" not in bimri.read("brief")
+    assert "R001: overflow" in bimri.read("brief")
+    assert "--run" not in bimri.read("brief")
     assert (bimri.outcomes(), bimri.tier(2)) == ({"overflow": 1, "success": 1}, ["R001-E01"])
 
 
@@ -67,7 +70,8 @@ def test_after_a_failed_start_close_leaves_another_job_alone(bimri, job):
     wait_for((bimri / "a.in").exists)
     line = f"BIMRI_NOW=never {B} start && touch ran ; {B} close"
     assert bimri.shell(line, "bash").startswith("No open run")
-    assert bimri.open_runs() == ["R001"] and not (bimri / "ran").exists()
+    assert bimri.open_runs() == ["R001"]
+    assert not (bimri / "ran").exists()
 
 
 def test_an_agent_that_calls_start_and_close_and_fires_hooks_makes_one_run(bimri, job):

@@ -21,17 +21,21 @@ def test_numbers_stay_valid_and_settled_proposals_never_return(bimri):
     first = [(p["n"], p["ids"]) for p in bimri.proposals()]
     assert first == [(1, ["R002-E01"]), (2, ["R001-E02"]), (3, ["R001-E01"])]
     assert "Still open: 3." in bimri("maintain", "--apply", 1, "--dismiss", 2)
-    assert [(p["n"], p["ids"]) for p in bimri.proposals()] == first[2:] and bimri.tier(2) == ["R002-E01"]
-    assert "no open proposal 1" in bimri.refused("maintain", "--apply", 3, 1) and bimri.tier(2) == ["R002-E01"]
+    assert [(p["n"], p["ids"]) for p in bimri.proposals()] == first[2:]
+    assert bimri.tier(2) == ["R002-E01"]
+    assert "no open proposal 1" in bimri.refused("maintain", "--apply", 3, 1)
+    assert bimri.tier(2) == ["R002-E01"]
     shutil.rmtree(bimri / ".bimri/local")
-    assert found(bimri) == [("add", ["R001-E01"])] and bimri.json("status")["runs"] == 2
+    assert found(bimri) == [("add", ["R001-E01"])]
+    assert bimri.json("status")["runs"] == 2
 
 
 @pytest.mark.parametrize(("apply", "dismiss", "kept"), [("1", "all", "R001-E01"), ("all", "1", "R001-E02")])
 def test_a_number_comes_before_all(bimri, apply, dismiss, kept):
     bimri.cycle(("log", "The licence ends in May.", "-i", "5"), ("log", "Backups fail.", "-i", "4"), ("maintain",))
     bimri("maintain", "--apply", apply, "--dismiss", dismiss)
-    assert bimri.tier(2) == [kept] and found(bimri) == []
+    assert bimri.tier(2) == [kept]
+    assert found(bimri) == []
 
 
 def test_a_stage_waits_for_its_interval_and_skips_no_run_that_closes_late(bimri):
@@ -42,15 +46,18 @@ def test_a_stage_waits_for_its_interval_and_skips_no_run_that_closes_late(bimri)
     bimri.now += HOUR
     assert found(bimri) == []
     bimri.now += HOUR
-    assert "Curation is due" in bimri.cycle()[0] and found(bimri) == [("add", [late])]
+    assert "Curation is due" in bimri.cycle()[0]
+    assert found(bimri) == [("add", [late])]
     assert "Curation is due" not in bimri.cycle()[0]
     other = bimri.log("A certificate expires.", "-i", 5)
-    assert ("add", [other]) in found(bimri, "--stage", "micro") and found(bimri, "--stage", "merge") == []
+    assert ("add", [other]) in found(bimri, "--stage", "micro")
+    assert found(bimri, "--stage", "merge") == []
 
 
 def test_the_worklist_is_bounded_and_the_rest_follows(bimri):
     bimri.cycle(*[("log", f"Subject{chr(97 + n) * 3} matters.", "-i", "4") for n in range(15)])
-    assert "3 more will follow" in bimri("maintain") and len(found(bimri)) == 12
+    assert "3 more will follow" in bimri("maintain")
+    assert len(found(bimri)) == 12
     bimri("maintain", "--dismiss", "all")
     assert [p["n"] for p in bimri.proposals()] == [13, 14, 15]
 
@@ -61,7 +68,8 @@ def test_an_inbox_note_is_consumed_into_the_archive(shop, flag):
     shop("maintain", flag, number(shop, "add"))
     assert list((shop / ".bimri/inbox").iterdir()) == []
     assert [path.read_text() for path in (shop / ".bimri/archive/inbox").iterdir()] == [note]
-    assert ("Switzerland" in shop.hot) == (flag == "--apply") and shop.recall("Switzerland")
+    assert ("Switzerland" in shop.hot) == (flag == "--apply")
+    assert shop.recall("Switzerland")
 
 
 def test_a_skeleton_is_proposed_when_it_is_all_that_a_failed_run_left(bimri):
@@ -71,14 +79,16 @@ def test_a_skeleton_is_proposed_when_it_is_all_that_a_failed_run_left(bimri):
     bimri("close")
     assert found(bimri) == [("add", ["R002-C01"])]
     bimri("maintain", "--apply", "all")
-    assert "Port the labels" in bimri.hot and found(bimri, "--stage", "harvest") == []
+    assert "Port the labels" in bimri.hot
+    assert found(bimri, "--stage", "harvest") == []
 
 
 def test_a_faded_entry_is_removed_or_left(bimri):
     bimri.cycle(("log", "Tax table.", "--hot"), ("log", "Gift notes.", "--hot"), hours=24 * 30)
     assert found(bimri) == [("remove", ["R001-E01"]), ("remove", ["R001-E02"])]
     bimri("maintain", "--apply", 1, "--dismiss", 2)
-    assert bimri.tier(2) == ["R001-E02"] and found(bimri, "--stage", "harvest") == []
+    assert bimri.tier(2) == ["R001-E02"]
+    assert found(bimri, "--stage", "harvest") == []
 
 
 @pytest.mark.parametrize(
@@ -103,16 +113,19 @@ def test_a_faded_entry_is_removed_or_left(bimri):
 )
 def test_like_wording(bimri, first, second, kind):
     bimri.cycle(("log", first, "--hot"), ("log", second, "--hot"))
-    assert [kind for kind, _ in found(bimri)] == [kind] * bool(kind) and len(bimri.tier(2)) == 2
+    assert [kind for kind, _ in found(bimri)] == [kind] * bool(kind)
+    assert len(bimri.tier(2)) == 2
 
 
 def test_a_contradiction_needs_words(bimri):
     bimri.cycle(("log", "The API port is 8080.", "--hot"), ("log", "The API port is 9090.", "--hot"))
     command = bimri.proposals()[0]["command"]
-    assert command in bimri.refused("maintain", "--apply", 1) and command in bimri("maintain")
+    assert command in bimri.refused("maintain", "--apply", 1)
+    assert command in bimri("maintain")
     bimri("maintain", "--apply", "all")
     bimri(*command.split()[2:])
-    assert bimri.tier(2) == ["R001-E02"] and found(bimri) == []
+    assert bimri.tier(2) == ["R001-E02"]
+    assert found(bimri) == []
 
 
 def test_merging_keeps_the_best_placed_copy_and_spares_locked_lines(bimri):
@@ -125,7 +138,8 @@ def test_merging_keeps_the_best_placed_copy_and_spares_locked_lines(bimri):
     )
     assert found(bimri) == [("merge", ["R001-E02", "R001-E04", "R001-E03"])]
     bimri("maintain", "--apply", 1)
-    assert (bimri.tier(1), bimri.tier(2)) == (["R001-E01", "R001-E02"], []) and "[locked,ci]" in bimri.line("R001-E02")
+    assert (bimri.tier(1), bimri.tier(2)) == (["R001-E01", "R001-E02"], [])
+    assert "[locked,ci]" in bimri.line("R001-E02")
     assert bimri.json("recall", "R001-E04")[0]["superseded_by"] == "R001-E02"
 
 
@@ -138,7 +152,8 @@ def test_auto_mode_applies_only_exact_duplicates_and_graduations(shop):
     ):
         shop.log(text, "--hot")
     result = shop.configure(maintenance_mode="auto").json("maintain")
-    assert "[superseded:R042-E01] [R041-E01]" in shop.archive and "[graduated:" in shop.archive
+    assert "[superseded:R042-E01] [R041-E01]" in shop.archive
+    assert "[graduated:" in shop.archive
     assert [p["ids"] for p in result["proposals"] if p["kind"] in ("merge", "graduate")] == [["R044-E01", "R043-E01"]]
 
 
@@ -184,7 +199,8 @@ def test_from_a_recurring_failure_to_a_rule_in_the_brief(bimri):
     ):
         bimri.cycle(outcome="fail", why=why)
     (proposal,) = bimri.proposals("--stage", "weekly")
-    assert proposal["ids"] == ["R001", "R002", "R003"] and "--evidence R001,R002,R003" in proposal["command"]
+    assert proposal["ids"] == ["R001", "R002", "R003"]
+    assert "--evidence R001,R002,R003" in proposal["command"]
     bimri(
         "pattern",
         "Stream the importer's input: it runs out of memory.",
@@ -197,7 +213,8 @@ def test_from_a_recurring_failure_to_a_rule_in_the_brief(bimri):
     for what in ("prices", "images", "stock"):
         bimri.cycle(("log", f"Importer crashed for lack of memory on {what}."))
     command = bimri.proposals("--stage", "consolidate")[0]["command"].split()
-    assert command[2:4] == ["pattern", "P001"] and "established" in bimri(*command[2:])
+    assert command[2:4] == ["pattern", "P001"]
+    assert "established" in bimri(*command[2:])
     for _ in range(9):
         bimri.cycle()
     assert found(bimri, "--stage", "distil") == []
@@ -226,7 +243,8 @@ def test_a_failure_restarts_the_wait_for_graduation(shop):
     shop("pattern", "P001", "--evidence", "R040-E01")
     assert "graduate" in dict(found(shop))
     shop("mark", "failed", "P001")
-    assert "established" in shop.line("P001") and "graduate" not in dict(found(shop, "--stage", "distil"))
+    assert "established" in shop.line("P001")
+    assert "graduate" not in dict(found(shop, "--stage", "distil"))
 
 
 @pytest.mark.parametrize(("results", "proposed"), [("ww", False), ("www", True), ("wwwf", True), ("wwwff", False)])
@@ -240,10 +258,10 @@ def test_a_procedure_that_keeps_working_becomes_a_skill(bimri, results, proposed
         bimri("maintain", "--apply", 1)
         _, head, body = bimri.read(".claude/skills/release-tag-publish-1-r001-e01/SKILL.md").split("---\n")
         fields = dict(line.split(": ", 1) for line in head.splitlines())
-        assert fields["name"] == "release-tag-publish-1-r001-e01" and json.loads(fields["description"]).startswith(
-            'Release: "tag"'
-        )
-        assert "\n2. make publish\n" in body and bimri.read(mine) == "Mine."
+        assert fields["name"] == "release-tag-publish-1-r001-e01"
+        assert json.loads(fields["description"]).startswith('Release: "tag"')
+        assert "\n2. make publish\n" in body
+        assert bimri.read(mine) == "Mine."
 
 
 def test_an_unused_tier_1_line_comes_up_for_review(bimri):
@@ -259,13 +277,15 @@ def test_an_unused_tier_1_line_comes_up_for_review(bimri):
 
 def test_one_entry_is_not_both_promoted_and_removed(bimri):
     bimri.cycle(("log", "Tested trick.", "--hot"), ("mark", "worked", "R001-E01"), hours=30 * 24)
-    assert "remove: skipped" in bimri("maintain", "--apply", "all") and bimri.tier(1) == ["R001-E01"]
+    assert "remove: skipped" in bimri("maintain", "--apply", "all")
+    assert bimri.tier(1) == ["R001-E01"]
 
 
 @pytest.mark.parametrize("entries", [[], [{"text": "Checked the queue: nothing to do."}]])
 def test_a_thousand_idle_runs_propose_nothing(bimri, entries):
     load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": entries, "why": "Nothing to do."}] * 1000)
-    assert found(bimri) == [] and len(list((bimri / ".bimri/log").iterdir())) == 1000
+    assert found(bimri) == []
+    assert len(list((bimri / ".bimri/log").iterdir())) == 1000
 
 
 def test_dreaming_starts_no_agent_for_nothing_and_hides_no_failing_loop(bimri):
@@ -275,5 +295,6 @@ def test_dreaming_starts_no_agent_for_nothing_and_hides_no_failing_loop(bimri):
     assert bimri("run", "--curate", "--", "echo", "dreamt") == ""
     bimri.cycle(("log", "Important.", "-i", "5"), outcome="fail")
     assert "1 add" in bimri("run", "--curate", "--", *COMMAND, "maintain", "--apply", 1)
-    assert "[SETTLED:" in bimri.run_log("R005") and bimri.outcomes() == {"fail": 4}
+    assert "[SETTLED:" in bimri.run_log("R005")
+    assert bimri.outcomes() == {"fail": 4}
     assert "4 runs in a row" in bimri("status", "--check", status=1)

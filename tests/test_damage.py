@@ -14,10 +14,13 @@ def test_a_damaged_state_is_never_overwritten_and_pauses_decay(shop, damage):
     shop.write(STATE, text := damage(shop.read(STATE)))
     shop.now += 100 * DAY
     brief = shop("start")
-    assert "BRIEF R041" in brief and "state.json" in brief and "nothing is archived for decay" in brief
+    assert "BRIEF R041" in brief
+    assert "state.json" in brief
+    assert "nothing is archived for decay" in brief
     shop("close")
     assert "BRIEF R042" in shop("start")
-    assert shop.read(STATE) == text and "R030-E01" in shop.tier(2)
+    assert shop.read(STATE) == text
+    assert "R030-E01" in shop.tier(2)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +29,9 @@ def test_a_damaged_state_is_never_overwritten_and_pauses_decay(shop, damage):
 def test_a_missing_state_or_a_byte_order_mark_is_no_damage(shop, change):
     change(shop / STATE)
     brief = shop("start")
-    assert "BRIEF R041" in brief and "state.json" not in brief and '"run_count": 41' in shop.read(STATE)
+    assert "BRIEF R041" in brief
+    assert "state.json" not in brief
+    assert '"run_count": 41' in shop.read(STATE)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +42,8 @@ def test_a_missing_state_or_a_byte_order_mark_is_no_damage(shop, change):
 )  # fmt: skip
 def test_a_bad_setting_is_named(shop, name, value):
     shop.configure(**{name: value}).now += 100 * DAY
-    assert f" {name} is " in shop("start") and len(shop.tier(2)) == 8
+    assert f" {name} is " in shop("start")
+    assert len(shop.tier(2)) == 8
 
 
 def test_a_setting_is_read_as_it_was_plainly_meant(shop):
@@ -59,7 +65,8 @@ def test_a_run_id_is_never_reused(shop):
 def test_a_broken_ledger_is_only_a_cache(shop, text):
     shop("start")
     shop.write(".bimri/local/ledger.json", text)
-    assert shop.log("x") == "R041-E01" and shop("close").startswith("R041 closed")
+    assert shop.log("x") == "R041-E01"
+    assert shop("close").startswith("R041 closed")
 
 
 def test_a_write_that_fails_half_way_leaves_everything_whole(shop, monkeypatch):
@@ -71,9 +78,13 @@ def test_a_write_that_fails_half_way_leaves_everything_whole(shop, monkeypatch):
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
     error = shop.refused("log", "Kept.", "--hot", preexec_fn=limit)
-    assert "R041-E01 is journaled" in error and "bimri.md (File too large); it is as it was" in error
-    assert "R041.md" in shop.refused("log", "x" * 3000, preexec_fn=limit) and "xxx" not in shop.run_log("R041")
-    assert shop.hot == before and backups.items() <= shop.files().items() and not list(shop.root.rglob("*.tmp"))
+    assert "R041-E01 is journaled" in error
+    assert "bimri.md (File too large); it is as it was" in error
+    assert "R041.md" in shop.refused("log", "x" * 3000, preexec_fn=limit)
+    assert "xxx" not in shop.run_log("R041")
+    assert shop.hot == before
+    assert backups.items() <= shop.files().items()
+    assert not list(shop.root.rglob("*.tmp"))
     assert "Store all amounts" in shop("start", preexec_fn=limit)
 
 
@@ -82,7 +93,8 @@ def test_a_stray_byte_in_a_log_is_kept_and_harms_nothing(shop):
     shop("start")
     shop("mark", "active", "R003-E02")
     shop("index")
-    assert shop.recall("supplier")[0] == "R003-E02" and "supplier" in shop("start")
+    assert shop.recall("supplier")[0] == "R003-E02"
+    assert "supplier" in shop("start")
     assert b"caf\xe9 " in (shop / ".bimri/log/R003.md").read_bytes()
 
 
@@ -110,7 +122,8 @@ def test_a_hot_file_that_cannot_be_trusted_is_left_alone(shop, spoil, cause):
     shop("start")
     shop("maintain")
     shop("close")
-    assert (shop / "bimri.md").read_bytes() == data and shop.archive == archive
+    assert (shop / "bimri.md").read_bytes() == data
+    assert shop.archive == archive
     assert cause.split()[-1] in shop("doctor", status=1)
 
 
@@ -118,7 +131,8 @@ def test_runs_sort_as_numbers(bimri):
     bimri.configure(run_count=997)
     briefs = [bimri.cycle(("log", "Same.", "--hot"), hours=0)[0] for _ in range(5)]
     runs = ["R998", "R999", "R1000", "R1001", "R1002"]
-    assert "Last run R1001" in briefs[-1] and [run["id"] for run in bimri.json("status")["latest"]] == runs
+    assert "Last run R1001" in briefs[-1]
+    assert [run["id"] for run in bimri.json("status")["latest"]] == runs
     shutil.rmtree(bimri / ".bimri/local")
     (bimri / STATE).unlink()
     assert "BRIEF R1003" in bimri("start")
@@ -136,11 +150,9 @@ def test_start_log_and_close_read_few_logs_and_no_database(bimri):
         seen = bimri.execute(
             ["python3", "-c", watch, *command], env={"PYTHONPATH": engine.__file__[:-15] + "tests"}
         ).stderr
-        assert (
-            0 < seen.count("/log/R") < 30
-            and "sqlite" not in seen
-            and ".bimri/log\n" not in seen.replace("open " + str(bimri / ".bimri/log") + "\n", "")
-        )
+        assert 0 < seen.count("/log/R") < 30
+        assert "sqlite" not in seen
+        assert ".bimri/log\n" not in seen.replace("open " + str(bimri / ".bimri/log") + "\n", "")
     assert "R2003-E01\tlog" in bimri.read(".bimri/index.tsv")
     bimri("maintain")
     assert "R001-E01\tlog" in bimri.read(".bimri/index.tsv")

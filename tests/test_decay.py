@@ -69,7 +69,8 @@ def test_what_start_does_with_a_fading_entry(bimri, importance, days, fate):
 
 def test_ask_mode_flags_instead_of_moving_but_still_archives_closed(bimri):
     brief = aged(bimri, [line(1, 1), line(2, status="closed")], days=30, maintenance_mode="ask")("start")
-    assert "mark used R001-E01" in brief and bimri.tier(2) == ["R001-E01"]
+    assert "mark used R001-E01" in brief
+    assert bimri.tier(2) == ["R001-E01"]
 
 
 def test_only_entries_of_low_importance_are_archived_whatever_the_threshold(bimri):
@@ -136,7 +137,8 @@ def test_a_line_that_does_not_fit_tier_1_waits_in_tier_2(bimri):
     assert "Promote it" in bimri("start")
     bimri("mark", "core", "R001-E03")
     assert bimri.line("R001-E03").startswith("[R001-E03] [rule] [general]")
-    assert "waits in Tier 2" in bimri("mark", "core", second) and bimri.archive.count("\n") == 1
+    assert "waits in Tier 2" in bimri("mark", "core", second)
+    assert bimri.archive.count("\n") == 1
 
 
 def test_hand_made_overflow_of_tiers_1_and_3(bimri):

@@ -41,19 +41,22 @@ def test_every_cron_line_runs(home_shop, lines):
         printed = home_shop.shell(
             line.split(" ", 5)[5], env={"PATH": f"{home_shop / 'bin'}:{home_shop.environment()['PATH']}"}
         )
-        assert ("ran\n" in printed) == ("claude" in line) and home_shop.open_runs() == []
+        assert ("ran\n" in printed) == ("claude" in line)
+        assert home_shop.open_runs() == []
 
 
 @pytest.mark.parametrize("text", blocks("bimri-hot"))
 def test_hot_examples_parse(bimri, text):
     bimri.write("bimri.md", text)
-    assert sum(bimri.json("status")["tiers"].values()) == text.count("\n[") and bimri.json("status")["notices"] == []
+    assert sum(bimri.json("status")["tiers"].values()) == text.count("\n[")
+    assert bimri.json("status")["notices"] == []
 
 
 @pytest.mark.parametrize("text", blocks("bimri-log"))
 def test_log_examples_parse(bimri, text):
     bimri.write(".bimri/log/R047.md", text)
-    assert bimri.outcomes() == {"partial": 1} and "\nlike this one." in bimri("recall", "R047-E01")
+    assert bimri.outcomes() == {"partial": 1}
+    assert "\nlike this one." in bimri("recall", "R047-E01")
 
 
 @pytest.mark.parametrize("text", blocks("bimri-archive"))
@@ -77,7 +80,8 @@ def test_every_help_has_an_example_that_is_valid(shop, name):
     for file in ("payload.json", "leaked.txt"):
         shop.write(file, "a leaked string")
     done = shop.execute(["sh", "-c", f"{' '.join(COMMAND)} {example}"], status=None)
-    assert example.startswith(name) and done.returncode != 2
+    assert example.startswith(name)
+    assert done.returncode != 2
 
 
 def test_every_link_leads_somewhere():
@@ -95,9 +99,8 @@ def test_every_setting_and_json_key_is_documented(shop):
 
 def test_agents_md_is_short_and_claude_md_imports_it():
     guide = (REPO / "AGENTS.md").read_text(encoding="utf-8")
-    assert len(guide) <= 2400 and guide.startswith(
-        "If no BIMRI BRIEF is in your context, run `python3 bimri-engine.py start`"
-    )
+    assert len(guide) <= 2400
+    assert guide.startswith("If no BIMRI BRIEF is in your context, run `python3 bimri-engine.py start`")
     assert (REPO / "CLAUDE.md").read_text() == "@AGENTS.md\n"
 
 

@@ -54,7 +54,8 @@ def test_no_temporary_file_outlives_a_failed_rewrite_or_the_retry_of_a_killed_on
     shop("start")
     shop.execute([*INJECT, fault, "3", "log", "Hot.", "--hot"], status=status)
     assert (shop / ".bimri.md.tmp").exists() == (fault == "kill")
-    assert shop.log("Again.", "--hot") in shop.hot and not list(shop.root.rglob("*.tmp"))
+    assert shop.log("Again.", "--hot") in shop.hot
+    assert not list(shop.root.rglob("*.tmp"))
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="needs a second file system")

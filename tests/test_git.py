@@ -43,9 +43,12 @@ def test_two_clones_merge_in_either_order(shop, order):
     ours, theirs = [a, b][::order]
     pull(ours, theirs)
     assert "has two values" in ours("start")
-    assert "R022-E01" not in ours.hot and ours.hot.count("[R025-E01]") == 1 and "[L:R042" in ours.line("R025-E01")
+    assert "R022-E01" not in ours.hot
+    assert ours.hot.count("[R025-E01]") == 1
+    assert "[L:R042" in ours.line("R025-E01")
     assert "[obs:4] [ev:R001-E01,R001-E02,R006-E01,R035-E02]" in ours.line("P003")
-    assert ours.json("status")["runs"] == 44 and "run_count" not in json.loads(ours.read(".bimri/state.json"))
+    assert ours.json("status")["runs"] == 44
+    assert "run_count" not in json.loads(ours.read(".bimri/state.json"))
     ours("mark", "active", "R022-E01")
     pull(theirs, ours)
     theirs("start")
@@ -58,7 +61,9 @@ def test_a_demotion_and_a_failure_survive_the_merge(shop):
     b.cycle(("log", "New.", "--core", "fact"), ("log", "New.", "--hot"), ("pattern", "P003", "--evidence", "R001"))
     pull(a, b)
     a("start")
-    assert "R032-E01" in a.tier(2) and "R039-E01" in a.tier(1) and "[obs:2] [ev:R001,R006" in a.line("P003")
+    assert "R032-E01" in a.tier(2)
+    assert "R039-E01" in a.tier(1)
+    assert "[obs:2] [ev:R001,R006" in a.line("P003")
 
 
 def test_another_machines_open_log_is_never_touched(shop):
@@ -68,8 +73,10 @@ def test_another_machines_open_log_is_never_touched(shop):
     pull(b, a)
     b.now += 100 * HOUR
     b.cycle()
-    assert not b.log("x", "--run", run).startswith(run) and b("close", "--run", run).startswith("No open run")
-    assert b.run_log(run) == a.run_log(run) and b.open_runs() == [run]
+    assert not b.log("x", "--run", run).startswith(run)
+    assert b("close", "--run", run).startswith("No open run")
+    assert b.run_log(run) == a.run_log(run)
+    assert b.open_runs() == [run]
 
 
 def test_a_branch_switch_is_no_hand_edit_and_reuses_no_id(shop):
@@ -83,7 +90,9 @@ def test_a_branch_switch_is_no_hand_edit_and_reuses_no_id(shop):
     second = a.log("On main.", "--hot")
     commit(a)
     a.git("merge", "-q", "--no-edit", "side")
-    assert first != second and {first, second} <= set(a.tier(2)) and "removed-by-hand" not in a.archive
+    assert first != second
+    assert {first, second} <= set(a.tier(2))
+    assert "removed-by-hand" not in a.archive
 
 
 def test_an_open_run_is_still_ours_when_its_log_comes_back_from_another_branch(shop):
@@ -107,7 +116,9 @@ def test_a_line_put_back_by_hand_survives_becoming_shared(shop):
     shop.edit("bimri.md", "[R009-E01]", "[R004-E01] [I:4] [active] [L:R040] Webhooks again.\n[R009-E01]")
     (a,) = clones(shop, 1)
     a("start")
-    assert "R004-E01" in a.tier(2) and "local" not in a.git("ls-files") and "index.tsv" not in a.git("ls-files")
+    assert "R004-E01" in a.tier(2)
+    assert "local" not in a.git("ls-files")
+    assert "index.tsv" not in a.git("ls-files")
 
 
 def random_run(project, rng, written, retired):
@@ -155,12 +166,13 @@ def test_three_clones_converge(bimri, seed):
         commit(project)
         bimri.git("pull", "-q", "--ff-only", project.root, "main")
     ids = bimri.tier(1) + bimri.tier(2) + bimri.tier(3)
-    assert all(project.hot == bimri.hot for project in team) and bimri("doctor") == "All is well.\n"
-    assert len(ids) == len(set(ids)) and not retired & set(ids)
+    assert all(project.hot == bimri.hot for project in team)
+    assert bimri("doctor") == "All is well.\n"
+    assert len(ids) == len(set(ids))
+    assert not retired & set(ids)
     assert all(f"[{id}]" in bimri.hot + bimri.archive for id in written)
-    assert all("[I:" not in bimri.line(id) for id in bimri.tier(1)) and all(
-        "[I:" in bimri.line(id) for id in bimri.tier(2)
-    )
+    assert all("[I:" not in bimri.line(id) for id in bimri.tier(1))
+    assert all("[I:" in bimri.line(id) for id in bimri.tier(2))
 
 
 @pytest.mark.parametrize("existing", [True, False])

@@ -41,8 +41,10 @@ def test_a_store_whose_brackets_a_formatter_escaped_gives_the_same_answers(shop)
         if "local" not in path.parts:
             lines = shop.read(path).split("\n")
             shop.write(path, "\n".join(re.sub(r"([\[*])", r"\\\1", x) if x.startswith("[") else x for x in lines))
-    assert "\n\\[R001-E01] \\[fact]" in shop.hot and answers() == before
-    assert "archive" in {result["place"] for result in before[1]} and "Globs such as *.py and [a-z]" in shop("start")
+    assert "\n\\[R001-E01] \\[fact]" in shop.hot
+    assert answers() == before
+    assert "archive" in {result["place"] for result in before[1]}
+    assert "Globs such as *.py and [a-z]" in shop("start")
 
 
 def test_a_decorated_closed_entry_is_archived(bimri):
@@ -65,7 +67,8 @@ def test_what_the_engine_does_not_change_survives_byte_for_byte(shop):
     id = shop.log("New.", "--hot")
     line = f"[{id}] [I:3] [active] [F:R041] [L:R041] [general] New. -> .bimri/log/R041.md\r\n".encode()
     assert real.read_bytes().replace(line, b"") == before != real.read_bytes()
-    assert (shop / "bimri.md").is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    assert (shop / "bimri.md").is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o640
     assert max((shop / ".bimri/backups").iterdir()).read_bytes() == before
     assert shop.json("status")["tiers"] == {"1": 8, "2": 10, "3": 3}
 
@@ -75,20 +78,24 @@ def test_an_unreadable_line_is_reported_kept_and_counted(shop):
     brief = shop("start")
     assert 'bimri.md:25 cannot be read, as it has no ID such as [R012-E01]: "- Remember the milk"' in brief
     assert "bimri.md:26 cannot be read, as its importance is not 1 to 5" in brief
-    assert shop.json("status")["tiers"]["2"] == 9 and "[I:high]" in shop.hot
+    assert shop.json("status")["tiers"]["2"] == 9
+    assert "[I:high]" in shop.hot
 
 
 def test_a_line_appended_without_an_id_is_reported_and_the_users_own_section_is_searchable(shop):
     shop.append("bimri.md", "- Always use pnpm.\n\n## Notes\n- Zebras are striped.\n")
     brief = shop("start")
-    assert '"- Always use pnpm."' in brief and "Zebras" not in brief and shop.recall("zebras") == ["bimri.md"]
+    assert '"- Always use pnpm."' in brief
+    assert "Zebras" not in brief
+    assert shop.recall("zebras") == ["bimri.md"]
 
 
 def test_a_file_rewritten_from_scratch_is_archived_and_the_brief_says_so(shop):
     shop("start")
     shop.write("bimri.md", "# Memory\n\n- Use pnpm\n")
     brief = shop("start")
-    assert "Deleted from Tier 1 by hand, so archived: R001-E01 R001-E02" in brief and "Use pnpm" in brief
+    assert "Deleted from Tier 1 by hand, so archived: R001-E01 R001-E02" in brief
+    assert "Use pnpm" in brief
     shop("mark", "core", "R029-E01")
     assert "[R029-E01] [rule]" in shop.hot
 
@@ -116,7 +123,9 @@ def test_entries_without_headings_are_placed_by_their_shape(bimri):
 def test_a_new_line_never_closes_a_stray_comment_over_the_memory(bimri):
     bimri.write("bimri.md", text := "<!-- to tidy\n## Tier 2\n[R001-E01] [I:3] Old.\n")
     said = bimri.refused("log", "Flow is cart --> pay.", "--hot")
-    assert "R002-E01 is journaled" in said and "unclosed comment" in said and bimri.hot == text
+    assert "R002-E01 is journaled" in said
+    assert "unclosed comment" in said
+    assert bimri.hot == text
 
 
 def test_a_whole_file_pasted_in_a_fence_still_counts(shop):
@@ -129,7 +138,8 @@ def test_an_edit_saved_by_rename_between_commands_stays(shop):
     shop.write("new", shop.hot.replace("EU only", "EU and Norway"))
     os.replace(shop / "new", shop / "bimri.md")
     shop.log("New.", "--hot")
-    assert "EU and Norway" in shop.hot and shop.recall("Norway")[0] == "R001-E01"
+    assert "EU and Norway" in shop.hot
+    assert shop.recall("Norway")[0] == "R001-E01"
 
 
 def test_a_line_deleted_by_hand_is_archived_once(shop):
@@ -139,7 +149,8 @@ def test_a_line_deleted_by_hand_is_archived_once(shop):
     shop.append(".bimri/archive/2026-07.md", f"[ARCHIVED:R041 2026-07-09] [by hand] {moved}\n")
     shop("close")
     shop("start")
-    assert shop.archive.count(f"[removed-by-hand] {gone}\n") == 1 and shop.archive.count(moved) == 1
+    assert shop.archive.count(f"[removed-by-hand] {gone}\n") == 1
+    assert shop.archive.count(moved) == 1
 
 
 @pytest.mark.parametrize("accident", [os.unlink, lambda path: path.write_text("\n")])
@@ -148,14 +159,16 @@ def test_a_missing_or_emptied_file_is_restored_and_the_brief_says_so(shop, accid
     before = shop.hot
     accident(shop / "bimri.md")
     shop("close")
-    assert "has been restored" in shop("start") and shop.hot == before
+    assert "has been restored" in shop("start")
+    assert shop.hot == before
     assert "restored" not in shop("start")
 
 
 def test_backups_rotate_and_spare_other_files(shop):
     shop.cycle(*[("log", f"Entry {n}.", "--core", "fact") for n in range(55)])
     names = sorted(path.name for path in (shop / ".bimri/backups").iterdir())
-    assert len(names) == 51 and names[0] == "bimri-20260706-140000.md"
+    assert len(names) == 51
+    assert names[0] == "bimri-20260706-140000.md"
 
 
 def test_an_unclosed_fence_or_comment_in_a_log_swallows_nothing(bimri):
@@ -165,4 +178,5 @@ def test_an_unclosed_fence_or_comment_in_a_log_swallows_nothing(bimri):
     bimri.log("A --> B")
     bimri.append(".bimri/log/R001.md", "```\nmore code\n```\n<!-- fine -->\n[Closed: issue 12] A remark on zebras.\n")
     assert bimri.open_runs() == ["R001"]
-    assert bimri.recall("still")[0] == id and bimri.recall("zebras") == ["R001"]
+    assert bimri.recall("still")[0] == id
+    assert bimri.recall("zebras") == ["R001"]

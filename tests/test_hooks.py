@@ -22,14 +22,18 @@ START = json.dumps({"hook_event_name": "SessionStart", "session_id": "s1"})
     ids=lambda value: str(value)[:12],
 )
 def test_a_bad_call_exits_0_and_the_next_brief_mentions_it_once(shop, payload, flags, cause):
-    assert shop("hook", *flags, stdin=payload) == "" and shop.open_runs() == []
+    assert shop("hook", *flags, stdin=payload) == ""
+    assert shop.open_runs() == []
     brief = shop("start")
-    assert "A hook failed" in brief and cause in brief
-    assert "A hook failed" not in shop("start") and cause in shop("doctor", status=1)
+    assert "A hook failed" in brief
+    assert cause in brief
+    assert "A hook failed" not in shop("start")
+    assert cause in shop("doctor", status=1)
 
 
 def test_an_unknown_flag_is_noted_and_the_brief_still_arrives(shop):
-    assert "BRIEF R041" in shop.hook("SessionStart", "s1", "--bogus") and "no flag --bogus" in shop("start")
+    assert "BRIEF R041" in shop.hook("SessionStart", "s1", "--bogus")
+    assert "no flag --bogus" in shop("start")
 
 
 @pytest.mark.parametrize(("sent", "briefed"), [(START, True), ("{", False)])
@@ -37,11 +41,13 @@ def test_stdin_may_stay_open(shop, sent, briefed):
     with shop.spawn(*COMMAND, "hook", stdin=subprocess.PIPE) as hook:
         hook.stdin.write(sent)
         hook.stdin.flush()
-        assert hook.wait(60) == 0 and ("BIMRI BRIEF" in hook.stdout.read()) == briefed
+        assert hook.wait(60) == 0
+        assert ("BIMRI BRIEF" in hook.stdout.read()) == briefed
 
 
 def test_without_a_session_id_there_is_a_brief_but_no_run(shop):
-    assert "Store all amounts" in shop.hook("SessionStart", None) and shop.open_runs() == []
+    assert "Store all amounts" in shop.hook("SessionStart", None)
+    assert shop.open_runs() == []
 
 
 def test_a_damaged_store_still_gives_a_brief_and_leaves_word(shop):
@@ -61,7 +67,8 @@ def test_the_record_of_failures_is_bounded(shop):
 
 @pytest.mark.parametrize("event", ["SessionEnd", "SubagentStart", "Stop", "PreCompact"])
 def test_only_session_start_creates_a_store(bimri, event):
-    assert bimri.hook(event) == bimri("hook", stdin="{") == "" and list(bimri.root.iterdir()) == []
+    assert bimri.hook(event) == bimri("hook", stdin="{") == ""
+    assert list(bimri.root.iterdir()) == []
 
 
 def test_codex_payloads_through_its_installed_command(bimri):
@@ -77,7 +84,8 @@ def test_codex_payloads_through_its_installed_command(bimri):
 
     assert "BRIEF R001" in json.loads(fire("SessionStart"))["hookSpecificOutput"]["additionalContext"]
     assert bimri.log("From Codex.", env={"CODEX_THREAD_ID": "t1"}) == "R001-E01"
-    assert fire("SessionEnd") == "" and bimri.open_runs() == []
+    assert fire("SessionEnd") == ""
+    assert bimri.open_runs() == []
 
 
 def test_a_projects_own_modules_never_stand_in_for_pythons(bimri):
@@ -85,4 +93,6 @@ def test_a_projects_own_modules_never_stand_in_for_pythons(bimri):
         bimri.write(f"{name}.py", "raise SystemExit('the project was imported')")
     commands = ("run -- true", "hook", "log Safe. --hot", "recall safe", "status --html page.html", "doctor")
     printed = bimri.with_engine().shell(" && ".join(f"python3 bimri-engine.py {c}" for c in commands), stdin=START)
-    assert "BIMRI BRIEF R002" in printed and "Safe." in printed and "All is well." in printed
+    assert "BIMRI BRIEF R002" in printed
+    assert "Safe." in printed
+    assert "All is well." in printed

@@ -23,10 +23,12 @@ def test_from_nothing_to_working_in_a_path_with_spaces(tmp_path):
     assert project.read("bimri-engine.py") == (REPO / "bimri-engine.py").read_text(encoding="utf-8")
     rules = json.loads(project.read(".claude/settings.local.json"))["permissions"]["allow"]
     assert {rule.split()[2] for rule in rules}.isdisjoint({"run", "init", "redact", "migrate", "doctor", "*)"})
-    assert project("doctor") == "All is well.\n" and project.json("status")["runs"] == 0
+    assert project("doctor") == "All is well.\n"
+    assert project.json("status")["runs"] == 0
     line = said.split("\n")[-2].removeprefix("0 * * * * ").replace("\\%", "%").replace("claude -p", "echo")
     assert "R001 closed" in project.shell(line, cwd=tmp_path)
-    assert "bimri.md" not in (untracked := project.git("status", "--porcelain", "-uall")) and ".bimri" not in untracked
+    assert "bimri.md" not in (untracked := project.git("status", "--porcelain", "-uall"))
+    assert ".bimri" not in untracked
 
 
 def test_install_twice_then_remove_leaves_the_users_files_as_they_were(shop):
@@ -40,10 +42,10 @@ def test_install_twice_then_remove_leaves_the_users_files_as_they_were(shop):
     shop("init", *ALL)
     installed = shop.files()
     shop("init")
-    assert shop.files() == installed and len(commands(shop, "SessionStart")) == 2
-    assert shop.read("AGENTS.md").startswith(mine["AGENTS.md"]) and "\n" not in shop.read("AGENTS.md").replace(
-        "\r\n", ""
-    )
+    assert shop.files() == installed
+    assert len(commands(shop, "SessionStart")) == 2
+    assert shop.read("AGENTS.md").startswith(mine["AGENTS.md"])
+    assert "\n" not in shop.read("AGENTS.md").replace("\r\n", "")
     shop.with_engine().execute(["python3", "bimri-engine.py", "init", "--remove"])
     assert {name: shop.read(name) for name in mine} == mine
     assert {name for name in shop.files() if not name.startswith(".bimri/")} == {
@@ -52,7 +54,8 @@ def test_install_twice_then_remove_leaves_the_users_files_as_they_were(shop):
         "bimri-engine.py",
         ".gitignore",
     }
-    assert not (shop / ".gemini").exists() and shop.json("status")["runs"] == 40
+    assert not (shop / ".gemini").exists()
+    assert shop.json("status")["runs"] == 40
 
 
 def test_older_hook_entries_are_replaced_and_later_settings_survive_removal(bimri):
@@ -88,12 +91,15 @@ def test_older_hook_entries_are_replaced_and_later_settings_survive_removal(bimr
 )
 def test_a_file_that_cannot_be_parsed_stops_everything(bimri, name, data):
     bimri.write(name, data)
-    assert name in bimri.refused("init") and bimri.files() == {name: data}
+    assert name in bimri.refused("init")
+    assert bimri.files() == {name: data}
 
 
 def test_a_dry_run_shows_the_changes_and_makes_none(bimri):
     shown = bimri("init", "--dry-run")
-    assert "create .claude/settings.json" in shown and "+@AGENTS.md" in shown and list(bimri.root.iterdir()) == []
+    assert "create .claude/settings.json" in shown
+    assert "+@AGENTS.md" in shown
+    assert list(bimri.root.iterdir()) == []
 
 
 def test_the_users_own_skill_import_and_links_are_respected(bimri):
@@ -105,9 +111,11 @@ def test_the_users_own_skill_import_and_links_are_respected(bimri):
     bimri("init", *ALL)
     assert (bimri.read(skill), bimri.read("GEMINI.md")) == ("Mine.", "@AGENTS.md\n")
     assert bimri.read("BIMRI-PROTOCOL.md") == "Mine."
-    assert bimri.read("AGENTS.md").count("If no BIMRI BRIEF") == 1 and "@AGENTS" not in bimri.read("CLAUDE.md")
+    assert bimri.read("AGENTS.md").count("If no BIMRI BRIEF") == 1
+    assert "@AGENTS" not in bimri.read("CLAUDE.md")
     bimri("init", "--remove", "--client", "codex")
-    assert "BIMRI BRIEF" in bimri.read("AGENTS.md") and not (bimri / ".codex").exists()
+    assert "BIMRI BRIEF" in bimri.read("AGENTS.md")
+    assert not (bimri / ".codex").exists()
 
 
 def test_a_wired_projects_own_copy_changes_the_wiring_and_doctor_misses_lost_hooks(bimri):
@@ -115,7 +123,8 @@ def test_a_wired_projects_own_copy_changes_the_wiring_and_doctor_misses_lost_hoo
     (bimri / SETTINGS).unlink()
     assert "no SessionStart hook" in bimri("doctor", status=1)
     bimri.shell("python3 bimri-engine.py init --shared")
-    assert bimri.json("status")["shared"] and bimri("doctor") == "All is well.\n"
+    assert bimri.json("status")["shared"]
+    assert bimri("doctor") == "All is well.\n"
 
 
 def test_init_refuses_what_it_cannot_do(bimri):

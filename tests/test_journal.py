@@ -55,7 +55,8 @@ def test_text_stays_text(bimri, text):
     assert bimri.open_runs() == ["R001"]
     assert bimri("close") == "R001 closed: unrecorded.\n"
     brief = bimri("start")
-    assert brief.count("=== END BRIEF ===") == 1 and bimri.tier(2) == [id]
+    assert brief.count("=== END BRIEF ===") == 1
+    assert bimri.tier(2) == [id]
     assert "===" in text or f"{id} {' '.join(text.split())}\n" in brief
 
 
@@ -85,7 +86,8 @@ def test_a_use_in_an_old_run_does_not_set_the_clock_back(bimri):
 def test_a_write_without_a_run_goes_to_a_note_run_that_counts_for_nothing(bimri):
     bimri.cycle(("log", "Fades fast.", "-i", "1", "--hot"), why="The real one.", hours=0)
     notes = [bimri.log(f"Note {n}.") for n in range(12)]
-    assert notes[0] == "R002-E01" and "| note\n" in bimri.run_log("R002")
+    assert notes[0] == "R002-E01"
+    assert "| note\n" in bimri.run_log("R002")
     assert (bimri.json("status")["runs"], bimri.outcomes(), bimri.open_runs()) == (1, {"success": 1}, [])
     assert "Last run R001: success (The real one.)" in bimri("start")
     assert bimri.tier(2) == ["R001-E01"]
@@ -96,7 +98,8 @@ def test_mark_used_refreshes_and_counts_once_per_run(shop):
     shop("mark", "used", "r22-e1,R025-E01")
     shop("mark", "used", "R022-E01")
     shop("mark", "worked", "R022-E01")
-    assert "[F:R022] [L:R041]" in shop.line("R022-E01") and "[L:R041]" in shop.line("R025-E01")
+    assert "[F:R022] [L:R041]" in shop.line("R022-E01")
+    assert "[L:R041]" in shop.line("R025-E01")
     assert shop.run_log("R041").count("[USED:R022-E01]") == 1
     assert [(r["uses"], r["texture"]) for r in shop.json("recall", "R022-E01")] == [(1, "tested")]
 
@@ -107,14 +110,16 @@ def test_mark_moves_entries_between_log_tiers_and_archive(shop):
     assert "[I:2] [watch] [F:R020] [L:R041]" in shop.line("R020-E01")
     assert "[I:4] [watch] [F:R004] [L:R041] [payments,webhooks,restored:1]" in shop.line("R004-E01")
     shop("mark", "core", "R020-E01")
-    assert shop.tier(1)[-1] == "R020-E01" and "[decision]" in shop.line("R020-E01")
+    assert shop.tier(1)[-1] == "R020-E01"
+    assert "[decision]" in shop.line("R020-E01")
     shop("mark", "active", "R029-E01")
     assert "[I:4] [active]" in shop.line("R029-E01")
     shop("mark", "core", "R029-E01")
     assert shop.line("R029-E01").startswith("[R029-E01] [rule] [privacy] Never")
     shop("mark", "closed", "R001-E01", "R004-E01", "R034-E01")
     assert "[ARCHIVED:R041 2026-07-09] [status:closed] [R001-E01] [fact] [purpose] Fernhollow" in shop.archive
-    assert "R004-E01" not in shop.hot and shop.json("recall", "R034-E01")[0]["closed"]
+    assert "R004-E01" not in shop.hot
+    assert shop.json("recall", "R034-E01")[0]["closed"]
     shop("mark", "used", "R001-E01")
     assert "R001-E01" not in shop.hot
 
@@ -133,8 +138,10 @@ def test_a_pattern_gains_confidence_weakens_and_graduates(shop):
     shop("mark", "failed", "P004")
     assert "[developing] [obs:5]" in shop.line("P004")
     rule = shop("mark", "core", "P004").split()[0]
-    assert shop.line(rule).startswith(f"[{rule}] [rule] [general] Refunds break. ->") and rule in shop.tier(1)
-    assert f"[graduated:{rule}] [P004] [developing] [obs:5] {evidence}" in shop.archive and "P004" not in shop.hot
+    assert shop.line(rule).startswith(f"[{rule}] [rule] [general] Refunds break. ->")
+    assert rule in shop.tier(1)
+    assert f"[graduated:{rule}] [P004] [developing] [obs:5] {evidence}" in shop.archive
+    assert "P004" not in shop.hot
     assert "R027-E01" in shop("recall", rule)
     assert "in the archive" in shop.refused("mark", "core", "P004")
     assert shop("pattern", "Another.", "--evidence", "R001-E01", "--falsify", "No.").startswith("P005")
@@ -144,9 +151,11 @@ def test_a_pattern_with_no_observation_left_is_archived_and_can_return(shop):
     shop("mark", "failed", "P003")
     assert "P003" in shop.tier(3)
     shop("mark", "failed", "P003")
-    assert "[falsified] [P003]" in shop.archive and "P003" not in shop.hot
+    assert "[falsified] [P003]" in shop.archive
+    assert "P003" not in shop.hot
     shop("pattern", "P003", "--evidence", "R001-E01")
-    assert "[obs:1]" in shop.line("P003") and "Owner prefers plain cron" in shop("start")
+    assert "[obs:1]" in shop.line("P003")
+    assert "Owner prefers plain cron" in shop("start")
 
 
 @pytest.mark.parametrize(
@@ -200,7 +209,9 @@ def test_a_bad_command_says_what_to_do_and_changes_nothing(shop, command, status
 
 
 def test_only_some_commands_create_a_store(bimri):
-    assert "example:" in bimri("start", "--help") and "recall" in bimri("--help") and "4." in bimri("--version")
+    assert "example:" in bimri("start", "--help")
+    assert "recall" in bimri("--help")
+    assert "4." in bimri("--version")
     assert bimri("close") == "No open run to close.\n"
     for command in (["status"], [], ["recall", "x"], ["maintain"], ["index"], ["doctor"], ["mark", "used", "P001"]):
         assert "no BIMRI store" in bimri.refused(*command)
@@ -210,4 +221,5 @@ def test_only_some_commands_create_a_store(bimri):
 
 def test_a_closed_pipe_is_no_error(shop):
     done = shop.with_engine().execute(["sh", "-c", "python3 bimri-engine.py start | true"])
-    assert done.stderr == "" and shop.open_runs() == ["R041"]
+    assert done.stderr == ""
+    assert shop.open_runs() == ["R041"]

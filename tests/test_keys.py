@@ -10,23 +10,26 @@ def values(project, *flags):
 def test_a_key_has_one_current_value(bimri):
     bimri("start")
     npm = bimri.log("npm", "--key", "PM", "--core", "fact")
-    assert bimri("log", "npm", "--key", "pm").startswith(f"{npm} confirmed") and f"[USED:{npm}]" in bimri.run_log(
-        "R001"
-    )
+    assert bimri("log", "npm", "--key", "pm").startswith(f"{npm} confirmed")
+    assert f"[USED:{npm}]" in bimri.run_log("R001")
     pnpm = bimri.log("pnpm", "--key", "pm")
-    assert bimri.tier(1) == [pnpm] and f"[superseded:{pnpm}] [{npm}] [fact] [key:pm] npm" in bimri.archive
+    assert bimri.tier(1) == [pnpm]
+    assert f"[superseded:{pnpm}] [{npm}] [fact] [key:pm] npm" in bimri.archive
     assert values(bimri) == ["pnpm", "npm"]
     assert [(r["id"], r["superseded_by"]) for r in bimri.json("recall", "npm")] == [(pnpm, None), (npm, pnpm)]
     assert "current value" in bimri.refused("mark", "active", npm)
     bimri.log("npm", "--key", "pm")
-    assert values(bimri) == ["npm", "pnpm", "npm"] and len(bimri.recall("npm", "--key", "pm")) == 2
+    assert values(bimri) == ["npm", "pnpm", "npm"]
+    assert len(bimri.recall("npm", "--key", "pm")) == 2
 
 
 def test_a_faded_value_is_still_current_and_a_closed_one_is_not(bimri):
     first = bimri.log("npm", "--key", "pm", "-i", 1)
     bimri.now += 30 * DAY
     bimri("start")
-    assert bimri.tier(2) == [] and bimri.log("npm", "--key", "pm") == first and bimri.tier(2) == [first]
+    assert bimri.tier(2) == []
+    assert bimri.log("npm", "--key", "pm") == first
+    assert bimri.tier(2) == [first]
     assert bimri.log("npm", "--key", "pm", "--core", "rule", "--locked") == first
     assert bimri.line(first).startswith(f"[{first}] [rule] [key:pm,restored:1,locked]")
     bimri("mark", "closed", first, "--unlock")
@@ -49,7 +52,8 @@ def test_valid_time_and_recorded_time(bimri):
     current = bimri.log("pnpm", "--key", "pm", "--valid-from", "2026-06-01")
     bimri.now += 10 * DAY
     assert "stays current" in bimri("log", "yarn", "--key", "pm", "--valid-from", "2026-03-01")
-    assert values(bimri) == ["pnpm", "yarn", "npm"] and bimri.tier(2) == [current]
+    assert values(bimri) == ["pnpm", "yarn", "npm"]
+    assert bimri.tier(2) == [current]
     assert values(bimri, "--as-of", "2026-03-01") == ["yarn"]
     assert values(bimri, "--as-of", "2026-06-01") == ["pnpm"]
     assert values(bimri, "--known-at", "2026-07-09") == ["npm"]
@@ -63,8 +67,11 @@ def test_valid_time_and_recorded_time(bimri):
 def test_superseding_without_a_key(shop):
     new = shop.log("Releases may now go out on any weekday.", "--supersedes", "R013-E01")
     quiet = shop.log("The slip font is back.", "--supersedes", "R034-E01")
-    assert new in shop.tier(1) and "R013-E01" not in shop.hot and quiet not in shop.hot
-    assert shop.recall("Thursday") == [new, "R013-E01"] and shop.recall("umlauts") == [quiet, "R034-E01"]
+    assert new in shop.tier(1)
+    assert "R013-E01" not in shop.hot
+    assert quiet not in shop.hot
+    assert shop.recall("Thursday") == [new, "R013-E01"]
+    assert shop.recall("umlauts") == [quiet, "R034-E01"]
     assert shop.recall("Thursday", "--as-of", "2026-07-01") == ["R013-E01"]
     assert shop.recall("Thursday", "--as-of", "2026-07-09") == []
 
@@ -72,7 +79,8 @@ def test_superseding_without_a_key(shop):
 def test_superseding_several_entries_keeps_their_key(bimri):
     ids = [bimri.log("npm", "--key", "pm"), bimri.log("We use npm.", "--hot")]
     new = bimri.log("pnpm", "--supersedes", ",".join(ids), "--headline", "Use pnpm")
-    assert bimri.tier(2) == [new] and bimri.log("pnpm", "--key", "pm") == new
+    assert bimri.tier(2) == [new]
+    assert bimri.log("pnpm", "--key", "pm") == new
 
 
 def test_a_locked_line_stays_and_the_attempt_is_put_to_the_owner(bimri):
@@ -85,7 +93,9 @@ def test_a_locked_line_stays_and_the_attempt_is_put_to_the_owner(bimri):
         ["log", "yarn", "--key", "pm"],
     ):
         assert "--unlock" in bimri.refused(*attempt)
-    assert bimri.hot == before and values(bimri) == ["npm"] and "refused by locked" in bimri("recall", "yarn")
+    assert bimri.hot == before
+    assert values(bimri) == ["npm"]
+    assert "refused by locked" in bimri("recall", "yarn")
     assert f'Locked {id} "pm: npm" was challenged by R005-E01 "yarn"' in bimri("start")
     bimri("mark", "used", id)
     assert "challenged" not in bimri("start")

@@ -58,8 +58,10 @@ def test_an_orphan_is_stamped_and_recovered(bimri):
     bimri.log("Minor.", "-i", 3)
     brief = bimri("start")
     assert bimri.run_log("R001").endswith("stamped by R002\n[CLOSED:R002 2026-07-09T09:00:00Z auto]\n")
-    assert "Last run R001: overflow" in brief and "R001-E04 Minor." in brief
-    assert bimri.tier(2) == [active, lifted] and "[I:5] [watch] [F:R001] [L:R002] [db]" in bimri.line(lifted)
+    assert "Last run R001: overflow" in brief
+    assert "R001-E04 Minor." in brief
+    assert bimri.tier(2) == [active, lifted]
+    assert "[I:5] [watch] [F:R001] [L:R002] [db]" in bimri.line(lifted)
 
 
 def test_an_orphan_keeps_its_own_outcome(bimri):
@@ -85,7 +87,8 @@ def test_a_run_cut_short_is_named_even_if_another_ended_after_it(bimri):
     bimri("outcome", "success", "--session", "long")
     bimri("close", "--session", "long")
     brief = bimri("start")
-    assert "Last run R001: success" in brief and "Earlier run R002: overflow\n  R002-E01 Half of" in brief
+    assert "Last run R001: success" in brief
+    assert "Earlier run R002: overflow\n  R002-E01 Half of" in brief
 
 
 def test_a_session_that_ended_and_was_resumed_has_not_finished(bimri):
@@ -99,4 +102,5 @@ def test_a_session_that_ended_and_was_resumed_has_not_finished(bimri):
 def test_a_run_that_reports_overflow_itself_is_recovered_and_named_once(bimri):
     bimri.cycle(("log", "Big.", "-i", "4"), outcome="overflow")
     assert bimri.tier(2) == ["R001-E01"]
-    assert "R001: overflow" in bimri.cycle()[0] and "R001: overflow" not in bimri.cycle()[0]
+    assert "R001: overflow" in bimri.cycle()[0]
+    assert "R001: overflow" not in bimri.cycle()[0]

@@ -27,7 +27,8 @@ def test_twenty_writers_of_fifty_entries(bimri):
     script = f"import sys; sys.path.insert(0, {str(REPO / 'tests')!r})\n{loop}"
     printed = "".join(together(bimri, [[sys.executable, "-c", script, str(n)] for n in range(20)]))
     written = dict(re.findall(r"\[ID:(\S+)\] \[I:3\] (.*)", bimri.run_log("R001")))
-    assert len(set(written.values())) == 1000 and set(written) == set(re.findall(r"R001-E\d+", printed))
+    assert len(set(written.values())) == 1000
+    assert set(written) == set(re.findall(r"R001-E\d+", printed))
 
 
 def test_writers_of_one_key_leave_one_current_value_and_lose_none(bimri):

@@ -32,7 +32,8 @@ def test_what_is_written_reads_back_the_same(seed):
             hot.add(engine.Entry(f"R001-E0{tier}", tier, engine.one_line(text)))
         again = engine.Hot(hot.render())
         assert [(e.tier, e.text) for e in again.entries()] == [(e.tier, e.text) for e in hot.entries()]
-        assert not again.fault and not again.unreadable
+        assert not again.fault
+        assert not again.unreadable
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -113,6 +114,9 @@ def test_no_id_ever_disappears(bimri, seed):
         life.rng.choice(steps)()
     life.run("start")
     tiers = bimri.json("status")["tiers"]
-    assert tiers["1"] <= 3 and tiers["2"] <= 6 and tiers["3"] <= 2
+    assert tiers["1"] <= 3
+    assert tiers["2"] <= 6
+    assert tiers["3"] <= 2
     for id, text in life.ids.items():
-        assert text in life.run("recall", id) and f"\n{id}\t" in bimri.read(".bimri/index.tsv")
+        assert text in life.run("recall", id)
+        assert f"\n{id}\t" in bimri.read(".bimri/index.tsv")

@@ -51,7 +51,8 @@ def test_no_match_is_an_empty_result(shop):
 
 def test_results_are_short_and_say_age_place_and_texture(shop):
     shop.log("-", stdin="filler " * 4000 + "needle " + "filler " * 4000)
-    assert len(answer := shop("recall", "needle")) < 400 and "filler needle filler" in answer
+    assert len(answer := shop("recall", "needle")) < 400
+    assert "filler needle filler" in answer
     assert shop("recall", "idempotency", "-n", 1).startswith(
         "R004-E01 (30d, archive, absorbed, closed) Payment webhooks"
     )
@@ -59,12 +60,14 @@ def test_results_are_short_and_say_age_place_and_texture(shop):
         ("inbox", ".bimri/inbox/R040-note.md")
     ]
     assert "customs data" in shop("recall", ".bimri/inbox/R040-note.md")
-    assert len(shop.recall("owner", "-n", 3)) == 3 and len(set(ids := shop.recall("owner"))) == len(ids) == 10
+    assert len(shop.recall("owner", "-n", 3)) == 3
+    assert len(set(ids := shop.recall("owner"))) == len(ids) == 10
 
 
 def test_a_long_list_fits_its_budget(bimri):
     load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": [{"text": "common " * 99}] * 400}])
-    assert len(answer := bimri("recall", "common", "-n", 500)) < 8100 and "more omitted" in answer
+    assert len(answer := bimri("recall", "common", "-n", 500)) < 8100
+    assert "more omitted" in answer
 
 
 def test_an_id_gives_the_whole_record_with_its_history_and_patterns(shop):
@@ -80,8 +83,10 @@ def test_an_id_gives_the_whole_record_with_its_history_and_patterns(shop):
     ):
         assert part in shown
     assert "P001 Owner wants" in shop("recall", "R004-E02")
-    assert "Evidence: R004-E02" in shop("recall", "P001") and "Falsify: owner approves" in shop("recall", "P001")
-    assert "Outcome: fail" in shop("recall", "R011") and "R011-E01 Two buyers" in shop("recall", "R011")
+    assert "Evidence: R004-E02" in shop("recall", "P001")
+    assert "Falsify: owner approves" in shop("recall", "P001")
+    assert "Outcome: fail" in shop("recall", "R011")
+    assert "R011-E01 Two buyers" in shop("recall", "R011")
 
 
 def test_neighbours_are_labelled_context(bimri):
@@ -115,7 +120,8 @@ def test_use_strengthens_but_being_listed_does_not(bimri):
     assert bimri.recall("cache") == bimri.recall("cache") == ["R002-E01", "R001-E01"]
     assert "USED" not in bimri.run_log("R003")
     bimri("recall", "R001-E01")
-    assert bimri.recall("cache") == ["R001-E01", "R002-E01"] and "[L:R003]" in bimri.line("R001-E01")
+    assert bimri.recall("cache") == ["R001-E01", "R002-E01"]
+    assert "[L:R003]" in bimri.line("R001-E01")
     bimri("close")
     before = bimri.files()
     bimri("recall", "R002-E01")
@@ -141,7 +147,8 @@ def test_the_cache_follows_hand_edits_and_is_disposable(shop):
     shop.append(".bimri/log/R003.md", "[ID:R003-E02] Zebra crossing.\n")
     shop.edit(".bimri/log/R020.md", "Basket", "Zebras")
     (shop / ".bimri/log/R034.md").unlink()
-    assert set(shop.recall("zebra")) >= {"R003-E02", "R020-E01"} and shop.recall("umlauts") == []
+    assert set(shop.recall("zebra")) >= {"R003-E02", "R020-E01"}
+    assert shop.recall("umlauts") == []
     answers = [shop.json("recall", query) for query in ("owner staging", "zebra", "P001")]
     size = (shop / CACHE).stat().st_size
     for spoil in (
@@ -160,7 +167,8 @@ def test_the_cache_needs_no_sqlite_extension(shop):
     database = sqlite3.connect(shop / CACHE)
     schema = [sql for (sql,) in database.execute("SELECT sql FROM sqlite_master WHERE sql NOT NULL")]
     database.close()
-    assert schema and not any("VIRTUAL" in sql.upper() for sql in schema)
+    assert schema
+    assert not any("VIRTUAL" in sql.upper() for sql in schema)
 
 
 def test_hidden_files_and_links_in_the_inbox_are_not_notes(shop):
@@ -174,6 +182,8 @@ def test_excluded_files_and_links_are_not_searched(shop):
     shop.write(shop.home / "private.md", "Zebra.")
     (shop / ".bimri/inbox/link.md").symlink_to(shop.home / "private.md")
     shop.write(".bimri/inbox/.hidden", "Zebra.")
-    assert shop.recall("zebra") == [] and shop.recall("Switzerland umlauts")
+    assert shop.recall("zebra") == []
+    assert shop.recall("Switzerland umlauts")
     shop.configure(exclude=["inbox/*", ".bimri/log/R034.md"])
-    assert shop.recall("Switzerland umlauts") == [] and shop.json("status")["runs"] == 40
+    assert shop.recall("Switzerland umlauts") == []
+    assert shop.json("status")["runs"] == 40

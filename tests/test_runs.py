@@ -42,8 +42,10 @@ def test_compaction_and_an_agents_start_join_and_its_close_leaves_the_run_open(b
         bimri("start", env=agent)
     ]
     assert all(brief.startswith("=== BIMRI BRIEF R001") and "--run" not in brief for brief in briefs)
-    assert "stays open" in bimri("close", env=agent) and "stays open" in bimri("close")
-    assert bimri.hook("SessionEnd", "another") == "" and bimri.open_runs() == ["R001"]
+    assert "stays open" in bimri("close", env=agent)
+    assert "stays open" in bimri("close")
+    assert bimri.hook("SessionEnd", "another") == ""
+    assert bimri.open_runs() == ["R001"]
     bimri.hook("SessionEnd")
     assert "R002" in bimri.hook("SessionStart", source="resume")
     assert bimri("close", "--run", "R002") == "R002 closed: unrecorded.\n"
@@ -105,7 +107,8 @@ def test_an_agent_with_a_fresh_shell_per_command(bimri):
 
 def test_in_a_cron_cadence_such_an_agent_is_told_to_name_its_run(bimri):
     assert "Pass --run R001" in fresh_shell(bimri.configure(cadence_class="hourly_cron"), "start")
-    assert "R001" in fresh_shell(bimri, "start --run R001") and bimri.open_runs() == ["R001"]
+    assert "R001" in fresh_shell(bimri, "start --run R001")
+    assert bimri.open_runs() == ["R001"]
     assert "R001: overflow" in fresh_shell(bimri, "start")
 
 
@@ -133,7 +136,8 @@ def test_launchers_are_stepped_over(bimri):
 def test_one_who_joined_cannot_close_even_as_the_last_command_of_a_shell(bimri):
     bimri("start")
     assert "stays open" in bimri.shell(f"{B} start; {B} close", "bash")
-    assert "stays open" in fresh_shell(bimri, "close") and "stays open" in bimri("close", "--session", "guest")
+    assert "stays open" in fresh_shell(bimri, "close")
+    assert "stays open" in bimri("close", "--session", "guest")
     assert "R001 closed" in bimri("close")
 
 
@@ -152,7 +156,8 @@ def test_a_run_started_at_a_terminal_can_be_joined_only_in_its_first_minute(bimr
     bimri.now += 60
     assert "BRIEF R001" in bimri.hook("SessionStart")
     bimri.now += 1
-    assert "BRIEF R002" in bimri.hook("SessionStart", "s2") and "BRIEF R001" in bimri.hook("SessionStart")
+    assert "BRIEF R002" in bimri.hook("SessionStart", "s2")
+    assert "BRIEF R001" in bimri.hook("SessionStart")
 
 
 def test_a_job_can_be_joined_however_long_its_agent_takes_to_start(bimri):
@@ -182,7 +187,8 @@ def test_an_agent_that_has_left_the_project_makes_no_stray_store(bimri):
     bimri.with_engine().hook("SessionStart")
     script = bimri / "bimri-engine.py"
     done = bimri.execute(["python3", script, "log", "x"], cwd=bimri.home, env={"CLAUDE_CODE_SESSION_ID": "s1"})
-    assert done.stdout.startswith("R001-E01") and list(bimri.home.iterdir()) == []
+    assert done.stdout.startswith("R001-E01")
+    assert list(bimri.home.iterdir()) == []
 
 
 def test_owners_are_also_known_through_ps_as_on_macos(bimri):

@@ -36,15 +36,15 @@ def test_status_reads_well(shop):
 
 
 def test_colour_only_on_a_terminal_and_not_with_no_color(shop):
-    assert "\x1b[" in on_a_terminal(shop) and "\x1b" not in on_a_terminal(shop, NO_COLOR="1") + shop(
-        env={"TERM": "xterm"}
-    )
+    assert "\x1b[" in on_a_terminal(shop)
+    assert "\x1b" not in on_a_terminal(shop, NO_COLOR="1") + shop(env={"TERM": "xterm"})
 
 
 def test_a_long_rebuild_shows_progress_only_on_a_terminal(bimri):
     load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": []}] * 1001)
     shown = on_a_terminal(bimri, "index")
-    assert "\rIndexing 200/1001" in shown and re.search(r"1000/\d+\r {20,}\rRebuilt", shown)
+    assert "\rIndexing 200/1001" in shown
+    assert re.search(r"1000/\d+\r {20,}\rRebuilt", shown)
     assert bimri.execute([*COMMAND, "index"]).stderr == ""
 
 
@@ -56,7 +56,8 @@ def test_check_fails_on_a_streak_or_a_silent_loop(bimri):
     bimri.cycle(hours=2)
     bimri("status", "--check")
     bimri.now += HOUR
-    assert "silent" in bimri("status", "--check", status=1) and "silent" in bimri("status")
+    assert "silent" in bimri("status", "--check", status=1)
+    assert "silent" in bimri("status")
     bimri.configure(cadence_class="interactive")("status", "--check")
 
 
@@ -64,7 +65,8 @@ def test_the_page_overwrites_only_an_earlier_report(bimri):
     bimri.log("x")
     for _ in range(2):
         bimri("status", "--html", "report.html")
-    assert "not an earlier report" in bimri.refused("status", "--html", "bimri.md") and "Tier 1" in bimri.hot
+    assert "not an earlier report" in bimri.refused("status", "--html", "bimri.md")
+    assert "Tier 1" in bimri.hot
 
 
 def test_the_page_in_a_browser(shop):
@@ -92,8 +94,10 @@ def test_the_page_in_a_browser(shop):
     page = subprocess.run(
         command, env=shop.environment(), capture_output=True, text=True, timeout=120, check=True
     ).stdout
-    assert int(re.search(r"BARS (\d+) TABLES 4", page)[1]) > 25 and "<title>BIMRI: fernhollow-shop</title>" in page
-    assert "&lt;script&gt;" in page and "Evidence: R004-E02" in page
+    assert int(re.search(r"BARS (\d+) TABLES 4", page)[1]) > 25
+    assert "<title>BIMRI: fernhollow-shop</title>" in page
+    assert "&lt;script&gt;" in page
+    assert "Evidence: R004-E02" in page
 
 
 def test_doctor_names_each_fault_with_its_place_and_fix(shop):

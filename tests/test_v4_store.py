@@ -18,7 +18,9 @@ def test_start_opens_the_next_run_with_the_memory_in_the_brief(shop):
     assert "R017-E01 Carrier retires its v1 label API in September; port v1 -> v2 before then.\n" in brief
     assert "P001 (established) Owner wants risky changes" in brief
     assert "Last run R040: success (v2 labels work.)" in brief
-    assert "[I:" not in brief and ".bimri/log" not in brief and "R037-E01" not in brief
+    assert "[I:" not in brief
+    assert ".bimri/log" not in brief
+    assert "R037-E01" not in brief
 
 
 def test_status_reports_its_outcomes_and_changes_nothing(shop):

@@ -44,7 +44,8 @@ def test_stdin_and_stdout_belong_to_the_agent(bimri):
 def test_the_agent_writes_to_the_wrappers_run_from_anywhere_and_inside_any_session(bimri):
     bimri.hook("SessionStart")
     printed = bimri("run", "--", "sh", "-c", f"cd / && {B} log x", env={"CLAUDE_CODE_SESSION_ID": "s1"})
-    assert printed.startswith("R002-E01") and bimri.open_runs() == ["R001"]
+    assert printed.startswith("R002-E01")
+    assert bimri.open_runs() == ["R001"]
 
 
 def test_a_missing_agent_is_a_failed_run(bimri):
@@ -112,4 +113,5 @@ def test_at_a_terminal_the_agent_stays_in_our_process_group_unless_it_has_a_time
 def test_the_agent_runs_even_if_the_store_cannot_be_written(bimri):
     bimri.write(".bimri/local", "a file in the way")
     done = bimri.execute([*COMMAND, "run", "--", "echo", "ran"])
-    assert done.stdout == "ran\n" and ".bimri/local" in done.stderr
+    assert done.stdout == "ran\n"
+    assert ".bimri/local" in done.stderr
