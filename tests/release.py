@@ -23,7 +23,7 @@ PRINTS_ID_FIRST = r"\bbimri (start|log|pattern)\b(?!.*--help)"
 # Keys that keep their type, but whose value is wording, an estimate, or a position in a list that may grow.
 LOOSE_KEYS = {"brief_tokens", "judgment", "notices", "done", "more", "problem", "fix", "n", "command"}
 # The other kinds of proposal are matters of judgment, which a release may make stricter.
-FIRM_PROPOSALS = {"merge"}
+FIRM_PROPOSALS = {"merge", "contradict"}
 
 PICK_PROPOSAL = """
 import json, sys
