@@ -28,9 +28,8 @@ def test_a_secret_is_masked_on_every_write_path_before_any_cut(bimri, leak):
         ("pattern", text, "--evidence", "R001-E01", "--falsify", text),
         why=text,
     )
-    assert BODY[:8].lower().encode() not in everywhere(bimri) and bimri.json("recall", "R001-E01")[0]["text"].endswith(
-        " after"
-    )
+    assert BODY[:8].lower().encode() not in everywhere(bimri)
+    assert bimri.json("recall", "R001-E01")[0]["text"].endswith(" after")
 
 
 def test_a_secret_typed_by_hand_reaches_no_brief_result_or_cache(shop):
@@ -42,7 +41,9 @@ def test_a_secret_typed_by_hand_reaches_no_brief_result_or_cache(shop):
     shown += (
         shop.read("r.html") + shop.archive + shop.read(".bimri/index.tsv") + shop.read(".bimri/local/search.sqlite")
     )
-    assert BODY.lower() not in shown.lower() and "AKIA" not in shown and "EU only, <redacted>" in shown
+    assert BODY.lower() not in shown.lower()
+    assert "AKIA" not in shown
+    assert "EU only, <redacted>" in shown
 
 
 def test_a_keys_value_and_a_consumed_note_are_masked(bimri):
@@ -66,7 +67,8 @@ def test_hashes_ids_and_plain_words_are_left_alone(bimri):
 )
 def test_a_hostile_64_kb_entry_goes_through(bimri, unit):
     assert bimri.log("-", "--hot", stdin="x " + unit * (65000 // len(unit)) + "x") == "R001-E01"
-    assert bimri.recall("x") == ["R001-E01"] and "R001-E01" in bimri("start")
+    assert bimri.recall("x") == ["R001-E01"]
+    assert "R001-E01" in bimri("start")
 
 
 def test_redact_removes_a_string_from_every_copy_and_no_entry(shop):
@@ -78,15 +80,17 @@ def test_redact_removes_a_string_from_every_copy_and_no_entry(shop):
     shop.append(".bimri/log/R040.md", f"[ID:R040-E02] Config:\n  [{secret.replace(chr(10), ' ')}]\n")
     shop("maintain")
     said = shop("redact", stdin=secret + "\n")
-    assert "Git history" in said and "horse" not in said and b"horse" not in everywhere(shop)
-    assert (
-        all("<redacted> end" in shop("recall", id) for id in ids)
-        and shop.recall("redacted leaked string")[0] == "R041-E03"
-    )
-    assert "not in the store" in shop("redact", stdin=secret) and shop("close").startswith("R041 closed")
+    assert "Git history" in said
+    assert "horse" not in said
+    assert b"horse" not in everywhere(shop)
+    assert all("<redacted> end" in shop("recall", id) for id in ids)
+    assert shop.recall("redacted leaked string")[0] == "R041-E03"
+    assert "not in the store" in shop("redact", stdin=secret)
+    assert shop("close").startswith("R041 closed")
 
 
 @pytest.mark.parametrize("string", ["", "abc", "R001-E01", "OUTCOME", "success", "run_count"])
 def test_redact_refuses_to_break_the_store(shop, string):
     before = shop.files()
-    assert shop.refused("redact", stdin=string) and shop.files() == before
+    assert shop.refused("redact", stdin=string)
+    assert shop.files() == before
