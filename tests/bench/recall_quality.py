@@ -3,7 +3,8 @@
     python3 tests/bench/recall_quality.py PATH
 
 PATH holds *.json files, each a list of {"runs": [{"date", "entries": [{"key", "text"}]}], "questions": [{"query",
-"evidence"}]}. Every item becomes a store with one log per run, and is asked through the command line's `main`.
+"evidence", "category"}]}. Every item becomes a store with one log per run, and is asked through the command line's
+`main`. Questions without evidence are left out. A set that mixes tasks with issues is reported by category.
 """
 
 import json
@@ -11,12 +12,14 @@ import math
 import re
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import mean
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import call, engine, load_runs
+
+REPORTED_APART = ("task", "issue")
 
 
 def words(text):
@@ -52,7 +55,13 @@ def plain_bm25(texts):
     return ask
 
 
-def score_item(item, scores):
+def recall_at(k, keys, evidence):
+    return len(set(keys[:k]) & set(evidence)) / len(set(evidence))
+
+
+def score_item(item):
+    """Yield (category, method, recall@5, recall@10) for each question that has evidence."""
+    questions = [question for question in item["questions"] if question["evidence"]]
     with tempfile.TemporaryDirectory() as root:
         loaded = load_runs(Path(root), item["runs"])
         texts = {id: entry["text"] for id, entry in loaded.items()}
@@ -61,21 +70,25 @@ def score_item(item, scores):
             answer = call(root, "recall", "--json", "-n", "10", "--", query, now=item["runs"][-1]["date"])
             return [result["id"] for result in json.loads(answer)]
 
-        for name, ask in (("grep", grep(texts)), ("plain BM25", plain_bm25(texts)), ("recall", product)):
-            for question in item["questions"]:
+        methods = {"grep": grep(texts), "plain BM25": plain_bm25(texts), "recall": product}
+        for question in questions:
+            evidence = question["evidence"]
+            for method, ask in methods.items():
                 keys = [loaded[id]["key"] if id in loaded else id for id in ask(question["query"])[:10]]
-                evidence = set(question["evidence"])
-                scores.setdefault(name, []).append([len(evidence & set(keys[:k])) / len(evidence) for k in (5, 10)])
+                yield question.get("category"), method, recall_at(5, keys, evidence), recall_at(10, keys, evidence)
 
 
 def main(folder):
-    print("| Set | Method | recall@5 | recall@10 |\n|---|---|---|---|")
+    print("| Set | Questions | Method | recall@5 | recall@10 |\n|---|---|---|---|---|")
     for path in sorted(Path(folder).glob("*.json")):
-        scores = {}
+        scores = defaultdict(list)
         for item in json.loads(path.read_text(encoding="utf-8")):
-            score_item(item, scores)
-        for name, rows in scores.items():
-            print(f"| {path.stem} | {name} | " + " | ".join(f"{100 * mean(k):.1f}" for k in zip(*rows)) + " |")
+            for category, method, *recalls in score_item(item):
+                name = f"{path.stem}: {category}" if category in REPORTED_APART else path.stem
+                scores[name, method].append(recalls)
+        for (name, method), rows in scores.items():
+            at_5, at_10 = (100 * mean(column) for column in zip(*rows))
+            print(f"| {name} | {len(rows)} | {method} | {at_5:.1f} | {at_10:.1f} |")
 
 
 if __name__ == "__main__":
