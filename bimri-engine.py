@@ -2,28 +2,40 @@
 """BIMRI: a bounded memory for coding agents, with the full record behind it.
 
 `bimri.md` holds a few dozen one-line entries, and `start` puts them in the agent's context. Everything ever written
-stays in append-only run logs, and every line that leaves `bimri.md` goes to the archive first. The engine does the
-arithmetic (IDs, decay, caps, outcomes); the agent or a person supplies the judgment. No daemon, network or model call.
+stays in append-only run logs, and comes back as a reminder when the work touches it. The engine does the arithmetic
+(IDs, decay, caps, outcomes); the agent or a person supplies the judgment. No daemon, network or model call.
 
 Durability: one lock guards every write. An append is one synced write. A rewrite archives what leaves, writes a
-temporary file, checks that nobody edited the old one, links that into the backups, and renames.
+temporary file, checks that nobody edited the old one, links that into the backups, and renames. What this machine
+wrote has a second name in the safe, under git's own folder, where no git command reaches it.
 
 Each chapter uses only those above it:
 
+    Loader     runs the rest from cached bytecode
     Settings   defaults, limits, the one error class
     Grammar    text to records and back; masking; search terms
-    Policy     decay, caps, outcomes, ranking, likeness; no clock, no disk
-    Files      lock, append, replace, back up
-    Store      hot file, logs, archive, index, state
+    Policy     an entry's state, decay, caps, outcomes, ranking, the gate, likeness
+    Formats    other tools' memories as entries
+    Files      the link rule; lock, append, replace, back up
+    Git        branches and worktrees; finding the store
+    Store      hot file, logs, archive; the ledger, the safe, the index
     Runs       owners, liveness; open, join, close, recover
     Search     the SQLite cache, and recall
-    Journal    what an agent decides: log, mark, pattern
-    Curation   the table of stages, and their proposals
-    Views      brief, results, status, report
-    Clients    hook payloads, transcripts, the table of clients
-    Sessions   what a run is told when it begins, and what `status` knows
-    Set-up     init, migrate, redact, doctor
-    Commands   one short function each, the parser, main
+    Labels     anchors, branches: what makes an entry doubtful
+    Reminders  which entries a prompt, a file or an error brings back
+    Journal    what an agent decides: log, mark, pattern, import, forget
+    Curation   the one queue of proposals
+    Capture    what transcripts tell of a run
+    Core       Memory, the class behind every door
+    Views      brief, reminders, results, status, report
+    Clients    the table of clients; hook events
+    Set-up     init, migrate, doctor
+    Commands   one short function each, the parser
+    Doors      the MCP server, and main
+
+    A prompt     on_prompt > Memory.remind > Reminding.of_text > Catalog > Labeller > render_reminders
+    A write      command_log > Memory.log > find_anchors > log_entry > Store.record > Safe.append, then Store.edit
+    A dying run  the next Memory.start > choose_run > read_transcripts > end_runs > recover > the brief's handoffs
 
 Start-up is most of a command's cost, so modules that only some commands need are imported where they are used, and
 regular expressions are strings that `re` compiles on first use.
@@ -40,25 +52,90 @@ import sys
 if __name__ == "__main__" and os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]
 
+# ======================================================================================================================
+# Loader: runs the rest from cached bytecode
+# ======================================================================================================================
+# Python compiles a script on every call, which would be most of a hook's cost. So a wired hook executes this file only
+# down to the end of this chapter, which takes the rest from the user's cache folder.
+
+
+def load_bytecode(path: str) -> Any:
+    """The engine, compiled. A cached copy counts only if nobody else can have written it, for this very file."""
+    import marshal
+    from zlib import crc32
+
+    with open(path, "rb") as file:
+        source = file.read()
+        stat = os.fstat(file.fileno())
+    key = crc32(source, crc32(repr((sys.version, stat.st_ino, stat.st_ctime_ns)).encode()))  # git cannot foresee it
+    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "bimri")
+    cache = os.path.join(folder, f"{crc32(os.fsencode(path)):08x}.{sys.implementation.cache_tag}")
+    try:
+        with open(cache, "rb") as file:
+            checksum, saved = file.read(10), file.read()
+            stat = os.fstat(file.fileno())
+        ours = sys.platform == "win32" or (stat.st_uid == os.getuid() and not stat.st_mode & 0o077)
+        if ours and checksum == b"%10d" % crc32(saved, key):
+            return marshal.loads(saved)
+    except OSError:
+        pass
+    code = compile(source, path, "exec")
+    saved = marshal.dumps(code)
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        with open(f"{cache}.{os.getpid()}", "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
+            copy.write(b"%10d" % crc32(saved, key) + saved)
+        os.replace(copy.name, cache)
+        for other in os.scandir(folder):  # left by projects that are gone
+            if other.stat().st_mtime < os.stat(cache).st_mtime - 30 * 86400:
+                os.unlink(other)
+    except OSError:
+        pass
+    return code
+
+
+if __name__ == "__main__" and sys.argv[0] == "-c":
+    loaded: dict[str, Any] = {"__name__": "bimri", "__file__": os.path.abspath(__file__)}
+    exec(load_bytecode(loaded["__file__"]), loaded)
+    os._exit(loaded["main"]())  # all is flushed, and tearing the interpreter down would only cost time
+
+# End of the loader
+
 import gc
 import json
 import re
 import time
 from collections import Counter, defaultdict
-from contextlib import contextmanager, nullcontext, suppress
-from datetime import datetime, timezone
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, cached_property, lru_cache
-from itertools import takewhile
-from types import SimpleNamespace
+from itertools import combinations, groupby, takewhile
+from zlib import crc32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import sqlite3
     import subprocess
-    from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-    from typing import Any
+    from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+    from dataclasses import dataclass
+    from typing import IO, Any
+else:
 
-__version__ = "4.0.0"
+    def dataclass(cls: type) -> type:
+        """What is used of the standard decorator, whose import costs as much as a whole hook. Defaults are copied."""
+        defaults = {name: getattr(cls, name, None) for name in cls.__annotations__}
+        containers = [name for name, value in defaults.items() if isinstance(value, (list, dict))]
+
+        def initialise(self: object, *values: object, **named: object) -> None:
+            vars(self).update(defaults)
+            for name in containers:
+                setattr(self, name, defaults[name].copy())
+            vars(self).update(zip(defaults, values), **named)
+
+        cls.__init__ = initialise
+        return cls
+
+
+__all__ = ["main"]
+__version__ = "4.1.0"
 
 # ======================================================================================================================
 # Settings: defaults, limits, the one error class
@@ -70,23 +147,29 @@ LOGS = ".bimri/log"
 ARCHIVE = ".bimri/archive"
 INBOX = ".bimri/inbox"
 CONSUMED = f"{ARCHIVE}/inbox"
+RULINGS = f"{ARCHIVE}/rulings.md"
 BACKUPS = ".bimri/backups"
+UNMASKED = f"{BACKUPS}/unmasked.md"
 LOCAL = ".bimri/local"
 STATE = ".bimri/state.json"
 INDEX = ".bimri/index.tsv"
 MIGRATED = f"{LOGS}/R000-migrated.md"
+LOCK = f"{LOCAL}/lock"
 LEDGER = f"{LOCAL}/ledger.json"
+BACKLOG = f"{LOCAL}/backlog"
+SESSIONS = f"{LOCAL}/sessions"
 LAST_SEEN = f"{LOCAL}/last-seen.md"
 HOOK_ERRORS = f"{LOCAL}/hook-errors.log"
+REMINDED = f"{LOCAL}/reminders.log"
 CATALOG = f"{LOCAL}/search.sqlite"
 
 HOUR, DAY = 3600, 86400
 MAX_ENTRY = 64 * 1024  # bytes
 MAX_HOT = 4 * 1024 * 1024
-MAX_PAYLOAD = 1024 * 1024
+MAX_PAYLOAD = 16 * 1024 * 1024
 MAX_QUERY = 2000  # characters
 MAX_HEADLINE = 160
-MAX_BRIEF = 9000  # UTF-16 units; past 10,000 Claude Code shows the model only a fragment
+MAX_BRIEF = 9000  # past 10,000 UTF-16 units, or bytes in Codex, a client shows the model only a fragment
 MAX_SKELETON = 2000  # bytes
 KEPT_BACKUPS = 50
 FAILURE_STREAK = 3
@@ -98,6 +181,7 @@ STATUSES = ("active", "watch", "closed", "decision")
 USES = ("used", "worked", "failed")
 HALF_LIVES = {"episodic": 7, "procedural": 45, "semantic": 90}  # days
 PERIODS = {"interactive": 0, "daily_cron": DAY, "hourly_cron": HOUR}
+PYTHON = r"[\w./:\\~-]+(?: -[\w.]+)?"  # a command such as `py -3`, and nothing that a shell would act on
 CHOICES = {
     "cadence_class": tuple(PERIODS),
     "maintenance_mode": ("ask", "warn", "auto"),
@@ -112,27 +196,41 @@ COUNTERS: dict[str, Any] = {
     "run_dates": {},
     "orphans_stamped": [],
 }
-DEFAULTS: dict[str, Any] = {
-    "bimri_version": "4.0",
-    "project_id": "my-project",
-    "cadence_class": "interactive",
-    "maintenance_mode": "warn",
-    "prune_policy": "archive_only",
-    "tier1_max": 12,
-    "tier2_max": 20,
-    "tier2_hard": 26,
-    "tier3_max": 8,
-    "flag_threshold": 0.5,
-    "auto_archive_threshold": 0.2,
-    "recency_weight": 0.03,
-    "use_weight": 0.03,
-    "harvest_hours": 1.0,
-    "merge_hours": 12.0,
-    "refine_hours": 24.0,
-    "consolidate_hours": 72.0,
-    "distil_hours": 144.0,
-    "exclude": [],
-}
+
+
+@dataclass
+class Settings:
+    bimri_version: str = "4.0"
+    project_id: str = "my-project"
+    cadence_class: str = "interactive"
+    maintenance_mode: str = "warn"
+    prune_policy: str = "archive_only"
+    tier1_max: int = 12
+    tier2_max: int = 20
+    tier2_hard: int = 26
+    tier3_max: int = 8
+    flag_threshold: float = 0.5
+    auto_archive_threshold: float = 0.2
+    recency_weight: float = 0.03
+    use_weight: float = 0.03
+    harvest_hours: float = 1.0
+    merge_hours: float = 12.0
+    refine_hours: float = 24.0
+    consolidate_hours: float = 72.0
+    distil_hours: float = 144.0
+    exclude: list[str] = []
+    shared: bool = False
+    capture: bool = True
+    reminders: bool = True
+    enabled: bool = True
+    python: str = "python3"
+
+    def interval(self, stage: str) -> float:
+        return float(getattr(self, f"{stage}_hours") * HOUR)
+
+
+UNWRITTEN = ("shared", "capture", "reminders", "enabled", "python")  # a new state.json leaves these out
+DEFAULTS = {name: value for name, value in vars(Settings()).items() if name not in UNWRITTEN}
 
 # Five fixed lines stand between two tiers: with three or fewer, git's union merge would move lines across a heading.
 HOT_TEMPLATE = """\
@@ -168,11 +266,14 @@ class Refusal(Exception):
         self.status = status
 
 
+@dataclass
 class Problem:
     """Something in a file that needs a person. The brief, `status` and `doctor` all report these."""
 
-    def __init__(self, path: str, line: int, problem: str, fix: str) -> None:
-        self.path, self.line, self.problem, self.fix = path, line, problem, fix
+    path: str
+    line: int
+    problem: str
+    fix: str
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line} {self.problem}; {self.fix}"
@@ -188,37 +289,43 @@ def as_meant(value: object, default: object) -> object:
         value = float(value)
     if isinstance(value, float) and type(default) is int and value.is_integer():
         return int(value)
-    return value.strip().lower() if isinstance(value, str) and isinstance(default, str) else value
+    if isinstance(value, str) and any(default in words for words in CHOICES.values()):
+        return value.strip().lower()
+    return value
 
 
-def setting_rule(name: str, value: object, default: object) -> str:
+def broken_rule(name: str, value: Any, settings: Settings) -> str:
     """What a setting must be, if `value` is not that; otherwise nothing."""
-    if name in CHOICES:
-        return "" if value in CHOICES[name] else "one of " + ", ".join(CHOICES[name])
-    if isinstance(default, bool):
-        return "" if isinstance(value, bool) else "true or false"
-    if isinstance(default, int):
-        return "" if type(value) is int and value > 0 else "a whole number above 0"
-    if isinstance(default, float):
-        number = isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < 1e9
-        return "" if number else "a number, 0 or more"
-    if isinstance(default, list):
-        return "" if isinstance(value, list) and all(isinstance(v, str) for v in value) else "a list of globs"
+    kind = type(getattr(Settings, name))
+    if name in CHOICES and value not in CHOICES[name]:
+        return "one of " + ", ".join(CHOICES[name])
+    if kind is bool and type(value) is not bool:
+        return "true or false"
+    if kind is int and not (type(value) is int and value > 0):
+        return "a whole number above 0"
+    if kind is float and not (type(value) in (int, float) and 0 <= value < 1e9):
+        return "a number, 0 or more"
+    if kind is list and not (type(value) is list and all(type(glob) is str for glob in value)):
+        return "a list of globs"
+    if name == "python" and value != settings.python and not re.fullmatch(PYTHON, str(value)):
+        return "a command such as python3"
+    if name == "tier2_hard" and value < settings.tier2_max:
+        return "at least tier2_max"
     return ""
 
 
-def read_settings(state: dict[str, Any], text: str) -> tuple[dict[str, Any], list[Problem]]:
-    """The settings in force, and the bad ones, for which defaults stand in."""
-    settings = {**DEFAULTS, "shared": False, "capture": state.get("shared") is not True}
+def read_settings(state: dict[str, Any], text: str) -> tuple[Settings, list[Problem]]:
+    """The settings in force, and the bad ones. For those the default stands in, or else the more private value."""
+    settings = Settings(capture=state.get("shared") is not True)
     problems = []
-    for name, default in list(settings.items()):
+    for name, default in list(vars(settings).items()):
         value = as_meant(state.get(name, default), default)
-        if name == "tier2_hard" and type(value) is int and value < settings["tier2_max"]:
-            rule, settings[name] = "at least tier2_max", max(default, settings["tier2_max"])
-        elif not (rule := setting_rule(name, value, default)):
-            settings[name] = value
-            continue
-        problems.append(Problem(STATE, line_of(text, name), f"{name} is {json.dumps(value)[:40]}", f"make it {rule}"))
+        if rule := broken_rule(name, value, settings):
+            line = line_of(text, name)
+            problems.append(Problem(STATE, line, f"{name} is {json.dumps(value)[:40]}", f"make it {rule}"))
+            value = False if type(default) is bool and name != "reminders" else default
+        setattr(settings, name, value)
+    settings.tier2_hard = max(settings.tier2_hard, settings.tier2_max)
     return settings, problems
 
 
@@ -228,9 +335,12 @@ def read_settings(state: dict[str, Any], text: str) -> tuple[dict[str, Any], lis
 
 # ---- Plain text and time
 
+ISO_DATE = r"\d{4}-\d\d-\d\d"
+SPANS = {"h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
+
 
 def decode(data: bytes) -> str:
-    return data.decode("utf-8-sig", "surrogateescape")
+    return data.decode("utf-8", "surrogateescape").removeprefix("\ufeff")
 
 
 def encode(text: str, like: bytes = b"") -> bytes:
@@ -238,8 +348,17 @@ def encode(text: str, like: bytes = b"") -> bytes:
     return text.encode("utf-8-sig" if like.startswith(b"\xef\xbb\xbf") else "utf-8", "surrogateescape")
 
 
+def fingerprint(data: str | bytes) -> str:
+    return f"{crc32(encode(data) if isinstance(data, str) else data):08x}"
+
+
 def newline_of(text: str) -> str:
     return "\r\n" if text.partition("\n")[0].endswith("\r") else "\n"
+
+
+def is_misencoded(text: str) -> bool:
+    """Whether a file is not UTF-8 with LF or CRLF line ends."""
+    return "\0" in text or "\r" in text and "\n" not in text
 
 
 def one_line(text: str) -> str:
@@ -255,17 +374,38 @@ def clip(text: str, limit: int) -> str:
     return text[: space if space > 0 else limit - 1] + "…"
 
 
+def clip_bytes(text: str, limit: int) -> str:
+    data = encode(text)
+    return text if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "…"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("s" if count != 1 else "")
 
 
-def parse_time(text: str) -> float | None:
-    """Seconds since the epoch for an ISO 8601 date or time, UTC unless it says otherwise."""
-    try:
-        moment = datetime.fromisoformat(re.sub(r"(?<=:\d\d)[.,]\d+", "", text.strip().upper()).replace("Z", "+00:00"))
-    except ValueError:
+def quote(name: str) -> str:
+    """A path or branch as one word that can stand in a field, a tag or a comment."""
+    return re.sub(r"[\s,;\[\]@%*`>]", lambda match: f"%{ord(match[0]):04X}", name)
+
+
+def unquote(word: str) -> str:
+    return re.sub("%([0-9A-F]{2,4});?", lambda match: chr(int(match[1], 16)), word) if "%" in word else word
+
+
+def parse_time(text: str, local: bool = False) -> float | None:
+    """Seconds since the epoch for an ISO 8601 date or time. Unless it names a zone, it is UTC, or `local`."""
+    if not text:
         return None
-    seconds = moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    from datetime import datetime, timezone
+
+    text = text.strip().upper().replace("Z", "+00:00")
+    if "." in text or "," in text:
+        text = re.sub(r"(?<=:\d\d)[.,]\d+", "", text)
+    try:
+        moment = datetime.fromisoformat(text)
+        seconds = (moment if moment.tzinfo or local else moment.replace(tzinfo=timezone.utc)).timestamp()
+    except (ValueError, OverflowError, OSError):
+        return None
     return seconds if 0 <= seconds < 3e10 else None
 
 
@@ -277,67 +417,220 @@ def iso_date(seconds: float) -> str:
     return iso_time(seconds)[:10]
 
 
+def local_time(seconds: float) -> str:
+    """The time with its offset, so that it opens with the day that the person saw."""
+    moment = time.localtime(seconds)
+    offset = time.strftime("%z", moment)
+    zone = f"{offset[:3]}:{offset[3:]}" if moment.tm_gmtoff else "Z"
+    return time.strftime("%Y-%m-%dT%H:%M:%S", moment) + zone
+
+
+def local_date(seconds: float) -> str:
+    return local_time(seconds)[:10]
+
+
+def dates_in(text: str) -> list[str]:
+    return re.findall(r"(?<![\w/.-])20\d\d-[01]\d-[0-3]\d(?![\d-])", text) if "20" in text else []
+
+
 def parse_when(text: str, now: float, end_of_day: bool = False) -> float:
-    """A date as typed in a flag. 01/02/2026 and 3m can each mean two things, so they are refused."""
-    if span := re.fullmatch(r"(\d{1,4}) ?([hdwy])", text.strip().lower()):
-        return max(0.0, now - int(span[1]) * {"h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}[span[2]])
-    moment = parse_time(text) if re.match(r"\d{4}-\d\d-\d\d", text) else None
-    if moment is None:
+    """A date as typed in a flag: a bare one is the person's own day. 01/02/2026 and 3m are ambiguous, so refused."""
+    text = text.strip()
+    if span := re.fullmatch(r"(\d{1,4}) ?([hdwy])", text.lower()):
+        return max(0.0, now - int(span[1]) * SPANS[span[2]])
+    bare = bool(re.fullmatch(ISO_DATE, text))
+    moment = parse_time(f"{text}T23:59:59" if bare and end_of_day else text, local=bare)
+    if moment is None or not re.match(ISO_DATE, text):
         raise Refusal(f"{text!r} is not a clear date. Write 2026-06-10, 2026-06-10T09:00:00Z, 12h, 3d, 2w or 1y.", 2)
-    return moment + (DAY - 1 if end_of_day and len(text.strip()) == 10 else 0)
+    return moment
 
 
-# ---- Masking. A pattern runs only where its trigger occurs, and none can backtrack far. Group 1 stays.
+# ---- Masking. A rule is some triggers and a pattern, which is compiled only once a trigger occurs. Group 1 stays.
+# Every pattern either consumes what it scans or looks a bounded way ahead, so the time is linear.
 
 MASK = "<redacted>"
-SECRET_WORDS = "pass pwd secret token key"
-SECRET_NAME = (
-    r"(?i:passw(?:or)?d|_pass|_pwd|secret|token|(?:api|access|secret|private|account)[_-]?key(?:_base)?)"
-    r"""["'*`]{0,2} {0,8}(?:=>|[:=])\*{0,2} {0,8}`?"""
+
+# Known formats. Their triggers are sought in the text as it is.
+WORD_START = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%[23]\w)|(?<=\[m)|(?<=[\[;]\dm)|(?<=[\[;]\d\dm))"  # or an escape's end
+KEY_REST = r"(?=[\w-]{0,60}[\dA-Z])[\w-]{16,}(?:\.(?=[\w-]{0,20}\d)[\w-]{6,})*"
+PEM_GAP = r"(?:(?!-----|<redacted>).){0,160}?"  # line ends, quotes, line numbers, an encrypted key's headers
+PEM_LINE = r"(?=[A-Za-z+/]{0,31}\d)(?=[a-z\d+/]{0,31}[A-Z])[A-Za-z\d+/=]{32,}"
+KEY_RULES = (
+    (
+        "PRIVATE",
+        rf"(?s)()-----BEGIN [A-Z ]{{0,30}}PRIVATE KEY(?: BLOCK)?-*(?:{PEM_GAP}{PEM_LINE})+"
+        rf"(?:{PEM_GAP}-----END [A-Z ]{{0,40}}-----)?",
+    ),
+    ("eyJ", rf"(){WORD_START}eyJ[\w-]{{8,}}\.[\w-]{{8,}}(?:\.[\w-]+)+"),
+    ("sk-", rf"(){WORD_START}sk-(?=[\w-]{{0,40}}[^\W_]{{12}}){KEY_REST}"),
+    ("ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ whsec_", rf"()(?:gh[pousr]|github_pat|whsec)_{KEY_REST}"),
+    ("k_live_ k_test_ sb_secret_", r"()(?:[sr]k_live|[sr]k_test|sb_secret)_[^\W_]{12}[\w-]*"),
+    ("npm_ hf_ gsk_ shpat_ dop_v1_ lin_api_ xai-", r"()(?:(?:npm|hf|gsk|shpat|dop_v1|lin_api)_|xai-)[^\W_]{30,}"),
+    ("xox xapp- glpat- pypi-Ag AIza GOCSPX-", rf"()(?:xox[a-z]-|xapp-|glpat-|pypi-Ag|AIza|GOCSPX-){KEY_REST}"),
+    ("ya29. hvs. SG.", rf"(){WORD_START}(?:ya29|hvs|SG)\.{KEY_REST}"),
+    ("AKIA ASIA", r"()A[KS]IA[A-Z\d]{16,}"),
+    ("hooks.slack /api/webhooks/", r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]{20,}"),
+    (
+        "://",
+        r"""(://[^\s:/@\[<"']{0,200}:)"""
+        r"(?!\d+[/?#,;)]|[$%]?[{(*]|\$[A-Z_]+@|(?:pass|password|PASSWORD)@)"  # a port or a placeholder
+        r"""(?:(?!://)[^\s"'`<>])+(?=@(?!sha256:))""",
+    ),
 )
-NO_SECRET = r"(?![$<\[{>*]|(?i:none|null|true|false|\d{1,5}|\d{4}-\d\d-\d\d)(?![\w-]))"
-SECRETS = (
-    ("<private>", r"(?is)()<private>.*?(?:</private>|\Z)"),
-    ("-----begin", r"(?s)()-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z)"),
-    ("://", r"(://[^\s:/@]{0,200}:)(?!\d+[/?#])\S{1,200}(?=@)"),
-    ("bearer", r"(?i)(\bbearer[ \t`']{1,8})(?=[\w.~+/=-]{0,40}\d|[\w.~+/=-]{24})[\w.~+/=-]{8,}"),
-    ("authorization", r"(?i)(authorization\W{1,4}(?:basic|token) )[\w+/=-]{8,}"),
-    ("eyj", r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
-    ("sk-", r"()(?<![\w-])sk-(?=[\w-]{0,60}[\dA-Z]|ant-|proj-)[\w-]{20,}"),
-    ("k_live_ k_test_ whsec_", r"()\b(?:[sr]k_live|[sr]k_test|whsec)_\w{12,}"),
-    ("ghp_ gho_ ghu_ ghs_ ghr_ github_pat_", r"()\b(?:gh[pousr]|github_pat)_\w{20,}"),
-    ("npm_ hf_", r"()\b(?:npm|hf)_[A-Za-z0-9]{30,}"),
-    ("xox glpat- pypi-ag aiza", r"()\b(?:xox[a-z]-|glpat-|pypi-Ag|AIza)[\w-]{16,}"),
-    ("akia asia", r"()\bA[KS]IA[A-Z0-9]{16}\b"),
-    ("hooks.slack", r"(hooks\.slack\.com/services/)[\w/]{20,}"),
-    ("--passw", r"(--passw(?:or)?d )(?![-$<])(?=\S{0,40}[\dA-Z])\S{4,}"),
-    ("curl", r"((?: -u| --user) [\w.@-]{1,80}:)(?![$<])\S+"),
-    (SECRET_WORDS, rf"""({SECRET_NAME}(["']))(?![$<{{])[^"'\n]{{4,200}}(?=\2)"""),
-    (SECRET_WORDS, rf"""({SECRET_NAME}){NO_SECRET}(?:(?<=\w=)|(?=\S{{0,40}}(?:\d|[a-z][A-Z])))[^\s"'`]{{4,}}"""),
+
+# Guesses. Their triggers are sought in the text's outline, where `"API_KEY" = ` reads `apikey:`.
+OUTLINE_SIGNS = bytes.maketrans(b"=>", b"::")
+OUTLINE_DROPS = b" \t\r\n\"'`*\\],_"
+PASSWORD_NAME = (
+    r"(?:_PASS|(?i:passw(?:or)?d|passphrase|[_;]pwd|secret(?:_?key)?|密码|パスワード"
+    r"|(?:db|smtp|mail|admin|user|root|sql|redis|auth|become|ssh)[_-]?pass))"
 )
-TRIGGERS = [(word, pattern) for words, pattern in SECRETS for word in words.split()]
-CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], " ")
+TOKEN_NAME = (
+    r"(?i:token|令牌|密钥"
+    r"|(?:api|access|secret|private|account|signing|encryption|master|subscription)[ _-]?key(?:_base)?)"
+)
+PADDING = r"(?:[ \t*`]|\\t|(?:\x1b|\\u001b|\\x1b|\\033)?\[[\d;]{0,12}m){0,24}"  # blanks, Markdown, colour codes
+ASSIGNED = (
+    rf"""(?:\\{{0,3}}["']\]?)?{PADDING}"""
+    r"(?::? ?(?i:&?(?:secret)?str(?:ing)?(?: \| none|\?)?|bytes|(?:optional|final)\[str\]) ?="  # with a type
+    r"""|,?\s{0,24}"?value"?[:=]"""  # in a field of its own
+    r"|>(?=[^<\s]{1,200}</)"  # in XML
+    rf"""|=>|:=|[:=]|：){PADDING}(?:b?\\{{0,3}}["'])?"""
+)
+NO_SECRET = (
+    r"""(?![\s<>\[{()*=,;:|\\"'`\x1b]|b\\*["']|[#%$][{(]|\$[A-Za-z_:]{1,60}\b|%\w{1,60}%|\.\.\.|xxx"""  # a placeholder
+    r"|(?i:your|example|(?:none|null|true|false|string|required|bearer|invalid)\b|password |1password)"  # a plain word
+    r"|(?i:sha-?\d|[her]s256\b|argon2|base64|pbkdf2|oauth2)"  # a method
+    r"|(?:\d{1,5}[+-]?[a-z]{0,12}|\d{4}-\d\d-\d\d|\d\d?-\d\d\d?)(?![\w!@#$%-])"  # an amount or a date
+    r"|[A-Z][A-Z\d]{1,20}(?:_[A-Z\d]{1,12}){1,8}\b|[~.]{0,2}/[a-z.]{2,20}/|[a-z]{2,8}://|arn:"  # where it is kept
+    r"""|(?<!["'])(?:[a-z_]{2,40}\d{0,3}|z|[A-Z][a-z]{2,20})(?:[A-Z][a-z]{1,20}){0,6}"""  # code: a name, and then
+    r"(?:[(\[]|(?:\??\.|::|->)[A-Za-z_]{2})"  # a call, an index or a member
+    r"""|(?<!["'])(?:[a-z]{1,20}(?:_[a-z]{1,20}|[A-Z][a-z]{1,20}){1,6}\d?|password|secret)(?![\w!@#$%-]))"""  # a name
+)
+LIKE_PASSWORD = r"""(?:(?<=["'>])|(?<=\w=)|(?=[!-;=?-~]{0,40}(?:\d|[!@#$%^&]\w)))"""
+LIKE_TOKEN = (
+    r"(?=[\w+/.~:|-]{0,60}(?:\d[A-Za-z]{1,12}\d|[A-Za-z]{3}\d{3}|\d{8}|(?:[a-z][A-Z]{2}\w{0,9}){2}|[^\W_]{24}))"
+)
+LIKE_NO_WORD = r"(?=[^\s,/]{0,30}[a-z])(?=[^\s,/]{0,30}[A-Z])(?=[\w!@#$%&]{1,30}\d[\w!@#$%&])(?=[\w!@#$%&]{8})"
+LIKE_RANDOM = r"(?=[\w-]{0,30}[a-z]\d?[A-Z])(?=[\w-]{0,30}\d[A-Za-z]{1,9}\d)(?=[\w-]{0,12}[^\W_]{16})"
+BESIDE = r"""(?: (?:is|was|to|now|(?:for|of|on)(?: [\w.-]{1,30}){1,2}))?(?:[ :=|,("'`*]|[：是为]){1,6}"""
+PASSWORD_FLAG = r"""(?:mysql.{0,80}? -p|(?:sshpass|docker login).{0,80}? -p |redis-cli.{0,80}? -a )["']?"""
+VALUE = (
+    r"""(?:(?<=\\")[^"\n]{4,}?(?=\\{1,3}")|(?<=[^\\]")(?:\\.|[^"\\\n]){4,}(?=")|(?<=')[^'\n]{4,}(?=')"""  # quoted
+    r"""|(?:(?!["'`\\]|</|<redacted>|[;&,]\w{1,30}=)[!-~¡-ÿ]){4,}(?<![.,;:)\]}]))"""  # or bare
+)
+GUESS_RULES = (
+    (
+        "password: passwd: passphrase: pass: pwd: secret: secretkey: passwordstr 密码 パスワード [0m [39m value:",
+        rf"({PASSWORD_NAME}{ASSIGNED}){NO_SECRET}{LIKE_PASSWORD}{VALUE}",
+    ),
+    (
+        "token: apikey: accesskey: secretkey: privatekey: accountkey: signingkey: encryptionkey: masterkey: -key: "
+        "keybase: tokenstr keystring: 令牌 密钥 [0m [39m value:",
+        rf"({TOKEN_NAME}{ASSIGNED}){NO_SECRET}{LIKE_TOKEN}{VALUE}",
+    ),
+    (
+        "--passw --token --api-key",
+        rf"""(--(?:passw(?:or)?d|token|api-key) ["']?){NO_SECRET}(?=\w[!-~]{{0,40}}\d)(?=\S{{6}}){VALUE}""",
+    ),
+    (  # Where nothing assigns the value, or the name is a common word, the value must be plainly no word.
+        "passw pwd: secretis 密码 пароль sshpass mysql dockerlogin redis-cli",
+        rf"((?i:passw(?:or)?d|pwd|secret|密码|[Пп]ароль){BESIDE}|{PASSWORD_FLAG}){NO_SECRET}{LIKE_NO_WORD}{VALUE}",
+    ),
+    (
+        "key: apikey keyis tokenis tokenfor session: sessionid: トークン",
+        rf"((?i:key|token|session(?:_?id)?|トークン){BESIDE}){LIKE_RANDOM}[\w+/=-]+",
+    ),
+    ("bearer", rf"""((?i:bearer)[ \t`"']{{1,8}}){NO_SECRET}{LIKE_TOKEN}{VALUE}"""),
+    ("authorization:", r"((?i:authorization\W{1,8}(?:basic|token)) )(?=[\w+/]{1,40}[\dA-Z])[\w+/=-]{8,}"),
+    ("curl", rf"""((?: -u| --user) ["']?[\w.@-]{{1,80}}:)(?!pass(?:word)?\b){NO_SECRET}{VALUE}"""),
+)
+
+PRIVATE_OPEN = r"<\s*private(?:\s+\w+=[^<>]*|\s*)>"
+PRIVATE_PIECE = rf"(?i)(?P<open>{PRIVATE_OPEN})|(?P<close><\s*/\s*private\s*>)|`</private>`|[^<`]+|."
+PRIVATE_UNCLOSED = (
+    rf"""(?is)(?!(?<=[`"']){PRIVATE_OPEN}[`"']){PRIVATE_OPEN}"""  # unless it is in quotes,
+    r"(?! (?:tag|span|block|marker|element|section)s?\b).*"  # or is spoken of
+)
 
 
-def mask(text: str) -> str:
-    """`text` without credentials or private spans. Always mask before clipping: half a key matches no pattern."""
-    lowered = text.lower()
-    for pattern in dict.fromkeys(pattern for word, pattern in TRIGGERS if word in lowered):
-        text = re.sub(pattern, rf"\1{MASK}", text)
+def apply_rules(rules: tuple[tuple[str, str], ...], text: str, outline: str) -> str:
+    """`text` with a mask for what each rule finds, of those that have a trigger in `outline`."""
+    for triggers, pattern in rules:
+        for trigger in triggers.split():
+            if trigger in outline:
+                text = re.sub(pattern, rf"\1{MASK}", text, flags=re.ASCII)
+                break
     return text
 
 
-def presentable(text: str) -> str:
-    """`text` made fit for a context, a terminal or a cache: masked, with no control codes or stray bytes."""
-    return mask(text if text.isprintable() else text.translate(CONTROLS).encode("utf-8", "replace").decode())
+def mask_private(text: str) -> str:
+    """`text` without its <private> spans. A tag that is never closed hides the rest, unless it is only mentioned."""
+    kept: list[str] = []
+    opened: list[int] = []  # where in `kept` each span that is still open starts
+    for piece in re.finditer(PRIVATE_PIECE, text):
+        if piece["open"]:
+            opened.append(len(kept))
+        kept.append(piece[0])
+        if piece["close"] and opened:
+            kept[opened.pop() :] = [MASK]
+    return re.sub(PRIVATE_UNCLOSED, MASK, "".join(kept))
 
 
-def excerpt(text: str, limit: int) -> str:
-    return clip(presentable(text), limit)
+def mask_keys(text: str) -> str:
+    """`text` without the credentials that their format gives away."""
+    return apply_rules(KEY_RULES, text, text)
+
+
+def mask(text: str, guess: bool = True) -> str:
+    """`text` without private spans, known keys and, with `guess`, values that their name marks as secret.
+
+    Always mask before clipping: half a key matches no pattern.
+    """
+    lowered = text.lower().encode(errors="replace")
+    outline = lowered.translate(OUTLINE_SIGNS, OUTLINE_DROPS).decode()
+    if "<private" in outline:
+        text = mask_private(text)
+    text = mask_keys(text)
+    return apply_rules(GUESS_RULES, text, outline) if guess else text
+
+
+# ---- Stored text is data
+
+CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160), 0x2028, 0x2029], " ")
+COLOUR_CODE = r"\x1b\[[0-9;?]{0,30}[A-Za-z]"
+MARKER = r"(?i)={2,}(?= *(?:END|BIMRI))|(?<=JUDGMENT) (?=NEEDED)|<(?=/?(?:system-reminder|hook_context))"
+
+OUR_LINE = (  # a later line of a text that opens as a line of ours might
+    r"\n(?=[^\w\n]|\d|[RP]\d|(?i:bimri|from |source|tags|evidence|falsify|outcome|about|history|related|tier|last run"
+    r"|earlier run|judgment|journaled in|personal|complete|hot memory|pass --run|settle|python))"
+)
+
+
+def presentable(text: str, guess: bool = True) -> str:
+    """`text` made fit for a terminal, a cache or JSON: masked, with no control codes or stray bytes."""
+    if "\x1b" in text:
+        text = re.sub(COLOUR_CODE, "", text)
+    if not text.isprintable():
+        text = text.translate(CONTROLS).encode("utf-8", "replace").decode()
+    return mask(text, guess)
+
+
+def defuse(text: str) -> str:
+    """What every view does to stored text, so that none can pass for a marker of ours or of the client's."""
+    lowered = text.lower()
+    if "==" in text or "</" in text or any(word in lowered for word in ("judgment", "<system", "<hook")):
+        text = re.sub(MARKER, lambda match: {"=": "= =", " ": "-", "<": "‹"}[match[0][0]], text)
+    return re.sub(OUR_LINE, "\n  ", text) if "\n" in text else text
+
+
+def excerpt(text: str, limit: int, guess: bool = True) -> str:
+    """Stored text as one line of a view. Masking comes before the cut: half a key matches no pattern."""
+    return defuse(clip(presentable(text, guess), limit))
 
 
 def cite(id: str, text: str, limit: int = 110) -> str:
-    return f'{id} "{excerpt(text, limit)}"'
+    return f'{excerpt(id, 200)} "{excerpt(text, limit)}"'
 
 
 # ---- IDs
@@ -348,26 +641,45 @@ LOG_NAME = r"(R\d{3,9}(?:[a-z][a-z0-9]{3})?)\.md"
 
 @lru_cache(1024)
 def parse_id(text: str) -> str:
-    """The run (R047), entry (R047-E02), skeleton (R047-C01) or pattern (P003) ID that `text` spells, or nothing."""
+    """The ID that `text` spells, in its usual form, or nothing."""
     match = re.fullmatch(ID, text.strip())
     if not match:
         return ""
-    head = f"{match[1].upper()}{int(match[2]):03}{(match[3] or '').lower()}"
-    return f"{head}-{match[4].upper()}{int(match[5]):02}" if match[4] else head
+    letter, number, suffix, part, serial = match.groups("")
+    head = f"{letter.upper()}{int(number):03}{suffix.lower()}"
+    return f"{head}-{part.upper()}{int(serial):02}" if part else head
+
+
+def kind_of(id: str) -> str:
+    """A `run` (R047), `entry` (R047-E02), `capture` (R047-C01) or `pattern` (P003); a `note`, for a file's path."""
+    if not id or parse_id(id) != id:
+        return "note" if id else ""
+    if id[0] == "P":
+        return "pattern"
+    return {"": "run", "E": "entry", "C": "capture"}[id.partition("-")[2][:1]]
 
 
 def run_of(id: str) -> str:
     return id.partition("-")[0]
 
 
+@lru_cache(1024)
 def id_order(id: str) -> tuple[int, str, int]:
     """A sort key in which R1000 follows R999: the run's or pattern's number, its suffix, the entry's number."""
     match = re.match(ID, id)
     return (int(match[2]), match[3] or "", int(match[5] or 0)) if match else (0, id, 0)
 
 
+def number_of(id: str) -> int:
+    return id_order(id)[0]
+
+
+def serial_of(id: str) -> int:
+    return id_order(id)[2]
+
+
 def split_list(text: str) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"[^\s,;]+", text)))
+    return list(dict.fromkeys(text.replace(",", " ").replace(";", " ").split()))
 
 
 # ---- Bracketed fields: one tokenizer for hot lines, logs, archives and the old formats
@@ -382,10 +694,16 @@ ALIASES = {
     "confidence": "status", "observations": "obs", "evidence": "ev", "w": "weight", "last_used": "lastused",
     "last_used_session": "lastsession",
 }  # fmt: skip
+PROPERTIES = ("key", "type", "about", "kind", "restored", "masking")  # ride in the tags, as key:pkg-manager
 OLD_FIELDS = {"ttl", "weight", "created", "session", "lastused", "lastsession"}
 HOT_FIELDS = {"id", "i", "status", "f", "l", "tags", "obs", "ev", *OLD_FIELDS}
 MARKERS = {"id", "outcome", "closed", "notes", "capture", "miss", "settled", "counted", *USES}
 LOG_FIELDS = {"at", "key", "rev", "valid", "type", "about", "supersedes", "blocked", "ids", "as", *HOT_FIELDS, *MARKERS}
+# A 4.0.0 engine would read any other field as text. So these are written as remarks: comments of one line.
+REMARK_FIELDS = {
+    "for", "on", "anchors", "after", "source", "masking", "repeats",
+    "began", "ended", "latest", "cause", "erased", "forgot", "done", "holds",
+}  # fmt: skip
 TIER_WORDS = {"1": 1, "i": 1, "one": 1, "2": 2, "ii": 2, "two": 2, "3": 3, "iii": 3, "three": 3}
 OUTCOME_WORDS = {**{word: word for word in OUTCOMES}, "failed": "fail", "failure": "fail"}
 STATUS_WORDS = {
@@ -397,18 +715,20 @@ STATUS_WORDS = {
 
 def name_field(body: str, names: Collection[str], seen: dict[str, str]) -> tuple[str, str]:
     """The name and value of the text between two brackets. Nothing, where that is no field but text."""
-    label, colon, value = body.replace("=", ":", body.find(":") < 0).partition(":")
+    label, colon, value = body.partition(":" if ":" in body else "=")
     label = label.strip().lower()
     name = ALIASES.get(label, label)
     if name in names and name not in seen and (colon or label == "pattern"):
         return name, value.strip()
-    if "id" not in seen and (id := parse_id(body)) and (id[0] == "P" or "-" in id):
-        return "id", id
-    if body.strip().lower() in STATUS_WORDS and "status" not in seen and (names is HOT_FIELDS or "id" in seen):
+    if "id" not in seen and kind_of(parse_id(body)) in ("entry", "capture", "pattern"):
+        return "id", parse_id(body)
+    in_hot_line = names is HOT_FIELDS
+    if body.strip().lower() in STATUS_WORDS and "status" not in seen and (in_hot_line or "id" in seen):
         return "status", label
-    if names is not HOT_FIELDS or "tags" in seen and label not in ("locked", *PROPERTIES):
+    if not in_hot_line or "tags" in seen and label not in ("locked", *PROPERTIES):
         return "", ""
-    return "tags", re.sub(": +", ":", f"{seen.get('tags', '')},{body}")
+    tags = f"{seen.get('tags', '')},{body}"
+    return "tags", re.sub(": +", ":", tags) if ": " in tags else tags
 
 
 def unformatted(line: str) -> str:
@@ -420,28 +740,34 @@ def read_fields(line: str, names: Collection[str]) -> tuple[dict[str, str], str]
     """A line's leading fields, in any order or decoration, and the text after them."""
     fields: dict[str, str] = {}
     line = unformatted(line)
-    bullet, field = re.match(BULLET, line), re.compile(FIELD)
+    bullet = None if line.startswith("[") and line[2:3] != "]" else re.match(BULLET, line)
     at = bullet.end() if bullet else 0
+    field = re.compile(FIELD)
     while match := field.match(line, at):
         name, value = name_field(match[1].strip("*`"), names, fields)
         if not name:
             break
-        fields[name], at = value, match.end()
+        fields[name] = value
+        at = match.end()
     text = line[at:].lstrip("*_`:").lstrip()
-    return fields, text[1:] if text.startswith("\\") and re.match(LIKE_A_FIELD, text) else text
+    escaped = text.startswith("\\") and re.match(LIKE_A_FIELD, text)
+    return fields, text[1:] if escaped else text
 
 
 def escape(text: str) -> str:
     """Keep text that opens with a bracket from being read as a field."""
-    return "\\" + text if re.match(LIKE_A_FIELD, text) else text
+    return "\\" + text if "[" in text and re.match(LIKE_A_FIELD, text) else text
 
 
 def tier_heading(line: str) -> int:
     """The tier that a heading opens, or 0. Without decoration, `Tier 2: Active` is one and `Tier 2 is full` is not."""
     match = "tier" in line[:30].lower() and re.match(r"([\W_]*)(?:\d\. )?tier[\s_-]*(\w+)(.*)", line.lower())
-    if match and (re.search(r"#|\*\*|__|==", match[1]) or not match[1] and match[3].strip()[:1] in ":(–—-"):
-        return TIER_WORDS.get(match[2].strip("_"), 0)
-    return 0
+    if not match:
+        return 0
+    before, number, after = match.groups()
+    decorated = any(sign in before for sign in ("#", "**", "__", "=="))
+    bare = not before and after.strip()[:1] in ":(–—-"
+    return TIER_WORDS.get(number.strip("_"), 0) if decorated or bare else 0
 
 
 def hidden_lines(lines: Sequence[str], hot: bool) -> dict[int, str]:
@@ -454,16 +780,21 @@ def hidden_lines(lines: Sequence[str], hot: bool) -> dict[int, str]:
     hidden: dict[int, str] = {}
     searched = dict.fromkeys(OPENERS, -1)  # how far each kind is known to have no closer
     for start, line in enumerate(lines):
-        opener = line[:4] if line.startswith("<!--") else line[:3]
+        comment = line.startswith("<!--")
+        opener = line[: 4 if comment else 3]
         if opener not in OPENERS or start in hidden or start < searched[opener]:
             continue
-        comment = opener == "<!--"
         for end in range(start if comment else start + 1, len(lines)):
-            later, searched[opener] = lines[end], end
-            abandoned = later.startswith("<!--") if comment else later.startswith(SEAL) or hot and tier_heading(later)
-            if abandoned and end > start:
+            later = lines[end]
+            searched[opener] = end
+            if comment:
+                abandoned, closed = end > start and later.startswith("<!--"), "-->" in later
+            else:
+                abandoned = later.startswith(SEAL) or hot and tier_heading(later) > 0
+                closed = later.startswith(opener) and not later.strip("`~")
+            if abandoned:
                 break
-            if "-->" in later if comment else later.startswith(opener) and not later.strip("`~"):
+            if closed:
                 hidden.update(dict.fromkeys(range(start, end + 1), opener))
                 break
     return hidden
@@ -478,11 +809,13 @@ def seal_for(log: str) -> str:
 
 # ---- Logs
 
+FORGOTTEN = "<forgotten>"
+
 
 class Record:
     """A marker at the start of a log line, with its fields and text. Loose prose is a record of kind `prose`."""
 
-    def __init__(self, fields: dict[str, str], text: str, line: int = 0) -> None:
+    def __init__(self, fields: dict[str, str], text: str = "", line: int = 0) -> None:
         self.fields, self.text, self.line = fields, text, line
         self.kind = "id" if "id" in fields else next(iter(fields), "prose")
         self.value = fields.get(self.kind, "")
@@ -491,76 +824,193 @@ class Record:
     def id(self) -> str:
         return parse_id(self.value)
 
+    def get(self, name: str) -> str:
+        return self.fields.get(name, "")
+
     @property
     def is_marker(self) -> bool:
         """`[Closed: issue 12]` and `[Notes: see above]` are prose."""
         if self.kind in ("closed", "notes", "capture", "counted", *USES):
-            return bool(re.match(r"[RrPp]?\d", self.value))
+            return self.value.lstrip("RrPp")[:1].isdecimal()
         return self.kind in MARKERS
 
     @property
     def importance(self) -> int:
-        return {"1": 1, "2": 2, "4": 4, "5": 5}.get(self.fields.get("i", "")[:1], 3)
+        return {"1": 1, "2": 2, "4": 4, "5": 5}.get(self.get("i")[:1], 3)
+
+    @property
+    def guess(self) -> bool:
+        """Whether masking may guess at secrets in its text by their names."""
+        return self.get("masking") != "verbatim"
 
     def render(self) -> str:
         """Continuation lines are indented, so that nothing in the text can pass for a marker."""
-        head = " ".join(f"[{name.upper()}:{value}]" for name, value in self.fields.items() if value)
-        return f"{head} {escape(self.text)}".rstrip().replace("\n", "\n  ") + "\n"
+        head, remark = "", ""
+        for name, value in self.fields.items():
+            if value and name in REMARK_FIELDS:
+                remark += f"[{name.upper()}:{value}] "
+            elif value:
+                head += f"[{name.upper()}:{value}] "
+        if self.kind in REMARK_FIELDS:
+            return f"<!-- {remark}{escape(one_line(self.text)).replace('-->', '->')}".rstrip() + " -->\n"
+        line = (head + escape(self.text)).rstrip().replace("\n", "\n  ") + "\n"
+        return f"{line}<!-- [FOR:{self.value}] {remark}-->\n" if remark else line
 
 
 def read_records(text: str) -> list[Record]:
     """Every record of a log, or of a file in an old format. Lines that follow a marker belong to it."""
     lines = text.split("\n")
     hidden = hidden_lines(lines, hot=False)
-    found: list[tuple[Record, list[str]]] = []
-    body: list[str] | None = None
+    records: list[Record] = []
+    bodies: list[list[str]] = []
+    latest: dict[str, Record] = {}  # what a remark can be for
+    continues = False
     for number, line in enumerate(lines):
         line = line.rstrip("\r")
-        if hidden.get(number) == "<!--" or number not in hidden and line.startswith("#"):
-            body = None
-            continue
-        marked = "[" in line and number not in hidden and not line[0].isspace()
-        fields, rest = read_fields(line, LOG_FIELDS) if marked else ({}, "")
-        if (record := Record(fields, "", number + 1)).is_marker:
-            found.append((record, body := [rest]))
-        elif body is not None and (line[:1] in ("", " ", "\t") or found[-1][0].kind in ("id", "prose")):
-            body.append(line.removeprefix("  "))
+        commented = hidden.get(number) == "<!--"
+        fields: dict[str, str] = {}
+        if commented and line.startswith("<!-- [") and line.endswith("-->"):
+            fields, rest = read_fields(line[5:-3], REMARK_FIELDS)
+        elif "[" in line and number not in hidden and not line[0].isspace():
+            fields, rest = read_fields(line, LOG_FIELDS)
+        record = Record(fields, "", number + 1)
+        if record.kind == "for" and record.value in latest:
+            latest[fields.pop("for")].fields.update(fields)
+        elif record.is_marker or record.kind in REMARK_FIELDS:
+            records.append(record)
+            bodies.append([rest])
+            latest[record.value] = record
+            continues = True
+        elif commented or number not in hidden and line.startswith("#"):
+            continues = False
+        elif continues and (line[:1] in ("", " ", "\t") or records[-1].kind in ("id", "prose")):
+            bodies[-1].append(line.removeprefix("  "))
         elif line.strip():
-            found.append((Record({}, "", number + 1), body := [line]))
-    for record, body in found:
+            records.append(Record({}, "", number + 1))
+            bodies.append([line])
+            continues = True
+        continues = continues and not commented
+    for record, body in zip(records, bodies):
         record.text = "\n".join(body).strip()
-    return [record for record, _ in found]
+    return records
 
 
-def read_header(text: str) -> tuple[float, str, int]:
-    """When a run started (0 if the log does not say), its cadence, and how many note runs came before it."""
-    header = re.search(r"Run R\w+ *\|([^|\n]*)(?:\| *(\w+))?\s*(?:\\?\[NOTES:(\d+))?", text[:200])
-    if not header:
-        return 0.0, "", 0
-    return parse_time(header[1]) or 0.0, (header[2] or "").lower(), int(header[3] or 0)
+def split_blocks(text: str) -> list[str]:
+    """A log or archive as it is written, cut before each line that is not indented."""
+    return [block for block in re.split(r"(?m)^(?=\S)", text) if block]
+
+
+def unite(kept: str, current: str) -> str:
+    """Two versions of an append-only file as one. Where both have an ID, the current wording counts."""
+    if kept.startswith(current) or current.startswith(kept):
+        return max(kept, current, key=len)
+    united: dict[tuple[str, int], str] = {}
+    for text in (kept, current):
+        seen: Counter[str] = Counter()
+        for block in split_blocks(text):
+            key = block.partition("]")[0] if block.startswith(("[ID:", "[CAPTURE:")) else one_line(block)
+            seen[key] += 1
+            united[key, seen[key]] = block if block.endswith("\n") else block + "\n"
+    return "".join(united.values())
+
+
+def without_captures(log: str) -> str:
+    return "".join(block for block in split_blocks(log) if not block.startswith("[CAPTURE:"))
+
+
+@dataclass
+class Position:
+    """Where a checkout stood. A fresh branch has no commit of its own yet."""
+
+    branch: str = ""
+    commit: str = ""
+    fresh: bool = False
+
+    def render(self) -> str:
+        return f"{quote(self.branch)}@{self.commit}{'@fresh' * self.fresh}" if self.branch or self.commit else ""
+
+
+def read_position(text: str) -> Position:
+    branch, commit, *flags = f"{text}@".split("@")
+    return Position(unquote(branch), commit if commit.isalnum() else "", "fresh" in flags)
+
+
+@dataclass
+class Header:
+    started: float = 0.0  # 0 if the log does not say
+    cadence: str = ""
+    notes_before: int = 0
+
+
+def read_header(text: str) -> Header:
+    match = re.search(r"Run R\w+ *\|([^|\n]*)(?:\| *(\w+))?\s*(?:\\?\[NOTES:(\d+))?", text[:200])
+    if not match:
+        return Header()
+    started, cadence, notes = match.groups("")
+    return Header(parse_time(started) or 0.0, cadence.lower(), int(notes or 0))
 
 
 class Log:
     """One run's log. A note run holds writes that had no run of their own, and counts for nothing."""
 
     def __init__(self, run: str, text: str) -> None:
-        self.run, self.records = run, read_records(text)
-        self.started, self.cadence, self.notes_before = read_header(text)
-        self.is_note = self.cadence == "note"
+        self.run = run
+        self.records = read_records(text)
+        self.header = read_header(text)
+        self.started = self.ended = self.header.started
+        self.is_note = self.header.cadence == "note"
         self.entries = [record for record in self.all("id") if record.id]
-        self.closed, self.ended = False, self.started
-        self.outcome, self.why, self.stamped = "", "", True
-        for record in self.all("closed", "outcome"):
+        self.closed = False
+        self.outcome = self.why = ""
+        self.stamped = True  # the outcome is the engine's, not the agent's
+        self.went_on = False  # something was journaled after the agent's outcome
+        for record in self.records:
             if record.kind == "closed":
-                self.closed, self.ended = True, parse_time("".join(record.value.split()[1:2])) or self.started
-            elif outcome := OUTCOME_WORDS.get(record.value.lower()):
-                why, stamps = re.subn(r",? ?stamped by R\w+\.?$", "", record.text)
-                if self.stamped or not stamps:  # the agent's own word beats any stamp
-                    self.outcome, self.why, self.stamped = outcome, why, bool(stamps)
+                self.closed = True
+                self.ended = parse_time("".join(record.value.split()[1:2])) or self.started
+            elif record.kind == "id":
+                self.went_on = not self.stamped
+            elif record.kind == "outcome" and record.value.lower() in OUTCOME_WORDS:
+                self.take_outcome(record)
         self.outcome = self.outcome or ("unrecorded" if self.closed else "")
+
+    def take_outcome(self, record: Record) -> None:
+        """The agent's own word beats any stamp."""
+        why, stamps = re.subn(r",? ?stamped by R\w+\.?$", "", record.text)
+        if self.stamped or not stamps:
+            self.outcome = OUTCOME_WORDS[record.value.lower()]
+            self.why, self.stamped, self.went_on = why, bool(stamps), False
 
     def all(self, *kinds: str) -> list[Record]:
         return [record for record in self.records if record.kind in kinds]
+
+    def last(self, kind: str) -> Record:
+        return (self.all(kind) or [Record({})])[-1]
+
+    @property
+    def reason(self) -> str:
+        return ": ".join(filter(None, [self.why, self.last("cause").text]))
+
+    @property
+    def position(self) -> Position:
+        return read_position(self.last("ended").value or self.last("began").value)
+
+    def captured(self, label: str) -> list[str]:
+        lines = (line for record in self.all("capture") for line in record.text.split("\n"))
+        return [line.removeprefix(f"{label}: ") for line in lines if line.startswith(f"{label}: ")]
+
+    @property
+    def did_work(self) -> bool:
+        """Whether it journaled, changed a file or made a commit."""
+        began = read_position(self.last("began").value)
+        committed = began.branch == self.position.branch and began.commit != self.position.commit
+        return bool(self.all("id", "counted", *USES) or self.captured("Changed") or committed)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it ended short of success, and has something to tell the next run."""
+        told = self.why and not self.stamped or self.outcome == "overflow" and self.all("capture")
+        return self.outcome in ("partial", *FAILURES) and bool(told or self.did_work)
 
 
 def log_path(run: str) -> str:
@@ -571,14 +1021,18 @@ def log_name(path: str) -> str:
     return path.rpartition("/")[2].removesuffix(".md")
 
 
+def was_private(path: str) -> bool:
+    """Whether this is the log of a run from before the store was shared: later ones have a suffix."""
+    return path.startswith(LOGS) and log_name(path)[1:].isdecimal()
+
+
 # ---- The hot file
 
 POINTER = r" ?(?:--?>|→|⇒|=>|—>) ?[`*]*([\w./\\-]{0,60}log[/\\][\w-]{1,30}\.md)[`*]*$"
 FALSIFY = r"(?is)(?:\||\n|(?<=\. ))[ *_]{0,4}falsif(?:y|ied)(?: if| by| when)?[*_]{0,2}:[*_]{0,2}"
-PROPERTIES = ("key", "type", "about", "kind", "restored")  # ride in the tags, as key:pkg-manager
-V4_LINE = r"(?im)^[^\w\n]{0,9}\[[RP]\d"
-V3_LINE = r"(?im)^[^\w\n]{0,9}\[(?:ID:|PATTERN)[^\n]*(?:\][ \r]*$|\[(?:TTL|WEIGHT):)"
+LIST_ITEM = r"(?:[-*+•]|\d{1,3}[.)]) +(?=\S*\w)"
 NO_TAGS = "general"  # the grammar has no empty tag field
+ESTABLISHED = 6  # observations
 
 
 class Entry:
@@ -595,12 +1049,18 @@ class Entry:
         self.source = self.as_read = ""
 
     def get(self, name: str) -> str:
-        return next((tag[len(name) + 1 :] for tag in self.tags if tag.lower().startswith(name + ":")), "")
+        for tag in self.tags:
+            if tag.lower().startswith(name + ":"):
+                return tag.partition(":")[2]
+        return ""
 
     def set(self, name: str, value: str) -> None:
         self.tags = [tag for tag in self.tags if not tag.lower().startswith(name + ":")]
         if value:
             self.tags.append(f"{name}:{value}")
+
+    def add_tags(self, tags: Iterable[str]) -> None:
+        self.tags = list(dict.fromkeys([*self.tags, *tags]))
 
     def refresh(self, run: str) -> None:
         """Note that it mattered in `run`. A long-open run must not set the clock back."""
@@ -616,7 +1076,16 @@ class Entry:
 
     @property
     def locked(self) -> bool:
-        return any(tag.lower() == "locked" for tag in self.tags)
+        return "locked" in map(str.lower, self.tags)
+
+    @property
+    def guess(self) -> bool:
+        return self.get("masking") != "verbatim"
+
+    @property
+    def is_core(self) -> bool:
+        """In Tier 1, or waiting for room there."""
+        return self.tier == 1 or self.status == "decision"
 
     @property
     def generation(self) -> int:
@@ -625,31 +1094,50 @@ class Entry:
 
     @property
     def confidence(self) -> str:
-        return "established" if self.observations >= 6 else "developing" if self.observations >= 3 else "emerging"
+        if self.observations >= ESTABLISHED:
+            return "established"
+        return "developing" if self.observations >= 3 else "emerging"
 
     def render(self) -> str:
-        text, tags = escape(self.text), ",".join(self.tags) or NO_TAGS
+        text = escape(self.text)
+        if self.tier == 3:
+            fields = f"[{self.confidence}] [obs:{self.observations}] [ev:{','.join(self.evidence)}]"
+            restored = f" (restored:{self.generation})" if self.generation else ""  # a pattern has no tag field
+            return f"[{self.id}] {fields} {text} | Falsify: {self.falsify or 'not stated'}{restored}"
+        tags = ",".join(self.tags) or NO_TAGS
         if name_field(tags, HOT_FIELDS, {"id": "", "status": ""})[0] != "tags":  # `obs:x` would pass for a field
             tags = f"{NO_TAGS},{tags}"
-        pointer = self.pointer or log_path(run_of(self.id))
-        if self.tier == 1:
-            return f"[{self.id}] [{self.status}] [{tags}] {text} -> {pointer}"
+        fields = f"[{self.status}]"
         if self.tier == 2:
-            fields = f"[I:{self.importance}] [{self.status}] [F:{self.first}] [L:{self.last}] [{tags}]"
-            return f"[{self.id}] {fields} {text} -> {pointer}"
-        fields = f"[{self.confidence}] [obs:{self.observations}] [ev:{','.join(self.evidence)}]"
-        restored = f" (restored:{self.generation})" if self.generation else ""  # a pattern has no tag field
-        return f"[{self.id}] {fields} {text} | Falsify: {self.falsify or 'not stated'}{restored}"
+            fields = f"[I:{self.importance}] {fields} [F:{self.first}] [L:{self.last}]"
+        return f"[{self.id}] {fields} [{tags}] {text} -> {self.pointer or log_path(run_of(self.id))}"
 
     def verbatim(self) -> str:
         """The line as it stands in the file, unwrapped."""
         return one_line(self.source) if self.render() == self.as_read else self.render()
 
 
+def read_pattern(entry: Entry, fields: dict[str, str], text: str) -> None:
+    entry.evidence = [parse_id(item) or item for item in split_list(fields.get("ev", ""))]
+    entry.observations = int(fields["obs"][:9]) if "obs" in fields else len(entry.evidence)
+    if restored := "(restored:" in text and re.search(r" \(restored:(\d{1,6})\)$", text):
+        text = text[: restored.start()]
+        entry.set("restored", restored[1])
+    claim, *conditions = re.split(FALSIFY, text)
+    entry.text = one_line(claim)
+    entry.falsify = one_line(" ".join(conditions))
+
+
+def find_pointer(line: str) -> re.Match[str] | None:
+    last_words = line[max(0, line.rfind(" ") - 5) :]
+    return re.search(POINTER, last_words[-120:])
+
+
 def build_entry(fields: dict[str, str], text: str, tier: int = 0) -> Entry:
     """The entry that these fields describe. Without a heading above it, its shape tells the tier."""
-    id, status = parse_id(fields.get("id", "")), STATUS_WORDS.get(fields.get("status", "").lower(), "")
-    if not id or not (id[0] == "P" or "-E" in id):
+    id = parse_id(fields.get("id", ""))
+    status = STATUS_WORDS.get(fields.get("status", "").lower(), "")
+    if kind_of(id) not in ("entry", "pattern"):
         raise Refusal("it has no ID such as [R012-E01]")
     if fields.get("status") and not status:
         raise Refusal("its status is not one of " + ", ".join(dict.fromkeys(STATUSES + KINDS)))
@@ -657,25 +1145,25 @@ def build_entry(fields: dict[str, str], text: str, tier: int = 0) -> Entry:
         raise Refusal("its importance is not 1 to 5")
     if not fields.get("obs", "0").isdecimal():
         raise Refusal("its obs is not a number")
-    if id[0] == "P":
+    if kind_of(id) == "pattern":
         tier = 3
     elif tier not in (1, 2):
         tier = 1 if status in KINDS and not {"i", "f", "l"} & set(fields) else 2
-    allowed = (*KINDS, "closed") if tier == 1 else STATUSES
-    entry = Entry(id, tier, one_line(text), status if status in allowed else "", int(fields.get("i", 3)))
+    if status not in ((*KINDS, "closed") if tier == 1 else STATUSES):
+        status = ""
+
+    def run_in(name: str) -> str:
+        return run_of(parse_id("R" + fields.get(name, "").lstrip("Rr")))
+
+    entry = Entry(id, tier, one_line(text), status, int(fields.get("i", 3)))
     entry.tags = [tag.lstrip("#") for tag in split_list(fields.get("tags", "")) if tag != NO_TAGS]
-    entry.first = run_of(parse_id("R" + fields.get("f", "").lstrip("Rr"))) or entry.first
-    entry.last = run_of(parse_id("R" + fields.get("l", "").lstrip("Rr"))) or entry.first
+    entry.first = run_in("f") or entry.first
+    entry.last = run_in("l") or entry.first
     if tier == 3:
-        entry.evidence = [parse_id(item) or item for item in split_list(fields.get("ev", ""))]
-        entry.observations = int(fields["obs"][:9]) if "obs" in fields else len(entry.evidence)
-        if restored := re.search(r" \(restored:(\d{1,6})\)$", text):
-            text = text[: restored.start()]
-            entry.set("restored", restored[1])
-        claim, *conditions = re.split(FALSIFY, text)
-        entry.text, entry.falsify = one_line(claim), one_line(" ".join(conditions))
-    elif pointer := re.search(POINTER, entry.text[max(0, entry.text.rfind(" ") - 5) :][-120:]):
-        entry.text, entry.pointer = entry.text[: -len(pointer[0])], pointer[1]
+        read_pattern(entry, fields, text)
+    elif pointer := find_pointer(entry.text):
+        entry.text = entry.text[: -len(pointer[0])]
+        entry.pointer = pointer[1]
     if not entry.text:
         raise Refusal("it has no text")
     return entry
@@ -687,41 +1175,46 @@ def read_entry(source: str, tier: int = 0) -> Entry:
     return entry
 
 
-def starts_entry(line: str) -> bool:
-    """Whether a line looks like an entry: it opens with a field or an ID, or is an item of a list."""
+def role_of(line: str, opener: str | None) -> str:
+    """A line of the hot file is `hidden`, the `end`, `plain`, or an `entry`: a field, ID or list item opens it."""
+    if opener:
+        return "end" if opener == "<!--" and line.upper().lstrip(" \t<!-=*#").startswith("END BIMRI") else "hidden"
+    if not line.strip() or tier_heading(line) or line.startswith("# "):
+        return "plain"
+    if line.startswith("[R") and "](" not in line:  # most lines, so worth a short cut
+        return "entry"
     if re.match(rf"\s*{BULLET}[*_`]*(?:\\?\[(?![^\]]*\]\()|[Rr]\d+\w*-[Ee]\d|P\d{{3}}\b)", line):
-        return line[0] not in " \t" or "id" in read_fields(line.strip(), HOT_FIELDS)[0]
-    return bool(re.match(r"(?:[-*+•]|\d{1,3}[.)]) +\S*\w", line))
+        return "entry" if line[0] not in " \t" or "id" in read_fields(line.strip(), HOT_FIELDS)[0] else "plain"
+    return "entry" if re.match(LIST_ITEM, line) else "plain"
+
+
+def wraps(line: str, before: str) -> bool:
+    """Whether a plain line goes on with the entry above it. A pointer ends its entry."""
+    if not line.strip() or tier_heading(line) or find_pointer(one_line(before[-200:])):
+        return False
+    return not re.match(r"\s*(?:#+ |[-=*_`~]{3}|<!--)", line)
 
 
 def hot_blocks(text: str) -> Iterator[tuple[int, str, str]]:
-    """The hot file as (line number, role, text): a `hidden`, `plain` or `end` line, or an `entry` as wrapped."""
+    """The hot file as (line number, role, text). An entry comes whole, however it is wrapped."""
     lines = text.split("\n")
     hidden = hidden_lines(lines, hot=True)
-
-    def role(number: int, line: str) -> str:
-        if number in hidden:
-            return "end" if hidden[number] == "<!--" and re.match(r"(?i)\s*<!--\W*END BIMRI", line) else "hidden"
-        return "entry" if starts_entry(line) and not tier_heading(line) else "plain"
-
-    roles = [role(number, line) for number, line in enumerate(lines)]
+    roles = [role_of(line, hidden.get(number)) for number, line in enumerate(lines)]
     start = 0
     while start < len(lines):
         end = start + 1
-        while roles[start] == "entry" and end < len(lines) and roles[end] == "plain":
-            apart = re.match(r"\s*(?:$|#+ |[-=*_`~]{3}|<!--)", lines[end]) or tier_heading(lines[end])
-            if apart or re.search(POINTER, one_line(lines[end - 1][-200:])):  # a pointer ends its entry
-                break
+        while roles[start] == "entry" and roles[end : end + 1] == ["plain"] and wraps(lines[end], lines[end - 1]):
             end += 1
-        yield start + 1, roles[start], "\n".join(lines[start:end]) + ("\n" if end < len(lines) else "")
+        newline = "\n" if end < len(lines) else ""
+        yield start + 1, roles[start], "\n".join(lines[start:end]) + newline
         start = end
 
 
 def fault_in(text: str) -> Problem | None:
     """Why a hot file must be left alone, if it must."""
-    if len(text) > MAX_HOT or len(encode(text)) > MAX_HOT:
+    if len(encode(text)) > MAX_HOT:
         return Problem(HOT, 1, "is over 4 MB, and is left alone", f"move the bulk of it to {INBOX}/")
-    if "\0" in text or "\r" in text and "\n" not in text:
+    if is_misencoded(text):
         return Problem(HOT, 1, "is not UTF-8 with LF or CRLF line ends, and is left alone", "save it as that")
     for marker in ("\n<<<<<<<", "\n>>>>>>> "):
         if marker in "\n" + text:
@@ -730,40 +1223,60 @@ def fault_in(text: str) -> Problem | None:
     return None
 
 
+@dataclass
+class Stray:
+    """A line of the hot file that looks like an entry, and cannot be read as one."""
+
+    tier: int  # 0 outside the tiers
+    source: str
+    problem: Problem
+
+    @property
+    def bullet(self) -> str:
+        """Its words, if it is a plain bullet in Tier 1 or 2 and lacks only an ID."""
+        item = re.match(rf"{LIST_ITEM}(?![*_`\\]*\[[^\]]*\](?!\()|[Rr]\d+\w*-[Ee]\d)|[-*+] \[ \] ", self.source)
+        return one_line(self.source[item.end() :]) if item and self.tier in (1, 2) else ""
+
+
 class Hot:
     """bimri.md as text and entries, in order. A number in `parts` marks where a tier's new lines go; 0, new tiers."""
 
     def __init__(self, text: str) -> None:
         self.text, self.newline, self.fault = text, newline_of(text), fault_in(text)
         self.parts: list[str | Entry | int] = []
-        self.unreadable: list[tuple[int, Problem]] = []  # each with its tier
-        self.leaving: list[tuple[Entry, str]] = []
+        self.strays: list[Stray] = []
+        self.leaving: list[Archived] = []
+        if len(text) <= MAX_HOT:
+            self.read_parts()
+
+    def read_parts(self) -> None:
         ends: dict[int, int] = {}
         filled: set[int] = set()
-        tier, aside = 0, "tier" in text.lower()  # aside: in the preamble, or under a heading of the user's own
-        for number, role, source in hot_blocks(text) if len(text) <= MAX_HOT else ():
+        tier = 0
+        aside = "tier" in self.text.lower()  # in the preamble, or under a heading of the user's own
+        for number, role, source in hot_blocks(self.text):
             if role == "end":
                 tier, aside = 0, False
                 self.parts.append(0)
             elif role == "plain" and (tier_heading(source) or source.startswith("## ")):
                 tier = tier_heading(source)
                 aside = not tier
-            self.parts.append(self.read(source, tier, aside, number) if role == "entry" else source)
+            self.parts.append(self.read_line(source, tier, aside, number) if role == "entry" else source)
             if role == "entry":
                 filled.add(tier)
             if tier and (role == "entry" or tier not in filled and source.strip("-*_ \r\n")):
                 ends[tier] = len(self.parts)
-        for tier, end in sorted(ends.items(), key=lambda item: -item[1]):
-            self.parts.insert(end, tier)
+        for tier in sorted(ends, key=ends.__getitem__, reverse=True):
+            self.parts.insert(ends[tier], tier)
 
-    def read(self, source: str, tier: int, aside: bool, number: int) -> Entry | str:
+    def read_line(self, source: str, tier: int, aside: bool, number: int) -> Entry | str:
         try:
             entry = read_entry(source, tier)
         except Refusal as cause:
             if not aside or re.search(r"(?i)\[(R\d+\w*-E\d|P\d{3})", source[:80]):
                 problem = f'cannot be read, as {cause}: "{excerpt(source, 160)}"'
                 fix = f"mend it, or move it to `log {'--core rule' if tier == 1 else '--hot'}`"
-                self.unreadable.append((tier or 2, Problem(HOT, number, problem, fix)))
+                self.strays.append(Stray(tier, source, Problem(HOT, number, problem, fix)))
             return source
         entry.line = number
         return entry
@@ -771,14 +1284,18 @@ class Hot:
     def entries(self, tier: int = 0) -> list[Entry]:
         return [part for part in self.parts if isinstance(part, Entry) and tier in (0, part.tier)]
 
+    def ids(self) -> set[str]:
+        return {entry.id for entry in self.entries()}
+
     def problems(self) -> list[Problem]:
-        return ([self.fault] if self.fault else []) + [problem for _, problem in self.unreadable]
+        strays = [stray.problem for stray in self.strays if not stray.bullet]  # the next `start` adopts a bullet
+        return [self.fault, *strays] if self.fault else strays
 
     def find(self, id: str) -> Entry | None:
         return next((entry for entry in self.entries() if entry.id == id), None)
 
     def size(self, tier: int) -> int:
-        return len(self.entries(tier)) + sum(place == tier for place, _ in self.unreadable)
+        return len(self.entries(tier)) + sum((stray.tier or 2) == tier for stray in self.strays)
 
     def add(self, entry: Entry) -> None:
         """Put `entry` at the end of its tier, moving it there if it stands elsewhere."""
@@ -786,20 +1303,22 @@ class Hot:
             self.parts.remove(entry)
         if entry.tier not in self.parts:
             at = self.parts.index(0) if 0 in self.parts else len(self.parts)
-            heading = f"\n## Tier {entry.tier}: {TIER_NAMES[entry.tier]}\n\n".replace("\n", self.newline)
-            self.parts[at:at] = [heading, entry.tier]
+            heading = f"\n## Tier {entry.tier}: {TIER_NAMES[entry.tier]}\n\n"
+            self.parts[at:at] = [heading.replace("\n", self.newline), entry.tier]
         self.parts.insert(self.parts.index(entry.tier), entry)
 
     def rewritten(self) -> Hot:
         """The file as it would be read back. A stray `<!--` above and a new line with `-->` would hide all between."""
         again = Hot(self.render())
-        if hidden := {entry.id for entry in self.entries()} - {entry.id for entry in again.entries()}:
+        if hidden := self.ids() - again.ids():
             raise Refusal(f"an unclosed comment or fence in {HOT} would hide {min(hidden)}. Close it, and try again.")
         return again
 
     def retire(self, entry: Entry, reason: str) -> None:
-        self.parts.remove(entry)
-        self.leaving.append((entry, reason))
+        """Send a line to the archive. One that was never hot gets there too, so that the archive tells every end."""
+        if entry in self.parts:
+            self.parts.remove(entry)
+        self.leaving.append(Archived(entry, reason))
 
     def render(self) -> str:
         chunks = []
@@ -809,42 +1328,121 @@ class Hot:
                 chunks.append(part.source if line == part.as_read else line + self.newline)
             elif isinstance(part, str) and part:
                 chunks.append(part)
-        return "".join([c if c.endswith("\n") else c + self.newline for c in chunks[:-1]] + chunks[-1:])
+        ended = [chunk if chunk.endswith("\n") else chunk + self.newline for chunk in chunks[:-1]]
+        return "".join(ended + chunks[-1:])
 
 
 # ---- The archive
 
-PROVENANCE = r"(?i)(?:[-*] )?\[ARCHIVED: ?(\w+),? ?([\d-]*)[^\]]*\] *(?:\[(?![RP]\d)([^\]]*)\])?"  # run, date, reason
+PROVENANCE = r"(?i)(?:[-*] )?\[ARCHIVED: ?(\w+),? ?([\d-]*)[^\]]*\] *(?:\[(?![RP]\d)([^\]]*)\])?"
 COPY = "merge-copy"  # the reason that keeps a merge's spare copy of a line without retiring the entry
 
 
+@dataclass
 class Archived:
     """An entry as it left hot memory."""
 
-    def __init__(self, entry: Entry, reason: str, run: str, date: str, path: str = "") -> None:
-        self.entry, self.reason, self.run, self.date = entry, reason, run, date
-        self.path = path or f"{ARCHIVE}/{date[:7]}.md"
+    entry: Entry
+    reason: str
+    run: str = ""
+    date: str = ""
+    path: str = ""
+
+    @property
+    def by_arithmetic(self) -> bool:
+        """Faded or pushed out, as against retired by someone's decision."""
+        return self.reason.startswith(("decayed", "cap:"))
 
     def render(self) -> str:
-        return f"[ARCHIVED:{self.run} {self.date}] [{self.reason}] {mask(self.entry.verbatim())}\n"
+        return f"[ARCHIVED:{self.run} {self.date}] [{self.reason}] {self.entry.verbatim()}\n"
 
 
 def read_archive(text: str, path: str) -> tuple[list[Archived], str]:
     """An archive's entries, those that v3 kept in free form included, and whatever else it says."""
-    found, lines = [], text.split("\n")
+    found = []
+    lines = text.split("\n")
     for number, line in enumerate(map(unformatted, lines)):
         if match := re.match(PROVENANCE, line):
             with suppress(Refusal):
-                found.append(Archived(read_entry(line[match.end() :]), match[3] or "", match[1], match[2], path))
-                found[-1].entry.line, lines[number] = number + 1, ""
+                entry = read_entry(line[match.end() :])
+                entry.line = number + 1
+                run, date, reason = match.groups("")
+                found.append(Archived(entry, reason, run, date, path))
+                lines[number] = ""
     prose = []
     for record in read_records("\n".join(lines)):
         try:
-            found.append(Archived(build_entry(record.fields, record.text), "v3", "R000", "", path))
-            found[-1].entry.line = record.line
+            entry = build_entry(record.fields, record.text)
         except Refusal:
-            prose.append(f"{record.value} {record.text}".strip())
+            if record.kind not in REMARK_FIELDS:
+                prose.append(f"{record.value} {record.text}".strip())
+        else:
+            entry.line = record.line
+            found.append(Archived(entry, "v3", "R000", "", path))
     return found, "\n".join(prose)
+
+
+# ---- What a text names in the project
+
+WORD = r"[\w./@+-]+"
+DEFINITION = r"""(?mx)^(?:
+    [ \t]*(?:(?:export|default|pub\S*|async|public|private|protected|static|abstract|final|data|unsafe)\ )*
+        (?:def|class|function\*?|func(?:\ \([^)\n]*\))?|fn|fun|struct|enum|trait|interface|module)\ +
+    | (?:(?:export|pub\S*|declare)\ )*(?:const|let|var|val|static|type|\#define)\ +
+    | (?=\w+\ *(?::[^=\n]{1,80})?=[^=])
+    | [ \t]*(?:[\w<>\[\],*]{1,40}\ ){0,5}(?=\w+\([^;\n]{0,200}\)[^;\n=]{0,60}\{\s*$)
+)(\w+)"""
+
+
+def names_in(text: str, pattern: str) -> list[str]:
+    text = text[:MAX_QUERY]
+    return re.findall(pattern, text if text.isascii() else re.sub(UNSPACED, " ", text))
+
+
+def paths_in(text: str) -> list[str]:
+    """The words that could name a file: with a slash, an extension, or an ending as in Makefile."""
+    found = []
+    for word in names_in(text, WORD):
+        word = word.rstrip(".-").removeprefix("./")
+        _, dot, extension = word.rpartition(".")
+        is_name = dot and extension[:1].isalpha() or word.endswith("file") and word.istitle()
+        if len(word) > 3 and not word.endswith("/") and (is_name or "/" in word):
+            found.append(word)
+    return list(dict.fromkeys(found))
+
+
+def is_identifier(word: str) -> bool:
+    """Four characters or more, with an underscore or a camel hump."""
+    return len(word) >= 4 and ("_" in word or word[1:] != word[1:].lower() and not word.isupper())
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def ends_path(path: str, suffix: str) -> bool:
+    return f"/{path}".endswith(f"/{suffix}")
+
+
+@dataclass
+class Anchor:
+    """A word of an entry, and the file that it named or was defined in when the entry was written."""
+
+    token: str
+    path: str
+
+    @property
+    def is_path(self) -> bool:
+        return ends_path(self.path, self.token)
+
+
+def read_anchors(field: str) -> list[Anchor]:
+    return [Anchor(*map(unquote, pair.split("@", 1))) for pair in field.split() if "@" in pair]
+
+
+def about_path(about: str) -> str:
+    """The file of an `--about` mark, which is `path@checksum`."""
+    return unquote(about.rpartition("@")[0] or about)
 
 
 # ---- Search terms
@@ -858,6 +1456,7 @@ STOPWORDS = frozenset(
 )
 UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]+"
 CAMEL_HUMP = "(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})"
+EXTENSION = r"(?<=\w)\.(?:[a-z]{1,3}|jsonl?|yaml|toml|html|scss|java|swift|lock|conf|proto|ipynb)\b(?![.(]\w|\()"
 MONTHS = "january february march april may june july august september october november december".split()
 
 
@@ -868,10 +1467,13 @@ def fold(text: str) -> str:
     import unicodedata
 
     def plain(char: str) -> str:
+        if "\u0300" <= char <= "\u036f":
+            return ""
         group = "" if char.isascii() else unicodedata.category(char)[0]
-        return "" if "\u0300" <= char <= "\u036f" else {"P": " ", "C": " ", "S": f" {char} "}.get(group, char)
+        return {"P": " ", "C": " ", "S": f" {char} "}.get(group, char)
 
-    return unicodedata.normalize("NFC", "".join(map(plain, unicodedata.normalize("NFKD", text.replace("’", "'")))))
+    decomposed = unicodedata.normalize("NFKD", text.replace("’", "'"))
+    return unicodedata.normalize("NFC", "".join(map(plain, decomposed)))
 
 
 @lru_cache(1 << 16)
@@ -886,29 +1488,55 @@ def stem(word: str) -> str:
     return word[:-1] if len(word) > 3 and word[-1] == word[-2] else word
 
 
+def compound_terms(whole: str) -> list[str]:
+    """The words of a path, flag or identifier, and then its larger parts and the whole."""
+    tokens = re.findall(r"[^\x00-/:-@\[-`{-\x7f]+(?:\+\+|#(?!\w))?", whole)
+    words = [word for token in tokens for word in re.split(CAMEL_HUMP, token)]
+    found = [stem(word) for word in map(str.casefold, words) if word not in STOPWORDS]
+    found += [word[:2].lower() for word in words if len(word) == 3 and word[:2].isupper() and word[2] == "s"]  # PRs
+    if words:
+        known = set(words)
+        found += dict.fromkeys(stem(part.casefold()) for part in (whole, *tokens) if part not in known)
+    return found
+
+
 @lru_cache(1 << 16)
 def chunk_terms(chunk: str) -> tuple[str, ...]:
-    """The terms of one run of non-blank text: its words, and the whole where it is a path, flag or identifier."""
-    if plain := re.fullmatch(r"([A-Za-z][a-z]{0,40})[.,]?", chunk):  # most chunks, so worth a short cut
-        return () if plain[1].lower() in STOPWORDS else (stem(plain[1].lower()),)
+    """The terms of one run of non-blank text."""
+    word = chunk.rstrip(".,").lower()
+    if word.isascii() and word.isalpha() and chunk[1:] == chunk[1:].lower():  # most chunks, so worth a short cut
+        return () if word in STOPWORDS else (stem(word[:64]),)
     found = []
     for piece in fold(chunk).split():
         if not piece.isascii():
             for run in re.findall(UNSPACED, piece):  # no spaces between words, so characters and their pairs
-                found += [*run, *(run[n : n + 2] for n in range(len(run) - 1))]
+                found += [*run, *map(str.__add__, run, run[1:])]
             piece = re.sub(UNSPACED, " ", piece)
         for whole in re.findall(r"[^\s\"(),;<>\[\]{}`|*=]+", piece):
-            whole = whole.strip(".:!?'").removesuffix("'s")
-            tokens = re.findall(r"[^\x00-/:-@\[-`{-\x7f]+(?:\+\+|#(?!\w))?", whole)
-            words = [word for token in tokens for word in re.split(CAMEL_HUMP, token)]
-            found += [stem(word) for word in map(str.casefold, words) if word not in STOPWORDS]
-            if words and words != [whole]:
-                found += dict.fromkeys(stem(t.casefold()) for t in (whole, *tokens) if t not in words)
+            found += compound_terms(whole.strip(".:!?'").removesuffix("'s"))
     return tuple(term[:64] for term in found)
 
 
 def terms(text: str) -> list[str]:
     return [term for chunk in text.split() for term in chunk_terms(chunk)]
+
+
+def query_terms(text: str) -> list[str]:
+    """The distinct terms to look up. A file's extension counts only as a part of its name."""
+    extensions = set(terms(" ".join(re.findall(EXTENSION, text)))) if "." in text.rstrip(".") else set()
+    if extensions:
+        extensions -= set(terms(re.sub(EXTENSION, " ", text)))
+    return [term for term in dict.fromkeys(terms(text)) if term not in extensions]
+
+
+@cache
+def terms_in(word_list: str) -> frozenset[str]:
+    return frozenset(terms(word_list))
+
+
+def shape_of(text: str) -> str:
+    """What stays of a text without its numbers. Lines that recur in one shape are routine."""
+    return fingerprint(re.sub(r"(?<!\S)[^\s\d]*\d\S*", "0", text[:300].lower()))
 
 
 def names_day(words: Collection[str], seconds: float) -> float:
@@ -921,13 +1549,151 @@ def names_day(words: Collection[str], seconds: float) -> float:
 
 
 # ======================================================================================================================
-# Policy: decay, caps, outcomes, ranking, likeness. No clock and no disk.
+# Policy: an entry's state, decay, caps, outcomes, ranking, the gate, likeness. No clock and no disk.
 # ======================================================================================================================
+
+# ---- All that is known of one ID
+
+
+@dataclass
+class Event:
+    """A use, a result or new evidence, as some run's log records it."""
+
+    time: float
+    run: str
+    record: Record
+
+
+@dataclass
+class Fact:
+    """One ID, gathered from the logs, the hot file and the archive."""
+
+    id: str
+    record: Record | None = None
+    hot: Entry | None = None
+    archived: list[Archived] = []
+    events: list[Event] = []
+    replaced_by: str = ""  # as a later record says
+    path: str = ""
+    line: int = 0
+    recorded: float = 0.0
+    score: float = 0.0
+    coverage: float = 1.0  # the share of a query's words that it holds; 0 means that only its neighbours matched
+
+    @cached_property
+    def departure(self) -> Archived | None:
+        """How it last left hot memory, unless it is there now."""
+        lines = [line for line in self.archived if line.reason != COPY]
+        if self.hot or not lines:
+            return None
+        return max(reversed(lines), key=lambda line: line.entry.generation)
+
+    @cached_property
+    def entry(self) -> Entry | None:
+        if self.departure:
+            return self.departure.entry
+        return self.hot or next((line.entry for line in self.archived), None)
+
+    @property
+    def successor(self) -> str:
+        if self.hot:
+            return ""
+        reason = self.departure.reason if self.departure else ""
+        return reason.partition("superseded:")[2] or self.replaced_by or self.get("repeats")
+
+    @property
+    def state(self) -> str:
+        """`current`, `superseded`, `closed`, `blocked` or `forgotten`. What only faded is still current."""
+        if FORGOTTEN in self.wordings:
+            return "forgotten"
+        if self.successor:
+            return "superseded"
+        if self.departure and not self.departure.by_arithmetic or self.hot and self.hot.status == "closed":
+            return "closed"
+        return "blocked" if self.get("blocked") and not self.hot else "current"
+
+    @property
+    def is_current(self) -> bool:
+        return self.state == "current"
+
+    def get(self, name: str) -> str:
+        """A property, from its line if that has it, and otherwise as journaled."""
+        for source in (self.entry, self.record):
+            if source and source.get(name):
+                return source.get(name)
+        return ""
+
+    @cached_property
+    def text(self) -> str:
+        """The full record, after the headline if that says something else: someone may have corrected it by hand."""
+        body = self.record.text if self.record else ""
+        head = self.entry.text if self.entry else ""
+        if one_line(body).startswith(head.rstrip("…")) or body == FORGOTTEN:
+            return body
+        return f"{head}\nJournaled as: {body}" if body else head
+
+    @property
+    def statement(self) -> str:
+        return f"{self.key}: {self.text}" if self.key else self.text
+
+    @property
+    def wordings(self) -> list[str]:
+        return [one_line(source.text) for source in (self.record, self.entry) if source]
+
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        return frozenset(terms(self.text[:MAX_QUERY]))
+
+    @property
+    def place(self) -> str:
+        if self.hot:
+            return f"tier{self.hot.tier}"
+        return "archive" if self.archived else self.path.removeprefix(".bimri/").partition("/")[0]
+
+    @property
+    def tags(self) -> list[str]:
+        tags = self.entry.tags if self.entry else []
+        written = split_list(self.record.get("tags")) if self.record else []
+        return [tag for tag in dict.fromkeys(tags + written) if tag.partition(":")[0] not in PROPERTIES]
+
+    @property
+    def importance(self) -> int:
+        source = self.record or self.entry
+        return source.importance if source else 3
+
+    @property
+    def type(self) -> str:
+        if self.get("type") in HALF_LIVES:
+            return self.get("type")
+        return "semantic" if self.entry and self.entry.tier == 1 else "episodic"
+
+    @property
+    def key(self) -> str:
+        return "" if self.get("blocked") else self.get("key").lower()
+
+    @property
+    def valid(self) -> float:
+        return parse_time(self.get("valid")) or self.recorded
+
+    @property
+    def files(self) -> set[str]:
+        """The files that it is known to be about."""
+        paths = {anchor.path for anchor in read_anchors(self.get("anchors"))}
+        return paths | {about_path(self.get("about"))} - {""}
+
+    def runs(self, *kinds: str) -> set[str]:
+        return {event.run for event in self.events if event.record.kind in kinds}
+
+    @property
+    def last_used(self) -> float:
+        return max([self.recorded, *(event.time for event in self.events if event.record.kind in USES)])
+
+
+# ---- Decay and caps
 
 MULTIPLIERS = (1.0, 0.8, 0.5, 0.35, 0.2, 0.15, 0.1)
 DAY_STEPS = (1, 3, 5, 10, 15, 20)
 RUN_STEPS = {"interactive": (1, 3, 5, 10), "daily_cron": (2, 6, 12, 24), "hourly_cron": (24, 72, 168, 336)}
-CUT_SHORT = (124, 129, 130, 137, 143)  # how `timeout` exits, and how a shell reports HUP, INT, KILL and TERM
 
 
 def days_between(then: float, now: float) -> int:
@@ -936,35 +1702,30 @@ def days_between(then: float, now: float) -> int:
 
 
 class Decay:
-    """How far a Tier 2 entry has faded since it last mattered."""
+    """How far a Tier 2 entry has faded since it last mattered. A date in it that has not passed holds it."""
 
-    def __init__(self, entry: Entry, days: int, runs: int, settings: dict[str, Any]) -> None:
-        by_days = sum(days > step for step in DAY_STEPS)
-        by_runs = sum(runs > step for step in RUN_STEPS[settings["cadence_class"]])
+    def __init__(self, entry: Entry, days: int, runs: int, settings: Settings, today: str) -> None:
         self.entry, self.days, self.runs = entry, days, runs
+        by_days = sum(days > step for step in DAY_STEPS)
+        by_runs = sum(runs > step for step in RUN_STEPS[settings.cadence_class])
         self.weight = round(entry.importance * MULTIPLIERS[max(by_days, by_runs)], 2)
-        self.spent = entry.importance <= 2 and self.weight <= settings["auto_archive_threshold"]
+        self.held = max(dates_in(entry.text), default="") >= today
+        self.spent = not self.held and entry.importance <= 2 and self.weight <= settings.auto_archive_threshold
         at_its_floor = entry.importance == 5 and days > DAY_STEPS[-1]  # an I:5 never weighs less than 0.5
-        self.flagged = self.spent or at_its_floor or self.weight < settings["flag_threshold"]
+        self.flagged = not self.held and (self.spent or at_its_floor or self.weight < settings.flag_threshold)
 
 
-def archive_closed(hot: Hot) -> None:
-    for entry in hot.entries():
-        if entry.status == "closed":
-            hot.retire(entry, "status:closed")
-
-
-def fit_tier2(hot: Hot, decays: list[Decay], settings: dict[str, Any]) -> None:
-    """Past the hard cap, archive down to the soft one: closed first, then the lightest, healthy I:4 and I:5 last."""
+def fit_tier2(hot: Hot, decays: list[Decay], settings: Settings, recovered: Collection[str]) -> None:
+    """Archive down to the soft cap: closed first, then what only a recovery put there, then the lightest."""
 
     def order(decay: Decay) -> tuple[Any, ...]:
         entry = decay.entry
-        healthy = entry.importance >= 4 and not decay.flagged
-        return entry.status != "closed", healthy, decay.weight, id_order(entry.last), id_order(entry.id)
+        healthy = decay.held or entry.importance >= 4 and not decay.flagged
+        age = id_order(entry.last), id_order(entry.id)
+        return entry.status != "closed", entry.id not in recovered, healthy, decay.weight, age
 
-    if hot.size(2) > settings["tier2_hard"]:
-        for decay in sorted(decays, key=order)[: hot.size(2) - settings["tier2_max"]]:
-            hot.retire(decay.entry, "status:closed" if decay.entry.status == "closed" else "cap:tier2")
+    for decay in sorted(decays, key=order)[: hot.size(2) - settings.tier2_max]:
+        hot.retire(decay.entry, "status:closed" if decay.entry.status == "closed" else "cap:tier2")
 
 
 def move(hot: Hot, entry: Entry, tier: int, status: str, run: str) -> None:
@@ -981,17 +1742,19 @@ def move(hot: Hot, entry: Entry, tier: int, status: str, run: str) -> None:
         hot.add(entry)
 
 
-def fit_tier1(hot: Hot, settings: dict[str, Any], run: str, newcomers: Collection[str] = ()) -> None:
+def fit_tier1(hot: Hot, settings: Settings, run: str, newcomers: Collection[str] = ()) -> None:
     """Tier 1 is never archived by arithmetic: its newest unlocked lines wait in Tier 2 for room."""
     movable = [entry for entry in hot.entries(1) if not entry.locked and entry.status != "closed"]
     movable.sort(key=lambda entry: (entry.id in newcomers, id_order(entry.id)), reverse=True)
-    for entry in movable[: max(0, hot.size(1) - settings["tier1_max"])]:
+    excess = max(0, hot.size(1) - settings.tier1_max)
+    for entry in movable[:excess]:
         move(hot, entry, 2, "decision", run)
 
 
-def fit_tier3(hot: Hot, settings: dict[str, Any]) -> None:
+def fit_tier3(hot: Hot, settings: Settings) -> None:
     weakest = sorted(hot.entries(3), key=lambda entry: (entry.observations, id_order(entry.id)))
-    for entry in weakest[: max(0, hot.size(3) - settings["tier3_max"])]:
+    excess = max(0, hot.size(3) - settings.tier3_max)
+    for entry in weakest[:excess]:
         hot.retire(entry, "cap:tier3")
 
 
@@ -1001,52 +1764,97 @@ def add_evidence(pattern: Entry, ids: Iterable[str]) -> None:
     pattern.observations += len(new)
 
 
-def is_retired(entry: Entry, archived: Iterable[Archived]) -> bool:
-    """Whether the archive has this entry from its latest stay in hot memory. It needs no clock, so clones agree."""
-    return any(a.entry.id == entry.id and a.reason != COPY and a.entry.generation >= entry.generation for a in archived)
+# ---- After a merge
 
 
-def repair_merge(hot: Hot, archived: list[Archived]) -> None:
-    """Undo what a union merge does: it revives retired lines, and doubles those that both sides changed.
+def retirements(entry: Entry, archived: Iterable[Archived]) -> list[Archived]:
+    """The archive's lines from this entry's latest stay in hot memory. It needs no clock, so clones agree."""
+    own = (line for line in archived if line.entry.id == entry.id and line.reason != COPY)
+    return [line for line in own if line.entry.generation >= entry.generation]
 
-    Of two copies, one that shows a decision stays: the other may only have come along with a neighbour that changed.
-    """
 
-    def standing(entry: Entry) -> tuple[Any, ...]:
+def shows_decision(entry: Entry, other: Entry, journaled: str) -> bool:
+    """Whether someone has locked, promoted or corrected this copy of a line, and not the other."""
+    promoted = entry.is_core and not other.is_core and not other.get("kind")
+    corrected = entry.text != journaled and mask(entry.text) != mask(other.text)
+    return promoted or corrected or entry.locked and not other.locked
+
+
+def join_twins(hot: Hot, twins: list[Entry], journaled: str) -> str:
+    """Keep one copy of a line, with every decision that any of them shows. Returns a wording left in doubt."""
+
+    def weight(entry: Entry) -> tuple[Any, ...]:
         demoted = bool(entry.get("kind")) and entry.status != "decision"
         failures = len(entry.evidence) - entry.observations
-        return entry.generation, demoted, -entry.tier, failures, id_order(entry.last)[0], entry.render()
+        decided = entry.generation, entry.locked, demoted, -entry.tier, entry.status == "closed", failures
+        return decided, number_of(entry.last), entry.render()
 
+    *spare, kept = sorted(twins, key=weight)
+    for entry in spare:
+        hot.retire(entry, COPY)
+        add_evidence(kept, entry.evidence)
+    if spare:
+        kept.evidence.sort(key=id_order)
+    corrections = list(dict.fromkeys(entry.text for entry in (kept, *spare) if entry.text != journaled))
+    kept.text = corrections[0] if corrections else kept.text
+    return "".join(corrections[1:2])
+
+
+def repair_merge(hot: Hot, archived: list[Archived], journaled: Callable[[str], str]) -> dict[str, str]:
+    """Undo what a union merge does: it revives retired lines, and doubles those that either side changed.
+
+    A line that shows no decision may only have come along with a neighbour that changed. Returns what cannot be told
+    from the lines: each ID with the wording that lost.
+    """
     copies = defaultdict(list)
+    disputes = {}
     for entry in hot.entries():
-        if is_retired(entry, archived):
+        ends = retirements(entry, archived)
+        decided = ends and all(shows_decision(entry, end.entry, journaled(entry.id)) for end in ends)
+        if decided and (entry.locked or all(end.by_arithmetic for end in ends)):
+            entry.set("restored", str(max(end.entry.generation for end in ends) + 1))
+        elif ends:
             hot.retire(entry, COPY)
-        else:
-            copies[entry.id].append(entry)
-    for twins in copies.values():
-        *spare, kept = sorted(twins, key=standing)
-        for entry in spare:
-            hot.retire(entry, COPY)
-        if spare and kept.tier == 3:
-            add_evidence(kept, (id for entry in spare for id in entry.evidence))
-            kept.evidence.sort(key=id_order)
+            if decided:
+                disputes[entry.id] = entry.text
+            continue
+        copies[entry.id].append(entry)
+    for id, twins in copies.items():
+        if len(twins) > 1 and (doubt := join_twins(hot, twins, journaled(id))):
+            disputes[id] = doubt
+    return disputes
 
 
-def infer_outcome(shown: str, status: int | None, finished: bool, cadence: str) -> tuple[str, str]:
-    """The outcome of a run whose agent recorded none. A negative exit status is a signal or a timeout."""
+# ---- Outcomes
+
+CUT_SHORT = (124, 129, 130, 137, 143)  # how `timeout` exits, and how a shell reports HUP, INT, KILL and TERM
+
+
+@dataclass
+class Ending:
+    """How a run ended, as far as anyone but its agent can tell."""
+
+    outcome: str
+    why: str
+    seen: bool = True  # as against inferred from silence
+    cause: str = ""
+
+
+def infer_ending(shown: str, status: int | None, finished: bool, cadence: str) -> Ending:
+    """From what its transcript showed, or else its exit status, which is negative for a signal or a timeout."""
     if shown:
-        return shown, "the turn limit was reached" if shown == "overflow" else "the API returned an error"
+        return Ending(shown, "the turn limit was reached" if shown == "overflow" else "the API returned an error")
     if status is not None and (status < 0 or status in CUT_SHORT):
-        return "overflow", "the agent was killed or timed out"
+        return Ending("overflow", "the agent was killed or timed out")
     if status is not None:
-        return "fail" if status else "success", f"the agent exited with status {status}"
+        return Ending("fail" if status else "success", f"the agent exited with status {status}")
     if PERIODS.get(cadence) and not finished:
-        return "overflow", "inferred: the agent recorded no outcome"
-    return "unrecorded", "the agent recorded no outcome"
+        return Ending("overflow", "inferred: the agent recorded no outcome", seen=False)
+    return Ending("unrecorded", "the agent recorded no outcome")
 
 
 def failure_streak(latest_first: Iterable[str]) -> int:
-    return len(list(takewhile(lambda outcome: outcome in FAILURES, latest_first)))
+    return len(list(takewhile(FAILURES.__contains__, latest_first)))
 
 
 # ---- Ranking
@@ -1055,12 +1863,14 @@ BM25_K1, BM25_B = 1.1, 0.4
 KIN_SHARE = 0.7  # for a word that starts the query's word, or starts with it: config and configuration
 NEIGHBOURS = {-1: 0.4, -2: 0.35, 1: 0.35, 2: 0.3}  # the share of a nearby entry's score, by its offset
 ANSWER_SHARE = 0.8  # the share instead, where the entry before is a question
+COMMON_SHARE = 0.5  # for a word that any note might hold: add, fix, new
 DATE_SHARE = 0.4  # of the best score, for a run in the month that the query names
 
 
 def bm25(postings: list[tuple[int, int, int]], weight: float, average_length: float) -> dict[int, float]:
     """One term's score in each document, from (document, occurrences, length)."""
-    floor, slope = BM25_K1 * (1 - BM25_B), BM25_K1 * BM25_B / average_length
+    floor = BM25_K1 * (1 - BM25_B)
+    slope = BM25_K1 * BM25_B / average_length
     return {doc: weight * count / (count + floor + slope * length) for doc, count, length in postings}
 
 
@@ -1070,18 +1880,33 @@ def rarity(holders: int, documents: float) -> float:
     return log(1 + max(0.5, documents - holders + 0.5) / (holders + 0.5))
 
 
+def add_up(scores: Iterable[dict[int, float]]) -> dict[int, float]:
+    total: dict[int, float] = defaultdict(float)
+    for by_document in scores:
+        for doc, score in by_document.items():
+            total[doc] += score
+    return total
+
+
 def similarity(doc: int, scores: list[dict[int, float]], answers: bool) -> float:
     """A journal is a narrative: per word, an entry takes the best of its own score and a share of its neighbours'."""
-    shares = [(doc + offset, share) for offset, share in NEIGHBOURS.items()]
-    shares += [(doc, 1.0), (doc - 1, ANSWER_SHARE if answers else 0.0)]
-    return sum(max([share * by_word[at] for at, share in shares if at in by_word] or [0.0]) for by_word in scores)
+    shares = {doc + offset: share for offset, share in NEIGHBOURS.items()}
+    shares[doc] = 1.0
+    if answers:
+        shares[doc - 1] = ANSWER_SHARE
+    total = 0.0
+    for by_word in scores:
+        total += max((shares[at] * by_word[at] for at in shares if at in by_word), default=0.0)
+    return total
 
 
-def strength(days: float, type: str, uses: int, settings: dict[str, Any]) -> float:
+def strength(fact: Fact, now: float, settings: Settings) -> float:
     """What recency and use add to a similarity of 0 to 1."""
     from math import log
 
-    return float(settings["recency_weight"] * 2 ** (-days / HALF_LIVES[type]) + settings["use_weight"] * log(1 + uses))
+    days = max(0.0, now - fact.last_used) / DAY
+    recency: float = 2 ** (-days / HALF_LIVES[fact.type])
+    return settings.recency_weight * recency + settings.use_weight * log(1 + len(fact.runs(*USES)))
 
 
 def overlap(a: frozenset[str], b: frozenset[str]) -> float:
@@ -1093,18 +1918,37 @@ def overlap(a: frozenset[str], b: frozenset[str]) -> float:
 
 NEGATIONS = frozenset("not no never without revert reverted".split())
 FILLERS = frozenset("a an the do does did always longer now still".split())
-LINKS = frozenset(
-    "is are was be use uses using with via through to on in at by from as run runs prefer prefers".split()
-)
+# Verbs that say how things are, words that lead to a value, and words after which a number is only a name
 STATES = frozenset(
     """is are has have must should can may needs need requires require uses use runs run goes go lives live listens
     holds keeps takes expires supports prefers wants always never only do does""".split()
 )
+LINKS = frozenset(
+    "is are was be use uses using with via through to on in at by from as run runs prefer prefers".split()
+)
 LABELS = frozenset("pr issue ticket bug order invoice migration step run job build test line batch page part".split())
+OPENING_WORDS = 6  # a statement comes to its verb within so many words
+# The overlap needed between two texts when one negates the other, adds to it, or has words in place of its own
+OPPOSED_OVERLAP = 0.8
+EXTENDED_OVERLAP = 0.66
+REWORDED_OVERLAP = 0.75
+
+WORK_DONE = r"""(?ix)(?:\S+:\ )?(?:feat|chore|docs|(?:add|fix|implement|refactor)(?:ed)?
+    |(?:complete|improve|optimi[sz]e|update|remove)d?)\b"""
+STATUS = r"""(?ix)\b(?:(?:half|partly|partially|nearly|almost|mostly)[ -](?:done|finished|complete)|half-?way|unfinished
+    |(?:is|are)\ left(?!\ (?:alone|behind|as|in|out))|(?:left|still|remains?)\ to\ (?:do|be)|in\ progress|under\ ?way
+    |blocked\ on|waiting\ on|on\ hold|not\ yet|so\ far|for\ now|next\ (?:step|up)|wip|todo(?=:))\b"""
+DEADLINE = r"""(?ix)\b(?:deadline|tomorrow|tonight|(?:this|next)\ (?:week|month|sprint)
+    |(?:due|by|before|until|ends|expires)\ (?:on\ |in\ |the\ )?(?:\d{4}-\d\d-\d\d|\d\d?(?:st|nd|rd|th)|end\ of
+        |(?:next\ )?(?:mon|tues|wednes|thurs|fri|satur|sun)day|(?:\d\d?\ )?(?:(?:jan|febr)uary|march|april|may|june
+        |july|august|october|(?:sept|nov|dec)ember)|(?:jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)\ \d\d?))\b"""
 
 
 def words_of(text: str) -> list[str]:
-    text = re.sub(r"n't\b", " not", fold(text).casefold().replace("can't", "can not").replace("cannot", "can not"))
+    """A text's words in lower case, with `n't` spelled out."""
+    text = fold(text).casefold()
+    text = re.sub("can't|cannot", "can not", text)
+    text = re.sub(r"n't\b", " not", text)
     return re.findall(r"#?\w+(?:[.:/'-]\w+)*[+#%]*", text)
 
 
@@ -1112,88 +1956,501 @@ def has_digit(word: str) -> bool:
     return any(map(str.isdigit, word))
 
 
+def reports_work(text: str) -> bool:
+    """Whether a text opens as a commit subject does."""
+    return bool(re.match(WORK_DONE, text))
+
+
 def is_statement(text: str) -> bool:
     """Whether a text says how things are, as against what was done."""
-    words = words_of(text)
-    return bool(STATES.intersection(words[:6])) and not re.fullmatch("fix|feat|add|chore|test|docs|.*ed", words[0])
+    opening = words_of(text)[:OPENING_WORDS]
+    if STATES.isdisjoint(opening) or reports_work(text):
+        return False
+    return not re.fullmatch("test|.*ed", opening[0])
+
+
+def is_passing(text: str) -> bool:
+    """Whether a note is a status or a deadline: true today, and so never for Tier 1."""
+    return bool(re.search(STATUS, text) or re.search(DEADLINE, text))
+
+
+class Wording:
+    """One text, ready to be compared with another."""
+
+    def __init__(self, text: str) -> None:
+        self.words = words_of(text)
+        self.negated = sum(word in NEGATIONS for word in self.words) % 2
+        self.claim = [word for word in self.words if word not in NEGATIONS | FILLERS]
+        self.stems = frozenset(stem(word) for word in self.claim if word not in STOPWORDS)
+
+    def before(self, word: str) -> list[str]:
+        return self.words[: self.words.index(word)]
+
+
+def swapped_place(old: Wording, new: Wording) -> int | None:
+    """Where two claims differ, if they do so in a single word that matters."""
+    if len(old.claim) != len(new.claim):
+        return None
+    places = [place for place, word in enumerate(old.claim) if stem(word) != stem(new.claim[place])]
+    if len(places) != 1:
+        return None
+    place = places[0]
+    return None if {old.claim[place], new.claim[place]} <= STOPWORDS else place
+
+
+def swaps_value(old: Wording, new: Wording, place: int) -> bool:
+    """Whether the word that differs is the value of one statement, as against the subject of another."""
+    was, now = old.claim[place], new.claim[place]
+    if place == 0 or STATES.isdisjoint(old.before(was) + new.before(now)):
+        return False
+    lead = old.claim[place - 1]
+    if has_digit(was) and has_digit(now):
+        return lead not in LABELS and not was.startswith("#")
+    return lead in LINKS
 
 
 def likeness(first: str, second: str) -> str:
     """`same`, `near` or `contradict` for two texts that seem to be about one thing; otherwise nothing."""
-    a, b = words_of(first), words_of(second)
-    if a == b:
+    old, new = Wording(first), Wording(second)
+    if old.words == new.words:
         return "same"
-    said, other = ([w for w in words if w not in NEGATIONS | FILLERS] for words in (a, b))
-    stems, other_stems = [stem(w) for w in said], [stem(w) for w in other]
-    opposed = len([w for w in a if w in NEGATIONS]) % 2 != len([w for w in b if w in NEGATIONS]) % 2
-    ours, theirs = (frozenset(stem(w) for w in words if w not in STOPWORDS) for words in (said, other))
-    changed = [n for n, (x, y) in enumerate(zip(stems, other_stems)) if x != y]
-    if opposed:
-        return "contradict" if overlap(ours, theirs) >= 0.8 else ""
-    if len(said) == len(other) and len(changed) == 1 and not {said[changed[0]], other[changed[0]]} <= STOPWORDS:
-        at = changed[0]  # one word differs: the value of one statement, or the subject of another?
-        if at == 0 or not STATES.intersection(a[: a.index(said[at])] + b[: b.index(other[at])]):
-            return ""
-        if has_digit(said[at]) and has_digit(other[at]):
-            return "" if said[at - 1] in LABELS or said[at].startswith("#") else "contradict"
-        return "contradict" if said[at - 1] in LINKS else ""
-    if any(map(has_digit, ours - theirs)) and any(map(has_digit, theirs - ours)):
+    shared = overlap(old.stems, new.stems)
+    if old.negated != new.negated:
+        return "contradict" if shared >= OPPOSED_OVERLAP else ""
+    place = swapped_place(old, new)
+    if place is not None:
+        return "contradict" if swaps_value(old, new, place) else ""
+    dropped, added = old.stems - new.stems, new.stems - old.stems
+    if any(map(has_digit, dropped)) and any(map(has_digit, added)):
         return ""
-    return "near" if overlap(ours, theirs) >= (0.75 if ours - theirs and theirs - ours else 0.66) else ""
+    needed = REWORDED_OVERLAP if dropped and added else EXTENDED_OVERLAP
+    return "near" if shared >= needed else ""
 
 
 # Words too common in a journal to make a theme, and words that mark an entry as a lesson rather than as work done
 COMMONPLACE = """add fix update remove use make new now get set run change improve implement support check work need
-    resolve bump one two three first second third again still time today instead only via every each off down without"""
-TROUBLE = r"""(?ix)\b(?:fail|flaky|crash|brok|break|time[ds]?[ -]?out|deadlock|hang|hung|ran\ out|out\ of|exceed|expired
-    |refus|reject|denied|wrong|leak|corrupt|lost|stuck|killed|revert|rolled\ back|again\b|because|twice|skipped
+    resolve bump one two three first second third again still time today instead only via every each off down without
+    test fail failure error bug issue prevent"""
+TROUBLE = r"""(?ix)\b(?:fail|flaky|crash|brok|break|tim(?:ed|es|ing)\ out|deadlock|hang|hung|ran\ out|out\ of|exceed
+    |expired|refus|reject|denied|wrong|leak|corrupt|lost|stuck|killed|revert|rolled\ back|again\b|because|twice|skipped
     |asked|want|prefer|insist)"""
+COMMIT_PREFIX = r"^\w+(\(\S+\))?: "  # such as `fix(ci): `
+THEME_RUNS = 3
+RARE_WORDS = 8  # texts are grouped by so many of their rarest words
+CORE_SHARE = 0.75  # a word is in a theme's core if this share of its texts has it
+# What a theme needs: words in its core, and the share of its texts that they fill. Without trouble it needs more.
+TROUBLE_CORE, TROUBLE_FOCUS = 2, 0.4
+PLAIN_CORE, PLAIN_FOCUS = 4, 0.6
+TROUBLED_SHARE = 2 / 3  # a theme is one of trouble if this share of its texts tell of some
+RETOLD_SHARE = 1 / 3  # a theme is left out if this share of its texts serve a stronger one
 
 
 def tells_of_trouble(id: str, text: str, failed: Collection[str]) -> bool:
     return run_of(id) in failed or bool(re.search(TROUBLE, text))
 
 
+def topic_words(text: str) -> frozenset[str]:
+    words = words_of(re.sub(COMMIT_PREFIX, "", text))
+    return frozenset(stem(word) for word in words if word not in STOPWORDS and word.replace("-", "").isalpha())
+
+
+def share_rare_words(topics: dict[str, frozenset[str]]) -> Iterator[list[str]]:
+    """Groups of IDs that have two rare words in common, with one ID from each run."""
+    frequency = Counter(word for words in topics.values() for word in words)
+    holders = defaultdict(list)
+    for id, words in topics.items():
+        recurring = sorted(word for word in words if frequency[word] >= THEME_RUNS)
+        rarest = sorted(recurring, key=frequency.__getitem__)[:RARE_WORDS]
+        for pair in combinations(rarest, 2):
+            holders[pair].append(id)
+    for ids in holders.values():
+        first_of_run = {run_of(id): id for id in reversed(ids)}
+        if len(first_of_run) >= THEME_RUNS:
+            yield sorted(first_of_run.values(), key=id_order)
+
+
+class Theme:
+    """Texts from several runs, and the words that most of them share."""
+
+    def __init__(self, ids: list[str], topics: dict[str, frozenset[str]]) -> None:
+        self.ids = ids
+        held = [topics[id] for id in ids]
+        counts = Counter(word for words in held for word in words)
+        self.core = frozenset(word for word in counts if counts[word] >= CORE_SHARE * len(ids))
+        self.focus = sum(len(words & self.core) / len(words) for words in held) / len(ids)
+        self.strength = len(ids) * self.focus * len(self.core) ** 0.5
+
+    def is_lesson(self, troubled: set[str]) -> bool:
+        if self.share_in(troubled) >= TROUBLED_SHARE:
+            return len(self.core) >= TROUBLE_CORE and self.focus >= TROUBLE_FOCUS
+        return len(self.core) >= PLAIN_CORE and self.focus >= PLAIN_FOCUS
+
+    def share_in(self, ids: set[str]) -> float:
+        return len(ids.intersection(self.ids)) / len(self.ids)
+
+
 def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[frozenset[str], list[str]]]:
     """Groups of texts from three or more runs that have their main words in common: those words, and the IDs.
 
-    Work on one feature shares its words too, so a group that tells of no trouble must share more of them.
+    Work on one feature shares its words too, so a report of work counts only if it tells of trouble.
     """
     common = frozenset(terms(COMMONPLACE))
-    said = {id: words_of(re.sub(r"^\w+(\(\S+\))?: ", "", text)) for id, text in texts.items()}  # less any `fix(ci):`
-    words = {
-        id: frozenset(stem(w) for w in held if w not in STOPWORDS and w.replace("-", "").isalpha()) - common
-        for id, held in said.items()
-    }
     troubled = {id for id, text in texts.items() if tells_of_trouble(id, text, failed)}
-    frequency = Counter(word for held in words.values() for word in held)
-    pairs = defaultdict(list)
-    for id, held in words.items():
-        rarest = sorted(sorted((w for w in held if frequency[w] >= 3), key=lambda w: (frequency[w], w))[:8])
-        for n, word in enumerate(rarest):
-            for other in rarest[:n]:
-                pairs[other, word].append(id)
-    groups = []
-    for members in dict.fromkeys(tuple(ids) for ids in pairs.values() if len(ids) >= 3):
-        ids = list({run_of(id): id for id in reversed(members)}.values())
-        counts = Counter(word for id in ids for word in words[id])
-        core = frozenset(word for word, count in counts.items() if 4 * count >= 3 * len(ids))
-        share = sum(len(words[id] & core) / len(words[id]) for id in ids) / len(ids)
-        lesson = 3 * len(troubled.intersection(ids)) >= 2 * len(ids)
-        if len(ids) >= 3 and (len(core) >= 2 and share >= 0.3 if lesson else len(core) >= 4 and share >= 0.6):
-            groups.append((len(ids) * share * len(core) ** 0.5, sorted(ids, key=id_order), core))
+    topics = {id: topic_words(text) - common for id, text in texts.items() if id in troubled or not reports_work(text)}
+    found = [Theme(ids, topics) for ids in share_rare_words(topics)]
     taken: set[str] = set()
     told: list[frozenset[str]] = []
-    for _, ids, core in sorted(groups, key=lambda group: (-group[0], group[1])):
-        if 3 * len(taken.intersection(ids)) < len(ids) and all(len(core & other) < 2 for other in told):
-            taken.update(ids)
-            told.append(core)
-            yield core, ids
+    for theme in sorted(found, key=lambda theme: (-theme.strength, theme.ids)):
+        if not theme.is_lesson(troubled) or theme.share_in(taken) >= RETOLD_SHARE:
+            continue
+        if all(len(theme.core & core) < TROUBLE_CORE for core in told):
+            taken.update(theme.ids)
+            told.append(theme.core)
+            yield theme.core, theme.ids
+
+
+# ---- The gate. `recall` always has a best result, so a reminder needs an absolute measure. Silence is the default.
+
+CHATTER = f"""{COMMONPLACE} ok okay yes yeah please thanks sorry continue go ahead keep try test commit push merge want
+    let give show tell look see think know like same last next good fine sure right wrong thing something anything way
+    file code error fail don't doesn't didn't can't won't isn't"""
+ERROR_LINE = (
+    r"(?i:(?<![\w/-])(?:error|err!|fatal|fail|failed|failure|panic|panicked|exception|denied|refused"
+    r"|cannot|could not|unable to|not found|no such|timed out|segmentation fault)(?![\w/-]|\.\w))"
+    r"|[a-zA-Z](?:Error|Exception)\b|^E {3}"
+)
+GATE_ENDS, GATE_LINE = 2000, 400  # characters: from each end of a long text, and of one line
+GATE_TELLING = 2  # an entry must share so many words that are not chatter
+GATE_NEAR = 0.9  # of the best score, to be shown beside it
+
+
+def gate_lines(text: str) -> list[str]:
+    if len(text) > 2 * GATE_ENDS:
+        text = f"{text[:GATE_ENDS]}\n{text[-GATE_ENDS:]}"
+    return [line for line in presentable(text, guess=False).splitlines() if line.strip()]
+
+
+def error_segments(text: str) -> list[str]:
+    """The first three different lines that report an error."""
+    errors = [line[:GATE_LINE] for line in gate_lines(text) if re.search(ERROR_LINE, line)]
+    return list(dict.fromkeys(errors))[:3]
+
+
+def prompt_segments(text: str) -> list[str]:
+    """The whole prompt, and the lines that a pasted log would drown: the first, the last and the errors."""
+    lines = gate_lines(text)
+    if len(lines) < 2:
+        return lines
+    return list(dict.fromkeys(["\n".join(lines), lines[0], lines[-1], *error_segments(text)]))
+
+
+def gate_bar(words: int, documents: float) -> float:
+    """The score to reach, in units of one word that a single entry holds. The floor keeps a young store quiet."""
+    from math import sqrt
+
+    unit = rarity(1, max(documents, 100)) / (1 + BM25_K1)
+    return unit * max(1.5, 0.88 * sqrt(words))
 
 
 # ======================================================================================================================
-# Files: lock, append, replace, back up. Every write to disk goes through here.
+# Formats: other tools' memories as entries
 # ======================================================================================================================
+
+# ---- Other tools' memories. One rule reads every kind of Markdown, and one every kind of JSON.
+
+
+@dataclass
+class Imported:
+    """One fact from another tool. Its time is 0.0 if neither its text nor its file's name gives a date."""
+
+    text: str
+    time: float
+    tags: list[str]
+    project: str = ""
+
+
+MAX_TAG = 64
+DATE_REACH = 200  # how far into a text a date is sought
+SHORT_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+YEAR = r"(?P<year>(?:19|20)\d\d)"
+MONTH_NAME = rf"(?P<month>{'|'.join(SHORT_MONTHS)})[a-z]{{0,6}}\.?"
+DATE_FORMS = (
+    rf"{YEAR}[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)",
+    rf"(?P<day>1[3-9]|[23]\d|(?P<same>\d\d?)(?=.(?P=same)\D))[-/.](?P<month>\d\d?)[-/.]{YEAR}",
+    rf"(?P<month>\d\d?)[-/](?P<day>1[3-9]|[23]\d)[-/]{YEAR}",
+    rf"(?P<day>\d\d?)(?:st|nd|rd|th)? {MONTH_NAME},? {YEAR}",
+    rf"{MONTH_NAME} +(?P<day>\d\d?)(?:st|nd|rd|th)?,? (?:[\d:]{{8}} [\w +-]{{0,9}})?{YEAR}",  # also as `date` prints it
+)
+ANYWHERE = r".*?"
+AT_OPENING = r"[\W_]{0,8}(?:x\] [\W_]{0,4})?"  # after emphasis, a bracket or a ticked box
+
+
+def find_date(text: str, place: str = ANYWHERE) -> float:
+    """The day that `text` names at `place`, or 0.0. One like 03/04/2026 could be either of two, so it is none."""
+    for form in DATE_FORMS:
+        found = re.match(rf"(?i){place}(?<![0-9]){form}(?![0-9])", text[:DATE_REACH])
+        if found:
+            month = found["month"].lower()
+            number = SHORT_MONTHS.index(month) + 1 if month in SHORT_MONTHS else month
+            return parse_time(f"{found['year']}-{number:0>2}-{found['day']:0>2}") or 0.0
+    return 0.0
+
+
+def field_time(fields: dict[str, str]) -> float:
+    """When a source's fields say that it was last written, or 0.0."""
+    for key in "updated_at recorded_at created_at modified date updated created timestamp".split():
+        if fields.get(key):
+            return parse_time(fields[key]) or find_date(fields[key])
+    return 0.0
+
+
+def source_tags(fields: dict[str, str], name: str) -> list[str]:
+    """A source's type, status, tags and project, and its file's stem, as slugs."""
+    labels = [fields.get(key, "") for key in "type entityType status tags project".split()]
+    labels.append(name.rsplit(".", 1)[0])
+    listed = mask(", ".join(labels), guess=False)  # a key in lower case would no longer be known
+    slugs = []
+    for label in re.split(r"[,\n]| - ", listed.lower()):
+        slug = re.sub(r"[^\w.]+", "-", label)
+        slugs.append(slug.lstrip("-.")[:MAX_TAG].rstrip("-."))
+    return list(dict.fromkeys(filter(None, slugs)))
+
+
+# ---- Markdown
+
+FRONT_MATTER = r"\ufeff?---[ \t]*\r?\n((?=[\w-]+:|#)(?:(?:[\w-]+:|[ \t#]|- ).*\n|\r?\n)+?)---[ \t]*\r?(?:\n|\Z)"
+FRONT_FIELD = (
+    r"(?m)^[ \t]*([\w-]+):[ \t]*(?:[|>][+-]?\r?$((?:\n(?:[ \t].*|\r?$))*)"  # a block of text
+    r"|(.*(?:\n(?![ \t]*[\w-]+:\s)[ \t-].*)*))"  # or a value, with the lines that continue it
+)
+TEMPLATE_NAME = r"(?i)(?:adr|[\d_x-])*template\.\w+"
+ITEM_MARK = r"(?:[-*+]|\d{1,5}[.)])[ \t]+"
+FENCE = r"^[ \t]*(?P<fence>`{3,9}|~{3,9})[^`\n]*(?:\n(?![ \t]*(?P=fence)).*)*\n[ \t]*(?P=fence)[`~]*[ \t]*$"
+CLUTTER = (
+    rf"(?m)({FENCE}|`[^`\n]+`)"  # code stays as it is
+    r"|<!--(?:(?!<!--)[\s\S])*?-->"
+    r"|^(?:[-=*_]{3,}"
+    rf"|(?:{ITEM_MARK})?[*_]?(?:\([^()\n]*\)|\[(?=[A-Za-z]+ )[^\[\]\n]*\])[*_]?)[ \t]*$"  # a template's placeholder
+)
+HEADING = r"(#{1,6})[ \t]+(.*\S|)"
+DATE_LINE = r"(?im)^[-*#>| ]{0,6}date[* ]{0,3}[:|\n]\s{0,3}(.*)"
+STATUS_LINE = r"(?im)^[-*#>| ]{0,6}status\W{1,12}(\w+)"
+LESSON_LABEL = (
+    r"(?im)^(?:[-*+] )?(?:\*\*(?:context|rule|(?:why|learnings)\b[^*\n]{0,40}):?\*\*|learnings for future iterations)"
+)
+BOLD_LINE = r"\*\*[^*]{1,60}(?::\*\*|\*\*:)"
+NO_FACT = (
+    r"(?i)(?:.*:\**|[-*>_ ]{0,4}(?:date|started|last updated)\**:.{0,50}|<redacted>|[-*+]?)"  # a lead-in or a stamp
+)
+OPENING_LINK = r"^\**\[[^\]\n]*\]\((?:[^()\s]*/)?([^()/#]+)[)#]"
+
+
+@dataclass
+class Section:
+    """A heading and the lines up to the next one. A fenced block counts as one line."""
+
+    level: int
+    heading: str
+    lines: list[str]
+    time: float = 0.0
+
+
+def split_front_matter(text: str) -> tuple[dict[str, str], str]:
+    """The `key: value` lines, at any depth, of the front matter of `text`, and the rest. Keys are in lower case."""
+    front = re.match(FRONT_MATTER, text)
+    if not front:
+        return {}, text
+    fields: dict[str, str] = {}
+    for key, block, plain in re.findall(FRONT_FIELD, front[1]):
+        value = one_line(block or plain)
+        if re.fullmatch(r"""(["']).*\1""", value):
+            value = re.sub(r"""\\(["\\])|'(')""", r"\1\2", value[1:-1])
+        fields.setdefault(key.lower(), value)
+    return fields, text[front.end() :]
+
+
+def first_group(pattern: str, text: str) -> str:
+    found = re.search(pattern, text)
+    return found[1] if found else ""
+
+
+def cut_sections(body: str) -> list[Section]:
+    sections = [Section(0, "", [])]
+    for line in re.finditer(rf"(?m){FENCE}|^.*", body):
+        heading = re.match(HEADING, line[0])
+        if heading:
+            sections.append(Section(len(heading[1]), heading[2], []))
+        else:
+            sections[-1].lines.append(line[0].rstrip())
+    return sections
+
+
+def date_sections(sections: list[Section], fallback: float) -> None:
+    """Give each section the date in its heading or its `Date:` line, or else that of the section above it."""
+    above = [Section(-1, "", [], fallback)]
+    for section in sections:
+        while above[-1].level >= section.level:
+            above.pop()
+        stated = first_group(DATE_LINE, "\n".join(section.lines))
+        section.time = find_date(section.heading) or find_date(stated) or above[-1].time
+        above.append(section)
+
+
+def is_decision_record(sections: list[Section]) -> bool:
+    """Whether the headings are those of one decision. A file with several is cut up like any other."""
+    words = [first_group(r"(?i)^[\W\d]*(context|decision)", section.heading).lower() for section in sections]
+    return words.count("context") == 1 and "decision" in words
+
+
+def section_facts(section: Section) -> Iterator[tuple[str, str]]:
+    """Each top-level list item with what is under it, then the remaining text. Each follows its bold label, if any."""
+    whole = "\n".join(section.lines)
+    if re.search(LESSON_LABEL, whole):
+        yield "", whole
+        return
+    rest = [""]
+    items = []
+    current, depth, label = rest, 0, ""
+    for line in section.lines:
+        indent = len(line) - len(line.lstrip())
+        bullet = re.match(rf"\s*{ITEM_MARK}", line)
+        wrapped = current[-1] and re.match(r"[a-z`]", line)
+        if not line or (current is not rest and (indent > depth or wrapped)):
+            current.append(line)
+        elif bullet:
+            current, depth = [line[bullet.end() :]], indent
+            items.append((label, current))
+        else:
+            current = rest
+            label = f"{line} " if re.fullmatch(BOLD_LINE, line) else ""
+            rest.append(line)
+    for label, lines in [*items, ("", rest)]:
+        if not all(re.fullmatch(NO_FACT, line) for line in lines):
+            yield label, "\n".join(lines)
+
+
+def read_markdown(text: str, name: str, siblings: Container[str]) -> list[Imported]:
+    """The facts in the file called `name`. An item that only points to one of its `siblings` is none."""
+    if re.fullmatch(TEMPLATE_NAME, name):
+        return []
+    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
+    fields, body = split_front_matter(mask(text, guess=False))  # before the cut: a private span can cover many items
+    body = re.sub(CLUTTER, r"\1", body)
+    sections = cut_sections(body)
+    if fields.get("description") or is_decision_record(sections):
+        return [read_whole(fields, body, name)]
+    date_sections(sections, field_time(fields) or find_date(name))
+    tags = source_tags(fields, name)
+    entries = []
+    for section in sections:
+        for label, fact in section_facts(section):
+            if first_group(OPENING_LINK, fact) not in siblings:
+                time = find_date(fact, AT_OPENING) or section.time
+                entries.append(Imported(titled(section.heading, label + fact.strip()), time, tags))
+    return entries
+
+
+def read_whole(fields: dict[str, str], body: str, name: str) -> Imported:
+    """A topic file or a decision record, as one entry."""
+    parts = [fields.get("description") or fields.get("title"), body.strip().lstrip("# ")]
+    if fields.get("status"):
+        parts.append(f"Status: {fields['status']}")
+    time = field_time(fields) or find_date(first_group(DATE_LINE, body)) or find_date(name)
+    tags = source_tags({"status": first_group(STATUS_LINE, body), **fields}, name)
+    return Imported("\n\n".join(filter(None, parts)), time, tags)
+
+
+def titled(title: str, text: str) -> str:
+    if not title:
+        return text
+    return title.rstrip(":") + (":\n" if text.startswith(("```", "|", "- ")) else ": ") + text
+
+
+# ---- JSON
+
+JSON_CHUNK = r".*(?:\n(?![^\s\]}]).*)*\n?"  # a line, with the indented and closing lines of a pretty-printed value
+JSON_LISTS = "observations entities relations".split()
+JSON_TEXTS = "content text description rationale resolution".split()
+
+
+def json_values(text: str) -> Iterator[tuple[int, object]]:
+    """Each value in `text`, even if several share a line, after its line's number. What is no JSON gives None."""
+    decoder = json.JSONDecoder(strict=False)
+    is_array = re.match(r"\s*\[\s*\n", text)  # whose items need not be indented
+    number = 1
+    for chunk in [text] if is_array else re.findall(JSON_CHUNK, text):
+        end = 0
+        while start := re.compile(r"[^\s,]").search(chunk, end):
+            try:
+                value, end = decoder.raw_decode(chunk, start.start())
+            except (ValueError, RecursionError):
+                value, end = None, len(chunk)
+            yield number, value
+        number += chunk.count("\n")
+
+
+def json_objects(value: object) -> list[object]:
+    """The items of an array, or of the lists in an export; else `value` alone."""
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, dict) or "name" in value:
+        return [value]
+    lists = [value[key] for key in JSON_LISTS if isinstance(value.get(key), list)]
+    return [item for items in lists for item in items if isinstance(item, dict)] or [value]
+
+
+def json_text(value: object, depth: int = 4) -> str:
+    """Any JSON value as plain text, down to `depth` levels."""
+    if not value or not depth:
+        return ""
+    if isinstance(value, list):
+        return "\n".join(json_text(item, depth - 1) for item in value)
+    if isinstance(value, dict):
+        return "\n".join(titled(key, json_text(item, depth - 1)) for key, item in value.items())
+    return str(value).strip().encode(errors="replace").decode()  # JSON can spell half a character
+
+
+def object_entries(source: dict[str, object], name: str) -> list[Imported]:
+    """An entry for each of the object's observations, and one for its own text."""
+    fields = {key: json_text(value) for key, value in source.items()}
+    title = fields.get("title") or fields.get("name", "")
+    facts = ["\n".join(filter(None, map(fields.get, JSON_TEXTS)))]
+    facts.append(" ".join(filter(None, map(fields.get, "from relationType to".split()))))
+    observations = source.get("observations")
+    if observations:
+        facts += map(json_text, observations if isinstance(observations, list) else [observations])
+    elif not any(facts):
+        title, facts = "", [fields.get("title", "")]
+    written = field_time(fields)
+    tags = source_tags(fields, name)
+    entries = []
+    for fact in filter(None, facts):
+        time = written or find_date(fact, AT_OPENING) or find_date(name)
+        entries.append(Imported(titled(title, fact), time, tags, fields.get("project", "")))
+    return entries
+
+
+def read_json_lines(text: str, name: str) -> tuple[list[Imported], list[str]]:
+    """The facts in the file called `name`, and a complaint about each line that cannot be used."""
+    entries = []
+    complaints = []
+    for number, value in json_values(text.lstrip("\ufeff")):
+        for source in json_objects(value):
+            if not isinstance(source, dict):
+                complaints.append(f"line {number} is no JSON object")
+            elif not source.get("deleted_at"):
+                found = object_entries(source, name)
+                entries += found
+                if not found and "name" not in source:
+                    complaints.append(f"line {number} holds no note")
+    return entries, list(dict.fromkeys(complaints))
+
+
+# ======================================================================================================================
+# Files: the link rule; lock, append, replace, back up. Every write to disk goes through here.
+# ======================================================================================================================
+
+TROUBLES = (Refusal, OSError)  # what a file can do to us
 
 
 def read_bytes(path: str, limit: int = -1) -> bytes | None:
@@ -1208,13 +2465,11 @@ def read_text(path: str, limit: int = -1) -> str:
     return decode(read_bytes(path, limit) or b"")
 
 
-def list_names(folder: str) -> list[str]:
-    """A folder's files. Dotfiles don't count, and a link could lead out of the project."""
-    try:
-        with os.scandir(folder) as items:
-            return sorted(item.name for item in items if item.name[0] != "." and item.is_file(follow_symlinks=False))
-    except FileNotFoundError:
-        return []
+def read_object(text: str) -> dict[str, Any]:
+    """The JSON object of a cache. Anything else counts as an empty one."""
+    with suppress(ValueError, TypeError):
+        return {**json.loads(text)}
+    return {}
 
 
 def file_stamp(path: str) -> str:
@@ -1226,14 +2481,18 @@ def file_stamp(path: str) -> str:
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
-def inside(root: str, path: str) -> bool:
-    return os.path.realpath(path).startswith(os.path.join(os.path.realpath(root), ""))
+def relative(root: str, path: str) -> str:
+    """The name of `path` below `root`, through any links, or nothing if it lies elsewhere."""
+    prefix = os.path.join(os.path.realpath(root), "")
+    path = os.path.realpath(path)
+    return path.removeprefix(prefix).replace(os.sep, "/") if path.startswith(prefix) else ""
 
 
-def fingerprint(data: str | bytes) -> str:
-    from zlib import crc32
-
-    return f"{crc32(encode(data) if isinstance(data, str) else data):08x}"
+def same_file(first: str, second: str) -> bool:
+    try:
+        return os.path.samefile(first, second)
+    except OSError:
+        return False
 
 
 def try_lock(descriptor: int) -> bool:
@@ -1252,17 +2511,29 @@ def try_lock(descriptor: int) -> bool:
     return False
 
 
-@contextmanager
-def locked(path: str, patience: float) -> Iterator[None]:
-    """Hold an advisory lock. The system releases it when its holder dies, so it is never stale."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "ab") as file:
+def wait_for_lock(descriptor: int, patience: float) -> bool:
+    """Where the system keeps a queue, wait in it: forty processes that poll would starve the one that holds it."""
+    if sys.platform == "win32":
         deadline = time.monotonic() + patience
-        while not try_lock(file.fileno()):
+        while not try_lock(descriptor):
             if time.monotonic() > deadline:
-                raise Refusal(f"another process has held {path} for {patience:.0f} s. Try again, or end that process.")
-            time.sleep(0.005)
-        yield
+                return False
+            time.sleep(0.01)
+        return True
+    import fcntl
+    import signal
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, patience)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except TimeoutError:
+        return False
+    return True
 
 
 @contextmanager
@@ -1274,11 +2545,34 @@ def writing_to(path: str) -> Iterator[None]:
         raise Refusal(f"could not write {path} ({error.strerror}); it is as it was. Fix that and try again.") from error
 
 
+@contextmanager
+def locked(path: str, patience: float) -> Iterator[None]:
+    """Hold an advisory lock. The system releases it when its holder dies, so it is never stale."""
+    with writing_to(path):
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)  # so another user's lock file serves too
+    try:
+        if not try_lock(descriptor) and not (patience and wait_for_lock(descriptor, patience)):
+            raise Refusal(f"another process has held {path} for {patience:.0f} s. Try again, or end that process.")
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def sync_file(descriptor: int) -> None:
+    """On macOS fsync stops at the drive's cache. Not every file system there can do better."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def write_all(descriptor: int, data: bytes, sync: bool) -> None:
     while data:
         data = data[os.write(descriptor, data) :]
     if sync:
-        os.fsync(descriptor)
+        sync_file(descriptor)
 
 
 def sync_folder(path: str) -> None:
@@ -1286,7 +2580,7 @@ def sync_folder(path: str) -> None:
     with suppress(OSError):
         descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_file(descriptor)
         finally:
             os.close(descriptor)
 
@@ -1297,9 +2591,12 @@ def append(path: str, text: str, sync: bool = True) -> None:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - 2))
         tail = file.read(2)
-        text = ("\n" if tail[-1:] not in b"\n" else "") + text
+        if tail and not tail.endswith(b"\n"):
+            text = "\n" + text
+        if tail == b"\r\n":
+            text = text.replace("\n", "\r\n")
         try:
-            write_all(file.fileno(), encode(text.replace("\n", "\r\n") if tail == b"\r\n" else text), sync)
+            write_all(file.fileno(), encode(text), sync)
         except OSError:
             file.truncate(size)
             raise
@@ -1307,13 +2604,20 @@ def append(path: str, text: str, sync: bool = True) -> None:
         sync_folder(path)
 
 
+def temporary_for(path: str) -> str:
+    """A free name beside `path`. Whatever had it was left by a kill."""
+    folder, name = os.path.split(path)
+    temporary = os.path.join(folder, f".{name}.tmp")
+    remove(temporary)
+    return temporary
+
+
 def replace(path: str, data: bytes, sync: bool = True, ready: Callable[[], bool] = lambda: True) -> bool:
     """Swap in new content, whole or not at all, keeping the mode and any symlink. `ready` has the last word."""
     path = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.tmp")
     with writing_to(path):
+        temporary = temporary_for(path)
         try:
-            remove(temporary)  # left by a kill
             with open(temporary, "xb", buffering=0) as file:
                 with suppress(FileNotFoundError):
                     os.chmod(temporary, os.stat(path).st_mode & 0o7777)
@@ -1328,9 +2632,23 @@ def replace(path: str, data: bytes, sync: bool = True, ready: Callable[[], bool]
     return True
 
 
+def duplicate(source: str, target: str) -> None:
+    """Give a file a second name. A hard link needs no space, and follows every append; failing that, copy."""
+    with writing_to(target):
+        link = temporary_for(target) if os.path.lexists(target) else target
+        try:
+            os.link(os.path.realpath(source), link)
+        except OSError:  # another file system, or one without hard links
+            if (data := read_bytes(source)) != read_bytes(target):
+                replace(target, data or b"")
+        else:
+            if link != target:
+                rename(link, target)
+
+
 def rename(source: str, target: str) -> None:
     """Windows refuses to rename over a file while any process reads it, so wait a moment for the reader."""
-    for _ in range(40):
+    for _ in range(40 if sys.platform == "win32" else 0):
         with suppress(PermissionError):
             return os.replace(source, target)
         time.sleep(0.01)
@@ -1338,133 +2656,638 @@ def rename(source: str, target: str) -> None:
 
 
 def remove(path: str) -> None:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         os.unlink(path)
 
 
-def back_up(path: str, folder: str, now: float) -> None:
-    """Keep a file as it is now, and rotate. A hard link needs no space, so it works on a full disk."""
-    ours = [name for name in list_names(folder) if re.fullmatch(r"bimri-\d{8}-\d{6}-\d{4}\.md", name)]
-    prefix = time.strftime("bimri-%Y%m%d-%H%M%S-", time.gmtime(now))
-    serial = max((int(name[-7:-3]) + 1 for name in ours if name.startswith(prefix)), default=0)
-    target = os.path.join(folder, f"{prefix}{serial:04}.md")
-    os.makedirs(folder, exist_ok=True)
-    try:
-        os.link(os.path.realpath(path), target)
-    except OSError:  # another file system, or one without hard links
-        replace(target, read_bytes(path) or b"")
-    for name in ours[: 1 - KEPT_BACKUPS]:
-        remove(os.path.join(folder, name))
+class Folder:
+    """The files below one folder, by names with forward slashes. The link rule is enforced here, and only here.
+
+    `.bimri` and `bimri.md` may be links that the user made, but not ones out of the project that git delivered. A
+    link below `.bimri` must stay in it, and any other in the project.
+    """
+
+    def __init__(self, root: str, is_tracked: Callable[[str], bool] = lambda name: False) -> None:
+        self.root, self.is_tracked = root, cache(is_tracked)
+        self.checked = {""}
+
+    def path(self, name: str) -> str:
+        parent = name.rpartition("/")[0]
+        if parent not in self.checked:
+            self.path(parent)
+            self.checked.add(parent)
+        path = os.path.join(self.root, name)
+        if os.path.islink(path) and not self.may_follow(name, path):
+            raise Refusal(f"{name} is a link that leads elsewhere, and is not followed. Replace it with a real one.")
+        return path
+
+    def may_follow(self, name: str, path: str) -> bool:
+        if name.startswith(".bimri/"):
+            return bool(relative(os.path.join(self.root, ".bimri"), path))
+        target = relative(self.root, path)
+        if target and ".git" not in target.split("/"):
+            return True
+        return name in (".bimri", HOT) and not self.is_tracked(name)
+
+    def read(self, name: str, limit: int = -1) -> bytes | None:
+        return read_bytes(self.path(name), limit)
+
+    def text(self, name: str, limit: int = -1) -> str:
+        """One bad file costs only that file: it reads as empty, and `doctor` names it."""
+        with suppress(*TROUBLES):
+            return decode(self.read(name, limit) or b"")
+        return ""
+
+    def stamp(self, name: str) -> str:
+        with suppress(Refusal):
+            return file_stamp(self.path(name))
+        return ""
+
+    def names(self, folder: str, deep: bool = False) -> list[str]:
+        """The files in a folder or, if `deep`, below it. Dotfiles and links don't count."""
+        found = []
+        with suppress(*TROUBLES), os.scandir(self.path(folder)) as items:
+            for item in items:
+                if item.name[0] != "." and item.is_file(follow_symlinks=False):
+                    found.append(f"{folder}/{item.name}")
+                elif deep and item.name[0] != "." and item.is_dir(follow_symlinks=False):
+                    found += self.names(f"{folder}/{item.name}", deep)
+        return found
+
+    def append(self, name: str, text: str, sync: bool = True) -> None:
+        append(self.path(name), text, sync)
+
+    def write(self, name: str, text: str, sync: bool = True) -> None:
+        replace(self.path(name), encode(text), sync)
+
+    def remove(self, name: str) -> None:
+        remove(self.path(name))
+
+    def jot(self, name: str, line: str) -> None:
+        """Add to a short local record of the latest events. It takes no lock, and never fails."""
+        with suppress(*TROUBLES):
+            earlier = self.text(name)
+            if len(earlier) > 20_000:
+                self.write(name, "\n".join(earlier.split("\n")[-20:]), sync=False)
+            self.append(name, f"{line}\n", sync=False)
+
+    def back_up(self, name: str, now: float) -> None:
+        """Keep a file as it is now, and rotate."""
+        ours = sorted(path for path in self.names(BACKUPS) if re.search(r"/bimri-\d{8}-\d{6}-\d{4}\.md$", path))
+        prefix = time.strftime(f"{BACKUPS}/bimri-%Y%m%d-%H%M%S-", time.gmtime(now))
+        serials = [int(path[len(prefix) : -3]) for path in ours if path.startswith(prefix)]
+        duplicate(self.path(name), self.path(f"{prefix}{max(serials, default=-1) + 1:04}.md"))
+        for path in ours[: 1 - KEPT_BACKUPS]:
+            self.remove(path)
 
 
 def warn(message: object) -> None:
-    print(f"bimri: {message}", file=sys.stderr)
+    print(f"bimri: {message}", file=sys.stderr, flush=True)
 
 
-def with_progress(paths: Sequence[str], label: str) -> Iterator[str]:
-    """Yield `paths`, counting them on a terminal if there are enough to wait for."""
-    shown = len(paths) > 1000 and sys.stderr.isatty()
-    for done, path in enumerate(paths):
+def with_progress(items: Sequence[Any], label: str) -> Iterator[Any]:
+    """Yield `items`, counting them on a terminal if there are enough to wait for."""
+    shown = len(items) > 1000 and sys.stderr.isatty()
+    for done, item in enumerate(items):
         if shown and done % 200 == 0:
-            print(f"\r{label} {done}/{len(paths)}", end="", file=sys.stderr, flush=True)
-        yield path
+            print(f"\r{label} {done}/{len(items)}", end="", file=sys.stderr, flush=True)
+        yield item
     if shown:
         print("\r" + " " * (len(label) + 20) + "\r", end="", file=sys.stderr, flush=True)
 
 
+def within(seconds: float, items: Iterable[Any]) -> Iterator[Any]:
+    """Yield `items` until so much CPU time is spent. A hook takes a bounded step, and leaves the rest to the next."""
+    deadline = time.process_time() + seconds
+    for item in items:
+        yield item
+        if time.process_time() > deadline:
+            return
+
+
+def with_block(text: str, body: str, comment: str = "<!-- {} -->") -> str:
+    """A user's file with BIMRI's marked block set to `body`, or taken out. A stray marker encloses nothing."""
+    newline = newline_of(text)
+    begin, end = comment.format("BIMRI:START"), comment.format("BIMRI:END")
+    block = f"{begin}\n{body}{end}\n".replace("\n", newline) if body else ""
+    found = re.search(rf"(?ms)^{begin}[ \r]*\n(?:(?!{begin}).)*?^{end}[ \r]*(?:\n|\Z)", text)
+    if not found:
+        return text + newline + block if text and block else text + block
+    before, after = text[: found.start()], text[found.end() :]
+    return before + block + after if body or after else before.removesuffix(newline)
+
+
+# ---- The user's own folder, where `init --user` puts the engine
+
+LAUNCHER = "bimri.py"
+ENGINE_FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+
+def is_users_engine() -> bool:
+    return os.path.exists(os.path.join(ENGINE_FOLDER, LAUNCHER))
+
+
+def data_folder() -> str:
+    if is_users_engine():
+        return ENGINE_FOLDER
+    usual = {"darwin": "~/Library/Application Support", "win32": os.environ.get("LOCALAPPDATA", "~")}
+    base = os.environ.get("XDG_DATA_HOME") or usual.get(sys.platform, "~/.local/share")
+    return os.path.join(os.path.abspath(os.path.expanduser(base)), "bimri")
+
+
+def is_home(folder: str) -> bool:
+    """Whether a folder holds every project rather than one."""
+    return same_file(folder, os.path.expanduser("~")) or os.path.dirname(folder) == folder
+
+
 # ======================================================================================================================
-# Store: hot file, logs, archive, index, state
+# Git: branches and worktrees, mostly from git's own files; finding the store
 # ======================================================================================================================
 
-RECENT_RUNS, RECENT_NOTES, SCANNED_LOGS = 50, 8, 256  # bounds on what `start` and `close` read
-SMALL_STORE = 2000  # runs; up to here a stale index is rebuilt in passing
-INDEX_HEADER = "id\tloc\tstatus\timp\tfirst\tlast\ttags\tfile\theadline\n"
+COMMIT_DIGITS = 12
+
+
+@dataclass
+class Move:
+    """One line of a reflog."""
+
+    old: str
+    new: str
+    message: str
+
+
+class Git:
+    """One checkout. It reads git's files, and runs git only where those cannot tell."""
+
+    def __init__(self, top: str) -> None:
+        self.top = top
+        self.folder = os.path.join(top, ".git")
+        if os.path.isfile(self.folder):
+            self.folder = os.path.join(top, self.read(self.folder).partition("gitdir:")[2].strip())
+        self.common = os.path.realpath(os.path.join(self.folder, self.read(self.folder, "commondir")))
+        self.patience = 30.0  # seconds that are left for asking git
+
+    @staticmethod
+    def read(*parts: str) -> str:
+        with suppress(OSError, ValueError):
+            return read_text(os.path.join(*parts)).strip()
+        return ""
+
+    def ask(self, *words: str, given: str = "", folder: str = "") -> str | None:
+        """What a git command prints. None if git is missing, too slow, or fails; a status of 1 only says no."""
+        import subprocess
+
+        command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", folder or self.top, *words]
+        started = time.monotonic()
+        try:
+            if self.patience <= 0:
+                return None
+            done = subprocess.run(command, input=encode(given), capture_output=True, timeout=self.patience, check=False)
+        except (OSError, ValueError, subprocess.TimeoutExpired):
+            return None
+        finally:
+            self.patience -= time.monotonic() - started
+        return decode(done.stdout) if done.returncode in (0, 1) else None
+
+    def files(self, folder: str, *words: str) -> list[str] | None:
+        listed = self.ask("ls-files", "-z", *words, folder=folder)
+        return None if listed is None else listed.split("\0")[:-1]
+
+    @cached_property
+    def packed_refs(self) -> str:
+        return self.read(self.common, "packed-refs") + "\n"
+
+    def resolve(self, ref: str) -> str:
+        if os.path.isdir(os.path.join(self.common, "reftable")):
+            return (self.ask("rev-parse", "-q", "--verify", ref) or "")[:COMMIT_DIGITS]
+        commit = "" if ".." in ref else self.read(self.common, ref)
+        if not commit:
+            before, found, _ = self.packed_refs.partition(f" {ref}\n")
+            commit = before.rpartition("\n")[2] if found else ""
+        return commit[:COMMIT_DIGITS] if commit.isalnum() else ""
+
+    def reflog(self, folder: str, ref: str) -> list[Move]:
+        moves = []
+        for line in self.read(folder, "logs", ref).split("\n"):
+            commits, _, message = line.partition("\t")
+            old, new, *_ = [*commits.split(), "", ""]
+            moves.append(Move(old[:COMMIT_DIGITS], new[:COMMIT_DIGITS], message))
+        return moves
+
+    def position(self) -> Position:
+        head = self.read(self.folder, "HEAD")
+        if head.endswith("/.invalid"):  # the refs are in a table that only git reads
+            head = f"ref: {self.ask('symbolic-ref', '-q', 'HEAD') or 'HEAD'}".strip()
+        if not head.startswith("ref: "):
+            return Position("", head[:COMMIT_DIGITS] if head.isalnum() else "")
+        ref = head.removeprefix("ref: ")
+        commit = self.resolve(ref)
+        birth = ""
+        with suppress(OSError, ValueError):
+            birth = read_text(os.path.join(self.common, "logs", ref), 1000).partition("\n")[0]
+        branch = ref.partition("refs/heads/")[2]
+        fresh = "\tbranch: Created" in birth and f" {commit}" in birth and not birth.endswith(f"/{branch}")
+        return Position(branch, commit, fresh)
+
+    @cached_property
+    def main(self) -> str:
+        """The repository's main checkout. A bare clone has none, and a submodule's is named in its config."""
+        if same_file(self.folder, self.common):
+            return self.top
+        config = self.read(self.common, "config")
+        if named := re.search(r'(?m)^\s*worktree\s*=\s*"?([^"\r\n]+)', config):
+            return os.path.normpath(os.path.join(self.common, named[1]))
+        bare = re.search(r"(?m)^\s*bare\s*=\s*true", config + self.read(self.common, "config.worktree"))
+        return os.path.dirname(self.common) if os.path.basename(self.common) == ".git" and not bare else ""
+
+    def home_of(self, folder: str) -> str:
+        """Where the repository keeps the private store for a folder of this checkout."""
+        below = os.path.relpath(folder, self.top)
+        if self.main:
+            return os.path.normpath(os.path.join(self.main, below))
+        worktrees = os.path.join(self.common, "worktrees")
+        for name in sorted(os.listdir(worktrees)) if os.path.isdir(worktrees) else ():
+            link = os.path.join(worktrees, name, self.read(worktrees, name, "gitdir"))
+            sibling = os.path.normpath(os.path.join(os.path.dirname(link), below))
+            if is_store(sibling):
+                return sibling
+        return folder
+
+    def safe_for(self, folder: str) -> str:
+        """Each store of the repository has a folder in git's own."""
+        below = os.path.relpath(folder, self.top).replace(os.sep, "/")
+        return os.path.join(self.common, "bimri", "top" if below == "." else fingerprint(below))
+
+    def exclude(self, root: str, hidden: bool) -> None:
+        """Hide a private store from git, or show it again, without touching a tracked file."""
+        path = os.path.join(self.common, "info", "exclude")
+        prefix = re.sub(r"[][*?\\]", r"\\\g<0>", f"/{relative(self.top, root)}/".replace("//", "/"))
+        rules = "".join(f"{prefix}{name}\n" for name in (HOT, ".bimri", f".{HOT}.tmp")) if hidden else ""
+        with suppress(*TROUBLES):
+            old = read_text(path)
+            new = with_block(old, rules, f"# {{}} {fingerprint(prefix)}")
+            if new != old:
+                replace(path, encode(new))
+
+
+def folders_up(start: str) -> list[str]:
+    """A folder and those above it, as far as the top of its git checkout."""
+    folders = [os.path.abspath(start)]
+    while not os.path.exists(os.path.join(folders[-1], ".git")) and os.path.dirname(folders[-1]) != folders[-1]:
+        folders.append(os.path.dirname(folders[-1]))
+    return folders
+
+
+def find_git(start: str) -> Git | None:
+    git = Git(folders_up(start)[-1])
+    return git if os.path.isfile(os.path.join(git.folder, "HEAD")) else None
 
 
 def is_store(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, name)) for name in (".bimri", HOT, "BIMRI.md"))
+    return any(os.path.lexists(os.path.join(folder, name)) for name in (".bimri", HOT, "BIMRI.md"))
 
 
-def main_checkout(folder: str) -> str:
-    """The checkout that a linked git worktree belongs to, or nothing."""
-    link = os.path.join(folder, ".git")
-    text = read_text(link, 4096) if os.path.isfile(link) else ""
-    git_dir = os.path.join(folder, text.partition("gitdir:")[2].strip())
-    common = os.path.normpath(os.path.join(git_dir, read_text(os.path.join(git_dir, "commondir")).strip()))
-    return os.path.dirname(common) if text and os.path.basename(common) == ".git" else ""
+def find_root(start: str, whole_checkout: bool = False) -> str:
+    """The folder of the store that serves `start`, for every command.
 
-
-def find_root(start: str) -> str:
-    """The nearest store upward within this git checkout, else the main checkout's, else `start` itself.
-
-    A folder with .bimri/ comes before one with only a bimri.md, which may be a page of the project's docs.
+    That is the nearest upward in this checkout; else the one that another checkout of the repository has, or that git
+    has cleaned away; else where a new one belongs, which is `start` or the `whole_checkout`. A folder with .bimri/
+    comes before one with only a bimri.md, which may be a page of the project's docs.
     """
-    folders = [start := os.path.abspath(start)]
-    while not os.path.exists(os.path.join(folders[-1], ".git")) and os.path.dirname(folders[-1]) != folders[-1]:
-        folders.append(os.path.dirname(folders[-1]))
+    folders = folders_up(start)
     if stores := list(filter(is_store, folders)):
-        return next((folder for folder in stores if os.path.isdir(os.path.join(folder, ".bimri"))), stores[0])
-    main = main_checkout(folders[-1])
-    return find_root(os.path.join(main, os.path.relpath(start, folders[-1]))) if main else start
+        return max(stores, key=lambda folder: os.path.isdir(os.path.join(folder, ".bimri")))
+    git = find_git(folders[-1])
+    if not git:
+        return folders[0]
+    for folder in folders:
+        if is_store(git.home_of(folder)) or os.path.isdir(git.safe_for(folder)):
+            return git.home_of(folder)
+    return git.home_of(git.top if whole_checkout and not is_home(git.top) else folders[0])
 
 
-def restore(target: object, saved: object) -> None:
+# ======================================================================================================================
+# Store: hot file, logs, archive; the ledger, the safe, the index
+# ======================================================================================================================
+
+# ---- The ledger
+
+RECENT_RUNS, RECENT_NOTES, SCANNED_LOGS = 50, 8, 256  # bounds on what `start` and `close` read
+KEPT_OFFSETS, KEPT_HANDOFFS = 100, 1000
+
+
+def restore(target: Any, saved: object) -> Any:
     """Give `target` those of the saved attributes that it has, and with the same type."""
-    for name, value in saved.items() if isinstance(saved, dict) else ():
-        if type(value) is type(getattr(target, name, ...)):
-            setattr(target, name, value)
+    if isinstance(saved, dict):
+        for name, value in saved.items():
+            if type(value) is type(getattr(target, name, ...)):
+                setattr(target, name, value)
+    return target
 
 
+@dataclass
 class Run:
     """An open run, as this machine knows it."""
 
-    def __init__(self, id: str, cadence: str = "", started: float = 0.0) -> None:
-        self.id, self.cadence, self.started = id, cadence, float(started)
-        self.opener = "agent"  # or hook, or wrapper
-        self.host = self.owner = self.session = ""
-        self.mortal = False  # whether the owner's end is the run's end; an agent's throwaway shell proves nothing
-        self.terminal = self.shell = self.finished = False
-        self.guests: list[str] = []  # the sessions and processes that joined
-        self.heard, self.size, self.serial = self.started, 0, 0  # the last write: when, the log's size, the entry
-        self.transcripts: list[str] = []
-        self.shown = ""  # the outcome that a transcript shows
-        self.notices: list[str] = []  # kept so that whoever joins is told the same
-        self.lost: list[str] = []
+    id: str
+    cadence: str = ""
+    started: float = 0.0
+    heard: float = 0.0  # the last write: when, the log's size, the entry's number
+    size: int = 0
+    serial: int = 0
+    opener: str = "agent"  # or hook, wrapper, server
+    root: str = ""
+    host: str = ""
+    seals: list[str] = []  # tie `host` to this machine, whatever it is called later
+    owner: str = ""
+    session: str = ""
+    guests: list[str] = []  # the sessions and processes that joined
+    mortal: bool = False  # the owner's end is the run's end; an agent's throwaway shell proves nothing
+    unwatched: bool = False  # nobody would hear a normal end, so silence is no death
+    terminal: bool = False
+    shell: bool = False
+    finished: bool = False
+    mid_turn: bool = False  # as its transcript last showed it
+    transcripts: list[str] = []
+    forked: float = 0.0  # what its transcript has from before this time is another conversation's
+    shown: str = ""  # the outcome that a transcript shows, and its cause
+    cause: str = ""
+    notices: list[str] = []  # kept so that whoever joins is told the same
+    withheld: bool = False  # its log is in the safe alone
+    stash: str = ""  # git's newest stash, when its log was last whole
+    waiting: list[str] = []  # what `recall` would record, in a store that git tracks
 
     def follow(self, transcript: str) -> None:
         if transcript not in ("", *self.transcripts):
             self.transcripts = [*self.transcripts[-7:], transcript]
 
 
+@dataclass
+class Origin:
+    """When and where an entry was written, and when it last mattered."""
+
+    last: str = ""  # the run of its [L:] field, when this was worked out
+    written: float = 0.0
+    used: float = 0.0
+    clock: int = 0  # how many runs there had been by then, leaving out note runs
+    position: str = ""
+    ended: str = ""  # where its run ended
+    anchors: str = ""
+
+
+@dataclass
 class Ledger:
     """What this machine remembers between commands, so that none has to list or read the whole store."""
 
-    def __init__(self, text: str) -> None:
-        self.count = self.notes = 0  # the highest run number, and how many note runs it includes
-        self.recent: list[str] = []
-        self.recent_notes: list[str] = []
-        self.runs: dict[str, Run] = {}
-        self.stamp = ""  # the store as we left it; if it differs, a pull, a person or a kill came between
-        self.merged = self.index_stale = False
-        self.index_cut = self.index_size = 0  # where the rows that can change begin, and where they end
-        self.index_hot = ""  # the hot file that they show
-        self.notices: list[str] = []  # for the next brief
-        self.lost: list[str] = []  # overflowed runs that no brief has named yet
-        self.asked: dict[str, list[str]] = {}  # judgment item: the runs that were shown it
-        self.hook_errors = ""  # the hook failures that a brief has told of
-        self.offsets: dict[str, int] = {}  # transcript: how far it has been read
-        self.curation_due = self.reminded = 0.0
-        self.stages: dict[str, list[Any]] = {}  # stage: when it last ran, and on what
-        self.proposals: dict[str, list[Any]] = {}  # open proposal: its number and stage
-        self.numbered = 0
-        with suppress(ValueError):
-            restore(self, json.loads(text))
-        for id, saved in self.runs.items():
-            self.runs[id] = Run(id)
-            restore(self.runs[id], saved)
+    count: int = 0  # the highest run number, and how many note runs it includes
+    notes: int = 0
+    recent: list[str] = []
+    recent_notes: list[str] = []
+    runs: dict[str, Run] = {}
+    stamp: str = ""  # the store as we left it; if it differs, a pull, a person or a kill came between
+    epoch: str = ""  # changes whenever a log may have changed behind the list of recent runs
+    logs: int = 0  # how many there were then
+    merged: bool = False
+    erasures: int = 0  # how many rulings have been carried out here
+    index_stale: bool = False
+    index_cut: int = 0  # where the rows that can change begin, where they end, and the hot file that they show
+    index_size: int = 0
+    index_hot: str = ""
+    origins: dict[str, Origin] = {}  # of the hot entries
+    offsets: dict[str, int] = {}  # transcript: how far it has been read
+    handoffs: dict[str, list[Any]] = {}  # unfinished run: its branch, and the newest run when it ended
+    last_active: str = ""  # the latest run that had anything to tell
+    worked: int = 0  # how many runs have done some work
+    unrecovered: list[str] = []
+    recovered: list[str] = []  # Tier 2 lines that nobody has used since a recovery put them there
+    faded: dict[str, int] = {}  # line: `worked`, when a brief first found it faded
+    disputes: dict[str, str] = {}  # entry: the wording that lost in a merge
+    notices: list[str] = []  # for the next brief
+    hook_errors: str = ""  # the hook failures that a brief has told of
+    asked: dict[str, list[str]] = {}  # proposal: the runs that were asked it
+    chore_clock: int = 0  # the clock, when a brief last asked for a chore
+    settled: list[str] = []  # the keys of proposals that a brief must not ask
+    news: list[str] = []  # what is sure to be on the worklist, and has not been listed
+    reminded: float = 0.0  # when a brief last mentioned curation: by our clock, and by that of the files
+    inbox_told: float = 0.0
+    stages: dict[str, list[Any]] = {}  # stage: when it last ran, and on what
+    proposals: dict[str, list[Any]] = {}  # open proposal: its number and stage
+    worklist: dict[str, str] = {}  # open proposal: its words
+    numbered: int = 0
+
+    @property
+    def clock(self) -> int:
+        return self.count - self.notes
 
     def render(self) -> str:
-        return json.dumps({**vars(self), "runs": {id: vars(run) for id, run in self.runs.items()}})
+        return json.dumps(self, default=vars)
+
+    def new_epoch(self) -> None:
+        self.epoch = os.urandom(4).hex()
+
+    def remember_offsets(self, read: dict[str, int]) -> None:
+        older = [item for item in self.offsets.items() if item[0] not in read]
+        self.offsets = dict([*older, *read.items()][-KEPT_OFFSETS:])
+
+    def take_ending(self, log: Log) -> None:
+        """Unfinished work stands until a later run on its branch has done some work, and recorded an outcome."""
+        ending = log.last("ended")
+        if log.did_work and (log.outcome == "success" or not log.stamped):
+            for run, (branch, latest) in list(self.handoffs.items()):
+                in_checkout = branch in ("", log.position.branch) or run in split_list(ending.get("done"))
+                if in_checkout and number_of(log.run) > latest:
+                    del self.handoffs[run]
+        self.handoffs.pop(log.run, None)
+        if log.is_unfinished:
+            latest = number_of(log.last("latest").id or log.run)
+            self.handoffs[log.run] = [log.position.branch, latest]
+            self.handoffs = dict(list(self.handoffs.items())[-KEPT_HANDOFFS:])
+        if log.outcome != "unrecorded" or log.did_work or log.all("capture"):
+            self.last_active = log.run
+
+
+def read_ledger(text: str) -> Ledger:
+    ledger: Ledger = restore(Ledger(), read_object(text))
+    ledger.runs = {id: restore(Run(id), saved) for id, saved in ledger.runs.items()}
+    ledger.origins = {id: restore(Origin(), saved) for id, saved in ledger.origins.items()}
+    return ledger
+
+
+# ---- Rulings: decisions that bind every clone, such as that a text must never come back
+
+SHORTEST_WORDING = 20  # a forgotten text that is shorter would also be a part of other texts
+
+
+def digest_of(salt: str, text: str) -> str:
+    from hashlib import blake2s
+
+    return blake2s(encode(salt + text), digest_size=12).hexdigest()
+
+
+def erasure_of(text: str) -> str:
+    """A text as a salted hash, with its length and four bits of its first character to find it by."""
+    salt, text = os.urandom(8).hex(), one_line(text)
+    return f"{salt} {len(text)} {ord(text[0]) % 16} {digest_of(salt, text)}"
+
+
+def erase(text: str, secret: str) -> str:
+    """`text` without `secret`, however its lines are broken, and without a start of it that a cut has left."""
+    flat = one_line(secret)
+    if flat[:8] in text and "…" in text:
+        for size in range(min(len(flat), 400), 7, -1):
+            text = text.replace(flat[:size] + "…", MASK)
+    return re.sub(r"\s+".join(map(re.escape, flat.split())), MASK, text)
+
+
+class Rulings:
+    def __init__(self, text: str) -> None:
+        self.records = read_records(text) if text else []
+        self.erasures = [record for record in self.records if record.kind == "erased"]
+
+    def ids(self, kind: str) -> set[str]:
+        return {record.get(kind) for record in self.records} - {""}
+
+    def scrub(self, text: str) -> str:
+        """`text` without anything that was redacted or forgotten."""
+        for record in self.erasures:
+            if known := re.fullmatch(r"(\w+) (\d+) (\d+) (\w+)", record.value):
+                salt, size, hint, digest = known[1], int(known[2]), int(known[3]), known[4]
+                flat = one_line(text)
+                if record.get("forgot") and size < SHORTEST_WORDING and size != len(flat):
+                    continue
+                starts = [at for at in range(len(flat) - size + 1) if ord(flat[at]) % 16 == hint]
+                for found in {flat[at : at + size] for at in starts}:
+                    if digest_of(salt, found) == digest:
+                        text = erase(text, found)
+        return text
+
+    def scrub_file(self, text: str) -> str:
+        return self.scrub(self.drop_forgotten(text))
+
+    def drop_forgotten(self, text: str) -> str:
+        """A file of the store without the lines of forgotten entries. Of such a record only the ID stays."""
+        forgotten = {id for id in self.ids("forgot") if id in text}
+        blocks = []
+        for block in split_blocks(text) if forgotten else [text]:
+            line = re.sub(PROVENANCE, "", block.partition("\n")[0], count=1)
+            first = re.match(r"\W*(?:(?i:(ID|CAPTURE|COUNTED)|FOR): ?)?([\w-]+)", line)
+            if not first or parse_id(first[2]) not in forgotten or FORGOTTEN in line:
+                blocks.append(block)
+            elif first[1]:
+                blocks.append(Record({first[1].lower(): parse_id(first[2])}, FORGOTTEN).render())
+        return "".join(blocks)
+
+
+# ---- The safe
+
+WITHHELD = "withheld.md"  # the hot lines of a private store that a shared one has replaced
+BACKLOG_STEP = 0.15  # seconds
+
+
+class Safe:
+    """A second name for what this machine wrote, under git's own folder, where no git command reaches it.
+
+    Git replaces a file, and never writes into it. So a hard link follows every append at no cost, and outlives a reset
+    or a clean. Of a private store the safe holds everything; of a shared one, this machine's logs.
+    """
+
+    def __init__(self, tree: Folder, folder: str, shared: bool, is_home: bool, active: bool) -> None:
+        self.tree, self.own = tree, Folder(folder)
+        self.shared, self.is_home, self.active = shared, is_home, active
+        self.mode = self.own.text("mode")  # `private` or `shared`, as the store was at its last write
+
+    def twin(self, name: str) -> str:
+        return self.own.path("hot.md" if name == HOT else name)
+
+    def serves(self, name: str) -> bool:
+        """Whether the safe's file of this name is part of the store, as against a copy of it or another's."""
+        if self.shared and self.mode == "private":
+            return name.startswith(f"{LOGS}/") and not was_private(name)
+        return self.shared or not name.startswith(INBOX)
+
+    def keeps(self, name: str) -> bool:
+        if name == HOT:
+            return self.is_home
+        return not self.shared or self.serves(name) and (name.startswith(LOGS) or name == RULINGS)
+
+    def holds(self, name: str) -> bool:
+        return self.serves(name) and os.path.exists(self.twin(name))
+
+    def names(self, folder: str, deep: bool = False) -> list[str]:
+        names = set(self.tree.names(folder, deep))
+        names.update(filter(self.serves, set(self.own.names(folder, deep)) - names))
+        return sorted(names)
+
+    def text(self, name: str) -> str:
+        """A log, archive or note, with whatever git has taken from it."""
+        current = self.tree.text(name)
+        if not self.holds(name) or same_file(os.path.join(self.tree.root, name), self.twin(name)):
+            return current
+        kept = self.own.text(name)
+        return unite(kept, current) if self.shared or kept.startswith(current) else current
+
+    def public(self, name: str) -> str:
+        """What of a file belongs in the work tree. Captures made while private stay with their owner."""
+        text = self.text(name)
+        return without_captures(text) if self.shared and was_private(name) else text
+
+    def is_behind(self, name: str) -> bool:
+        return self.keeps(name) and self.holds(name) and self.public(name) != self.tree.text(name)
+
+    def secure(self, name: str) -> None:
+        source, target = self.tree.path(name), self.twin(name)
+        if not os.path.isfile(source) or same_file(source, target):
+            return
+        if name in (HOT, STATE) or self.text(name) == self.tree.text(name):
+            duplicate(source, target)
+        elif self.text(name) != self.own.text(name):
+            self.own.write(name, self.text(name))
+
+    def keep(self, name: str) -> None:
+        """Where the safe cannot be written, as in a sandbox, the next hook catches up."""
+        try:
+            if self.active and self.keeps(name):
+                self.secure(name)
+        except TROUBLES:
+            self.postpone("keep", [name])
+
+    def append(self, name: str, text: str, withheld: bool = False) -> None:
+        if withheld:
+            with suppress(Refusal):
+                return self.own.append(name, text)
+        new = not self.holds(name)
+        if self.is_behind(name):
+            self.tree.write(name, self.public(name))
+        if self.tree.stamp(name):
+            self.tree.append(name, text)
+        else:
+            self.tree.write(name, text)
+        self.keep(name)
+        if new and self.holds(name):
+            sync_folder(self.twin(name))
+        return None
+
+    def put_back(self, name: str) -> None:
+        if os.path.exists(self.twin(name)) and not os.path.exists(self.tree.path(name)):
+            duplicate(self.twin(name), self.tree.path(name))
+
+    def withdraw_captures(self, name: str) -> None:
+        text = self.tree.text(name)
+        if without_captures(text) != text:
+            self.own.write(name, self.text(name))
+            self.tree.write(name, without_captures(text))
+
+    def postpone(self, task: str, names: Iterable[str]) -> None:
+        lines = "".join(f"{task} {name}\n" for name in names if "\n" not in name)
+        with suppress(Refusal):
+            if lines:
+                self.tree.append(BACKLOG, lines, sync=False)
+
+
+# ---- The index
+
+SMALL_STORE = 300  # logs; up to here a stale index is rebuilt in passing
+INDEX_HEADER = "id\tloc\tstatus\timp\tfirst\tlast\ttags\tfile\theadline\n"
 
 
 def index_row(id: str, place: str, path: str, text: str, *fields: object) -> str:
@@ -1478,129 +3301,274 @@ def entry_row(entry: Entry, place: str, path: str) -> str:
 
 
 def record_rows(records: Iterable[Record], path: str) -> str:
-    return "".join(
-        index_row(r.id, "log", path, r.text, "detail", r.importance, "", "", excerpt(r.fields.get("tags", ""), 200))
-        for r in records
-        if r.kind in ("id", "capture") and r.id
-    )
+    rows = ""
+    for record in records:
+        if record.kind in ("id", "capture") and record.id:
+            tags = excerpt(record.get("tags"), 200)
+            rows += index_row(record.id, "log", path, record.text, "detail", record.importance, "", "", tags)
+    return rows
+
+
+class Index:
+    """index.tsv, a cache for grep. Rows that can still change, those of open runs and the hot file, come last."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.rows = ""  # that this command has yet to add
+
+    def update(self) -> None:
+        ledger, path = self.store.ledger, self.store.files.path(INDEX)
+        size = os.path.getsize(path) if os.path.exists(path) else -1
+        if size != ledger.index_size:
+            ledger.index_stale, ledger.index_cut = True, max(0, size)
+        if ledger.index_stale and max(ledger.count, ledger.logs) <= SMALL_STORE:
+            self.rebuild()
+        elif size <= 0:
+            self.extend(INDEX_HEADER + self.rows)
+        elif self.rows or ledger.index_hot != fingerprint(self.store.hot_bytes()):
+            os.truncate(path, ledger.index_cut)
+            self.extend(self.rows)
+
+    def extend(self, settled: str) -> None:
+        store, ledger = self.store, self.store.ledger
+        unsettled = "".join(record_rows(log.records, log_path(log.run)) for log in store.read_logs(ledger.runs))
+        unsettled += "".join(entry_row(entry, f"T{entry.tier}", HOT) for entry in store.hot().entries())
+        store.files.append(INDEX, settled + unsettled, sync=False)
+        self.rows = ""
+        ledger.index_size = os.path.getsize(store.files.path(INDEX))
+        ledger.index_cut = ledger.index_size - len(encode(unsettled))
+        ledger.index_hot = fingerprint(store.hot_bytes())
+
+    def rebuild(self) -> None:
+        """Write the index afresh, holding only a batch of rows in memory."""
+        store = self.store
+        store.files.write(INDEX, INDEX_HEADER, sync=False)
+        logs = sorted(store.safe.names(LOGS), key=lambda name: id_order(log_name(name)))
+        batch = []
+        for name in with_progress(logs + store.archives(), "Indexing"):
+            if name.startswith(ARCHIVE):
+                batch += [entry_row(line.entry, "arc", name) for line in store.read_archive(name)]
+            else:
+                log = Log(log_name(name), store.safe.text(name))
+                store.adopt(log)
+                batch.append("" if log.run in store.ledger.runs else record_rows(log.records, name))
+            if len(batch) > 1000:
+                store.files.append(INDEX, "".join(batch), sync=False)
+                batch = []
+        self.extend("".join(batch))
+        store.ledger.index_stale = False
+
+
+# ---- The store
+
+V4_LINE = r"(?im)^[^\w\n]{0,9}\[[RP]\d"
+OLD_LINE = r"(?im)^[^\w\n]{0,9}\[(?:ID:|PATTERN|IMPORTANCE:)[^\n]*(?:\][ \r]*$|\[(?:TTL|WEIGHT):)|^<!-- BIMRI v[0-3]\b"
+MACHINE_SETTINGS = "settings.json"  # in the safe: what overrides a shared state.json here
 
 
 class Store:
     """One project's memory. Read at any time; write only inside `writing()`."""
 
-    def __init__(self, root: str, now: float, patience: float = 60) -> None:
+    def __init__(self, root: str, now: float, cwd: str = "", patience: float = 60) -> None:
         self.root, self.now, self.patience = root, now, patience
-        self.rows = ""  # index rows that this command has yet to add
-        self.reading = b"", Hot("")  # the hot file, as last parsed
+        self.personal = root == os.path.join(data_folder(), "personal")
+        self.git = None if self.personal else find_git(root)
+        self.files = Folder(root, self.is_tracked)
+        self.here, self.work = self.git, root  # the caller's checkout, and the project's folder in it
+        if self.git and cwd and (here := find_git(cwd)) and here.common == self.git.common:
+            self.here = here
+            self.work = os.path.normpath(os.path.join(here.top, os.path.relpath(root, self.git.top)))
+        self.index = Index(self)
+        self.hot_read, self.hot_parsed = b"", Hot("")
         self.load()
 
-    def path(self, name: str) -> str:
-        return os.path.join(self.root, *name.split("/"))
+    def is_tracked(self, name: str) -> bool:
+        if not self.git:
+            return False
+        listed = self.git.files(self.root, "--", name)
+        return f"{name}\0" in self.git.read(self.git.folder, "index") if listed is None else name in listed
 
     def load(self) -> None:
         self.logs: dict[str, Log | None] = {}
-        self.ledger = Ledger(read_text(self.path(LEDGER)))
-        data = read_bytes(self.path(STATE))
-        text = "{}" if data is None else decode(data)
+        self.ledger = read_ledger(self.files.text(LEDGER))
         self.damage: Problem | None = None
+        self.state: dict[str, Any] = {}
+        text = ""
         try:
-            self.state: dict[str, Any] = {**json.loads(text)}
-        except (ValueError, TypeError) as error:
-            cause = f"cannot be read ({getattr(error, 'msg', 'it is no JSON object')})"
-            self.damage = Problem(STATE, getattr(error, "lineno", 1), cause, "mend or delete it")
+            data = self.files.read(STATE)
+            text = "{}" if data is None else decode(data)
+            self.state = {**json.loads(text)}
+        except (ValueError, TypeError, *TROUBLES) as error:
+            cause = error if isinstance(error, TROUBLES) else getattr(error, "msg", "it is no JSON object")
+            self.damage = Problem(STATE, getattr(error, "lineno", 1), f"cannot be read ({cause})", "mend or delete it")
             self.state = dict(re.findall(r'"(bimri_version)"\s*:\s*"?([\w.]+)', text))
-            self.state["shared"] = bool(re.search(r'"shared"\s*:\s*true', text))
-        self.settings, problems = read_settings(self.state, text)
+            self.state.update(capture=False, shared=bool(re.search(r'"shared"\s*:\s*true', text)))
+        self.open_safe()
+        local = read_object(self.safe.own.text(MACHINE_SETTINGS)) if self.shared else {}
+        self.settings, problems = read_settings({**self.state, **local}, text)
+        self.settings.capture &= not self.away
         self.problems = [self.damage] if self.damage else problems
-        self.shared: bool = self.settings["shared"]
-        counted = self.state.get("run_count")
-        self.ledger.count = max(self.ledger.count, counted if type(counted) is int else 0)
+        if type(self.state.get("run_count")) is int:
+            self.ledger.count = max(self.ledger.count, self.state["run_count"])
+        vars(self).pop("rulings", None)
+
+    def open_safe(self) -> None:
+        """A shared store is `away` on a branch from before it was shared. It then writes to the safe alone."""
+        self.shared = self.state.get("shared") is True
+        self.away = False
+        folder = os.path.join(self.root, LOCAL, "safe")  # outside git it only holds what sharing withdraws
+        if os.path.realpath(folder) != os.path.join(os.path.realpath(os.path.join(self.root, ".bimri")), "local/safe"):
+            folder = os.devnull
+        is_home = True
+        if self.git and not os.path.isdir(folder):
+            folder = self.git.safe_for(self.root)
+            is_home = self.git.home_of(self.root) == self.root
+            if not self.state and not self.files.stamp(HOT):
+                was_shared = read_text(os.path.join(folder, "mode")) == "shared"
+                self.shared = self.away = was_shared or not is_home and is_store(self.root)
+            if not self.shared and not is_home:  # a worktree with a private store of its own
+                folder, is_home = f"{folder}-{os.path.basename(self.git.folder)}", True
+        self.safe = Safe(self.files, folder, self.shared, is_home, bool(self.git))
+
+    @cached_property
+    def rulings(self) -> Rulings:
+        return Rulings(self.safe.text(RULINGS))
+
+    def add_rulings(self, records: Iterable[Record]) -> None:
+        self.safe.append(RULINGS, "".join(record.render() for record in records), self.away)
+        vars(self).pop("rulings", None)
+
+    @property
+    def exists(self) -> bool:
+        return is_store(self.root) or bool(self.safe.mode)
 
     def generation(self) -> int:
         """The store's format: 4, 3 for anything older, or a later number."""
-        if version := re.match(r"v?(\d+)", str(self.state.get("bimri_version", ""))):
-            return max(3, int(version[1]))
-        text = read_text(self.path(HOT), MAX_HOT)
-        return 3 if self.hot_name() != HOT or re.search(V3_LINE, text) and not re.search(V4_LINE, text) else 4
+        version = str(self.state.get("bimri_version", "")).lstrip("v").partition(".")[0].partition("-")[0]
+        if version.isdecimal():
+            return max(3, int(version))
+        text = self.files.text(HOT, MAX_HOT)
+        old_lines = text and re.search(OLD_LINE, text) and not re.search(V4_LINE, text)
+        return 3 if self.hot_name() != HOT or old_lines else 4
 
     def hot_name(self) -> str:
         """v3's folder edition has BIMRI.md. Only a listing tells the two apart where file names ignore case."""
-        names = list_names(self.root)
-        return "BIMRI.md" if "BIMRI.md" in names and HOT not in names else HOT
+        names = self.files.names(".")
+        return "BIMRI.md" if "./BIMRI.md" in names and f"./{HOT}" not in names else HOT
 
     def check(self, create: bool = False) -> None:
-        if not is_store(self.root) and not (create and os.path.isdir(self.root)):
+        if not self.exists and not (create and (self.personal or os.path.isdir(self.root))):
             raise Refusal(f"no BIMRI store in {self.root} or above it. Run `start` in the project, or pass --root.")
-        if (generation := self.generation()) == 3:
+        if not self.exists and is_users_engine() and is_home(self.root):
+            raise Refusal(f"{self.root} is no project. Go to one or, for what holds in all of them, add --personal.")
+        generation = self.generation()
+        if generation == 3:
             raise Refusal(f"the store in {self.root} has an older format. Run `{self.command} migrate` once.")
         if generation > 4:
             raise Refusal(
-                f"{self.path(STATE)} says this is a v{generation} store, which another engine checks by hash: a write "
-                "from this one would break it. Use the engine that made it."
+                f"{self.files.path(STATE)} says this is a v{generation} store, which another engine checks by hash: a "
+                "write from this one would break it. Use the engine that made it."
             )
 
     @cached_property
     def command(self) -> str:
-        """How to call the engine. Permission rules match one spelling, so the project's own copy comes first."""
-        installed = os.path.basename(__file__) == "__init__.py" and not os.path.exists(self.path(ENGINE))
-        return "bimri" if installed else f"python3 {ENGINE}"
+        """How to call the engine. Permission rules match one spelling."""
+        if is_users_engine():
+            return read_text(os.path.join(ENGINE_FOLDER, "command")).strip()
+        installed = os.path.basename(__file__) == "__init__.py" and not self.files.stamp(ENGINE)
+        return "bimri" if installed else f"{self.settings.python} {ENGINE}"
+
+    @cached_property
+    def position(self) -> Position:
+        return self.here.position() if self.here else Position()
+
+    @contextmanager
+    def locking(self, create: bool = False) -> Iterator[None]:
+        """Hold the lock, with a fresh view of the store, and save the ledger afterwards."""
+        self.check(create)
+        new = not self.exists
+        with locked(self.files.path(LOCK), self.patience):
+            self.load()
+            before = self.ledger.render()
+            if not self.ledger.epoch:
+                self.files.write(f"{LOCAL}/.gitignore", "*\n", sync=False)  # also on a branch that has no rule for it
+            if new and self.git and is_users_engine():
+                self.git.exclude(self.root, True)
+            try:
+                follow_git(self)
+                yield
+            finally:
+                if self.ledger.render() != before:
+                    with suppress(Refusal):  # the truth is written; the next command's rescan makes up for this
+                        self.files.write(LEDGER, self.ledger.render(), sync=False)
 
     @contextmanager
     def writing(self, create: bool = False) -> Iterator[None]:
-        """Hold the lock, with a fresh view of the store; afterwards bring the index and the ledger up to date."""
-        self.check(create)
-        with locked(self.path(f"{LOCAL}/lock"), self.patience):
-            self.load()
-            before = self.ledger.render()
-            if self.stamp() != self.ledger.stamp:
-                self.rescan()
+        """As `locking`, but first take in what others have changed, and afterwards bring the safe and index up."""
+        with self.locking(create):
+            self.catch_up()
             self.notice_hand_edits()
             try:
                 yield
             finally:
+                tend_safe(self, BACKLOG_STEP)
                 try:
-                    self.update_index()
-                except (Refusal, OSError):
+                    self.index.update()
+                except TROUBLES:
                     self.ledger.index_stale = True
                 self.ledger.stamp = self.stamp()
-                if (after := self.ledger.render()) != before:
-                    with suppress(Refusal):  # the truth is written; the next command's rescan makes up for this
-                        replace(self.path(LEDGER), after.encode(), sync=False)
 
     def stamp(self) -> str:
-        watched = [LOGS, HOT, *self.archives()] if self.shared else [LOGS]
-        return "".join(f"{file_stamp(self.path(name))}|" for name in watched)
+        watched = [LOGS, HOT, *sorted(self.files.names(ARCHIVE))] if self.shared else [LOGS]
+        return "".join(f"{self.files.stamp(name)}|" for name in watched)
 
-    # ---- State
+    @property
+    def knows_logs(self) -> bool:
+        return bool(self.ledger.epoch) and self.ledger.stamp.startswith(f"{self.files.stamp(LOGS)}|")
+
+    def catch_up(self) -> None:
+        if not self.knows_logs:
+            self.rescan()
+        if self.stamp() != self.ledger.stamp:
+            self.ledger.merged = self.ledger.index_stale = True
 
     def save_state(self, **changes: object) -> None:
         """A damaged file is never overwritten. A shared one holds no counters, which would conflict in every merge."""
         fresh = {**DEFAULTS, "project_id": os.path.basename(self.root), **COUNTERS}
         state = {**(self.state or fresh), **changes}
         if state.get("shared") is True:
-            state = {name: value for name, value in state.items() if name not in COUNTERS or name not in changes}
-        if state != self.state and not self.damage:
-            replace(self.path(STATE), (json.dumps(state, indent=2) + "\n").encode())
+            for name in COUNTERS.keys() & changes:
+                del state[name]
+        if state != self.state and not self.damage and not self.away:
+            self.files.write(STATE, json.dumps(state, indent=2) + "\n")
             self.state = state
+
+    def save_machine_settings(self, changes: dict[str, Any]) -> None:
+        saved = read_object(self.safe.own.text(MACHINE_SETTINGS))
+        self.safe.own.write(MACHINE_SETTINGS, json.dumps({**saved, **changes}) + "\n")
 
     # ---- Logs
 
-    def run_ids(self) -> list[str]:
-        """Every run, oldest first. This lists the whole folder, so everyday commands avoid it."""
-        names = map(re.compile(LOG_NAME).fullmatch, list_names(self.path(LOGS)))
-        return sorted((name[1] for name in names if name), key=id_order)
+    def run_ids(self, newest: int = 0) -> list[str]:
+        """Every run, or the newest, oldest first. This lists the whole folder, so everyday commands avoid it."""
+        names = sorted(self.safe.names(LOGS), key=len)
+        self.ledger.logs = len(names)
+        runs = re.findall(f"(?m)/{LOG_NAME}$", "\n".join(names))
+        runs.sort(key=lambda run: int(run[1:] if run[1:].isdecimal() else run[1:-4]))
+        return sorted(runs[-newest:], key=id_order)
 
     def log(self, run: str) -> Log | None:
         if run not in self.logs:
-            data = read_bytes(self.path(log_path(run)))
-            self.logs[run] = None if data is None else Log(run, decode(data))
+            text = self.safe.text(log_path(run))
+            self.logs[run] = Log(run, text) if text or self.files.stamp(log_path(run)) else None
         return self.logs[run]
 
     def read_logs(self, runs: Iterable[str]) -> Iterator[Log]:
-        return (log for log in map(self.log, runs) if log)
+        return filter(None, map(self.log, runs))
 
     def records(self, run: str, *kinds: str) -> list[Record]:
-        return log.all(*kinds) if (log := self.log(run)) else []
+        log = self.log(run)
+        return log.all(*kinds) if log else []
 
     @property
     def latest(self) -> str:
@@ -1608,41 +3576,76 @@ class Store:
         return f"R{self.ledger.count:03}"
 
     def rescan(self) -> None:
-        """Catch up with logs that we did not write. In a private store an open one becomes ours, owner unknown."""
-        ledger, runs = self.ledger, self.run_ids()
-        logs = list(self.read_logs(runs[-SCANNED_LOGS:]))
-        ledger.count = max(ledger.count, id_order(runs[-1])[0] if runs else 0)
-        ledger.notes = logs[-1].notes_before + logs[-1].is_note if logs else 0
+        """Catch up with logs that we did not write."""
+        ledger = self.ledger
+        logs = list(self.read_logs(self.run_ids(SCANNED_LOGS)))
+        ledger.new_epoch()
         ledger.recent = [log.run for log in logs if not log.is_note][-RECENT_RUNS:]
         ledger.recent_notes = [log.run for log in logs if log.is_note][-RECENT_NOTES:]
+        ledger.origins = {id: origin for id, origin in ledger.origins.items() if origin.written}
         ledger.merged = ledger.index_stale = True
-        self.adopt(logs)
-        if not runs:  # bimri.md came without its logs: its IDs are taken all the same
-            ids = re.findall(r"\bR(\d{3,9})", "".join(read_text(self.path(p)) for p in (HOT, *self.archives())))
-            ledger.count = max(ledger.count, *map(int, ids), 0)
-
-    def adopt(self, logs: Iterable[Log]) -> None:
+        self.reclaim_runs()
         for log in logs:
-            if not log.closed and not self.shared:
-                self.ledger.runs.setdefault(log.run, Run(log.run, log.cadence, log.started))
+            ledger.count = max(ledger.count, number_of(log.run))
+            ledger.notes = log.header.notes_before + log.is_note
+            ledger.settled = list({*ledger.settled, *(record.value for record in log.all("settled"))})
+            self.adopt(log)
+            if log.closed and not log.is_note:
+                ledger.take_ending(log)
+        if not logs:  # bimri.md came without its logs: its IDs are taken all the same
+            for entry in self.all_entries():
+                runs = [id for id in (entry.first, entry.last, *entry.evidence) if id.startswith("R")]
+                ledger.count = max([ledger.count, *map(number_of, runs)])
+
+    def adopt(self, log: Log) -> None:
+        """In a private store an open log becomes ours, owner unknown."""
+        if not log.closed and not self.shared and kind_of(log.run) == "run":
+            self.ledger.runs.setdefault(log.run, Run(log.run, log.header.cadence, log.started, log.started))
+
+    def register(self, run: Run) -> None:
+        """Git can clean the ledger away, or remove it with a worktree. So the safe knows the open runs too."""
+        self.ledger.runs[run.id] = run
+        with suppress(Refusal):
+            if self.git:
+                self.safe.own.write(f"open/{run.id}", json.dumps(vars(run)), sync=False)
+
+    def unregister(self, run: str) -> None:
+        del self.ledger.runs[run]
+        with suppress(*TROUBLES):
+            self.files.remove(f"{LOCAL}/{run}.lock")
+            self.safe.own.remove(f"open/{run}")
+
+    def reclaim_runs(self) -> None:
+        for name in self.safe.own.names("open"):
+            run: Run = restore(Run(base_name(name)), read_object(self.safe.own.text(name)))
+            if not os.path.isdir(run.root):
+                run.withheld = run.unwatched = self.shared
+                run.root = self.root
+            if run.root == self.root:
+                self.ledger.runs.setdefault(run.id, run)
 
     def suffix(self) -> str:
         """What keeps two clones from choosing one ID. It starts with a letter, to stand apart from the number."""
         alphabet, chance = "abcdefghijklmnopqrstuvwxyz0123456789", os.urandom(4 if self.shared else 0)
-        return "".join(alphabet[byte % (36 if n else 26)] for n, byte in enumerate(chance))
+        return "".join(alphabet[byte % (36 if place else 26)] for place, byte in enumerate(chance))
 
     def create_log(self, cadence: str, closed: bool = False) -> str:
         """Take the next run ID. Each log says how many note runs came before it, so decay can leave them out."""
-        ledger, number = self.ledger, self.ledger.count + 1
-        while os.path.exists(self.path(log_path(run := f"R{number:03}{self.suffix()}"))):
+        ledger, now = self.ledger, iso_time(self.now)
+        number, suffix = ledger.count + 1, self.suffix()
+        while self.log(f"R{number:03}{suffix}"):
             number += 1
-        text = f"# Run {run} | {iso_time(self.now)} | {cadence}\n"
-        text += f"[NOTES:{ledger.notes}]\n" if ledger.notes else ""
-        text += f"[CLOSED:{run} {iso_time(self.now)}]\n" if closed else ""
-        started = {} if cadence == "note" else {"current_run_id": run, "last_started_at": iso_time(self.now)}
+        run = f"R{number:03}{suffix}"
+        records = [Record({"notes": str(ledger.notes)})] if ledger.notes else []
+        if self.position.render():
+            records.append(Record({"began": self.position.render()}))
+        if closed:
+            records.append(Record({"closed": f"{run} {now}"}))
+        started = {} if cadence == "note" else {"current_run_id": run, "last_started_at": now}
         self.save_state(run_count=number, **started)
-        replace(self.path(log_path(run)), encode(text))
-        self.logs.pop(run, None)
+        text = f"# Run {run} | {now} | {cadence}\n" + "".join(record.render() for record in records)
+        self.safe.append(log_path(run), text, self.away)
+        del self.logs[run]
         ledger.count = number
         if cadence == "note":
             ledger.notes += 1
@@ -1651,78 +3654,134 @@ class Store:
             ledger.recent = [*ledger.recent, run][-RECENT_RUNS:]
         return run
 
+    def newest_stash(self) -> str:
+        return self.git.resolve("refs/stash") if self.git and self.shared else ""
+
     def record(self, run: str, *records: Record) -> None:
-        path = self.path(log_path(run))
-        append(path, seal_for(read_text(path)) + "".join(record.render() for record in records))
+        """Append to a log. While a stash holds a part of it, writing in the work tree would make `stash pop` fail."""
+        path, known = log_path(run), self.ledger.runs.get(run)
+        withheld = self.away
+        if known and not known.withheld and not self.safe.is_behind(path):
+            known.stash = self.newest_stash()
+        elif known:
+            withheld = withheld or known.withheld or known.stash != self.newest_stash()
+        text = seal_for(self.safe.text(path)) + "".join(record.render() for record in records)
+        self.safe.append(path, text, withheld)
         self.logs.pop(run, None)
-        if known := self.ledger.runs.get(run):
-            known.heard, known.size = self.now, os.path.getsize(path)
+        if known:
+            known.heard, known.size = self.now, len(self.safe.text(path))
         else:
-            self.rows += record_rows(records, log_path(run))
+            self.index.rows += record_rows(records, path)
+            if number_of(run) < self.ledger.count:
+                self.ledger.new_epoch()
 
     def next_id(self, run: str, letter: str = "E") -> str:
         """An ID that nothing has taken: not a hand append, a hand-made headline, or the log on another branch."""
         known = self.ledger.runs.get(run) if letter == "E" else None
-        ids = [record.id for record in self.records(run, "id", "capture")]
+        ids = {record.id for record in self.records(run, "id", "capture")}
         if run[1:].lstrip("0").encode() in self.hot_bytes():  # mostly not, and then it need not be parsed
-            ids += [entry.id for entry in self.hot().entries()]
-        taken = [id_order(id)[2] for id in ids if id.startswith(f"{run}-{letter}")]
+            ids |= self.hot().ids()
+        taken = [serial_of(id) for id in ids if id.startswith(f"{run}-{letter}")]
         serial = max(known.serial if known else 0, *taken, 0) + 1
         if known:
             known.serial = serial
         return f"{run}-{letter}{serial:02}"
 
-    def expect_curation(self, stage: str) -> None:
-        due = self.now + self.settings[f"{stage}_hours"] * HOUR
-        self.ledger.curation_due = float(min(self.ledger.curation_due or due, due))
+    def moment_in(self, run: str) -> dict[str, str]:
+        """The fields that date and place a record, as far as its run's start does not."""
+        log = self.log(run) or Log(run, "")
+        start = number_of(run) - log.header.notes_before - log.is_note
+        position = self.position.render()
+        return {
+            "at": iso_time(self.now) if self.now != log.started else "",
+            "after": str(self.ledger.clock) if self.ledger.clock > start else "",
+            "on": position if position != log.last("began").value else "",
+        }
 
     # ---- Age
 
-    def run_age(self, run: str) -> tuple[float, int]:
-        """When a run started, or 0 if nothing says, and how many runs have followed it, leaving out note runs."""
-        started, cadence, notes_before = read_header(read_text(self.path(log_path(run)), 200))
-        if not started:  # its log is gone, or it is from before a migration
-            dates = self.state.get("run_dates")
-            dated = parse_time(str(dates.get(run))) if isinstance(dates, dict) else None
-            started = dated or read_header(read_text(self.path(MIGRATED), 200))[0]
-        notes = max(0, self.ledger.notes - notes_before - (cadence == "note"))
-        return started, max(0, self.ledger.count - id_order(run)[0] - notes)
+    def run_start(self, run: str) -> float:
+        """When a run started, or 0 if nothing says. Its log may be gone, or from before a migration."""
+        log, dates = self.log(run), self.state.get("run_dates")
+        if log and log.started:
+            return log.started
+        dated = parse_time(str(dates.get(run))) if isinstance(dates, dict) else None
+        return dated or read_header(self.files.text(MIGRATED, 200)).started
+
+    def origin(self, id: str, last: str = "") -> Origin:
+        """From the logs of the entry's own run and of the one in which it `last` mattered. A hot line's is cached."""
+        origin = self.ledger.origins.get(id) or Origin()
+        last = last or origin.last or run_of(id)
+        if origin.last == last:
+            return origin
+        origin.last = last
+        for run in dict.fromkeys([run_of(id), last]):
+            log = self.log(run) or Log(run, "")
+            records = [record for record in log.all("id", *USES) if record.id == id]
+            times = [parse_time(record.get("at")) or log.started for record in records]
+            clocks = [int(record.get("after")) for record in records if record.get("after").isdecimal()]
+            origin.used = max(origin.used, *times or [self.run_start(run)])
+            origin.clock = max(origin.clock, number_of(run) - log.header.notes_before - log.is_note, *clocks)
+            if run == run_of(id) and records and records[0].kind == "id":
+                origin.written = times[0]
+                origin.position = records[0].get("on") or log.last("began").value
+                origin.ended = log.last("ended").value
+                origin.anchors = records[0].get("anchors")
+        return origin
+
+    def origin_of(self, entry: Entry) -> Origin:
+        origin = self.ledger.origins[entry.id] = self.origin(entry.id, entry.last)
+        return origin
 
     def decays(self, hot: Hot) -> list[Decay]:
-        found = []
+        found, today = [], local_date(self.now)
         for entry in hot.entries(2):
-            started, runs = self.run_age(entry.last)
-            found.append(Decay(entry, days_between(started or self.now, self.now), runs, self.settings))
+            origin = self.origin_of(entry)
+            days = days_between(origin.used or self.now, self.now)
+            found.append(Decay(entry, days, max(0, self.ledger.clock - origin.clock), self.settings, today))
         return found
 
     # ---- The hot file
 
     def hot_bytes(self) -> bytes:
-        return read_bytes(self.path(HOT), MAX_HOT + 1) or b""
+        if self.away:
+            return read_bytes(self.safe.twin(HOT)) or b""
+        return self.files.read(HOT, MAX_HOT + 1) or b""
 
     def hot(self, to_change: bool = False) -> Hot:
         """The hot file as it is now. It is parsed again only if its bytes have changed."""
         data = self.hot_bytes()
-        if self.reading[0] != data:
-            self.reading = data, Hot(decode(data))
-        if to_change and self.reading[1].fault:
-            raise Refusal(f"{self.reading[1].fault}.")
-        return self.reading[1]
+        if self.hot_read != data:
+            self.hot_read, self.hot_parsed = data, Hot(decode(data))
+        hot = self.hot_parsed
+        if self.away:
+            hot.fault = Problem(HOT, 1, "is shared, and not on this branch", "merge it in, or run `init --shared`")
+        if to_change and hot.fault:
+            raise Refusal(f"{hot.fault}.")
+        return hot
 
-    def edit(self, run: str, change: Callable[[Hot], object]) -> list[tuple[Entry, str]]:
+    def withheld(self) -> list[Entry]:
+        """The lines of this machine's earlier private store, as long as nothing has retired or shared them."""
+        text = self.safe.own.text(WITHHELD)
+        if not text:
+            return []
+        shared = self.hot().ids()
+        return [entry for entry in Hot(text).entries() if entry.id not in shared]
+
+    def edit(self, run: str, change: Callable[[Hot], object]) -> list[Archived]:
         """Apply `change` to the hot file, and return what left it. Editors take no lock, so it may run again."""
         archived: set[str] = set()
         for _ in range(20):
-            hot, old = self.hot(to_change=True), self.reading[0]
-            self.reading = b"", Hot("")  # `hot` is about to differ from the file
+            hot, old = self.hot(to_change=True), self.hot_read
+            self.hot_read, self.hot_parsed = b"", Hot("")  # `hot` is about to differ from the file
             change(hot)
             result = hot if hot.render() == hot.text else hot.rewritten()
-            lines = [Archived(entry, reason, run, iso_date(self.now)) for entry, reason in hot.leaving]
-            self.archive([line for line in lines if line.render() not in archived])
-            archived.update(line.render() for line in lines)
-            left, hot.leaving, new = hot.leaving, [], encode(result.text, like=old)
+            left, hot.leaving = hot.leaving, []
+            self.archive([line for line in left if line.entry.verbatim() not in archived], run)
+            archived.update(line.entry.verbatim() for line in left)
+            new = encode(result.text, like=old)
             if result is hot or self.replace_hot(old, new):
-                self.reading = new, result
+                self.hot_read, self.hot_parsed = new, result
                 return left
         raise Refusal(f"{HOT} keeps changing while the engine writes it. Stop whatever is saving it, and try again.")
 
@@ -1731,168 +3790,348 @@ class Store:
             if self.hot_bytes() != old:
                 return False
             if old:
-                back_up(self.path(HOT), self.path(BACKUPS), self.now)
+                self.files.back_up(HOT, self.now)
             return True
 
-        if not replace(self.path(HOT), new, ready=unchanged):
+        if not replace(self.files.path(HOT), new, ready=unchanged):
             return False
         self.remember_hot(new)
         return True
 
     def remember_hot(self, data: bytes) -> None:
         with suppress(Refusal):  # an older copy only means that a line may be archived twice
-            replace(self.path(LAST_SEEN), data, sync=False)
+            replace(self.files.path(LAST_SEEN), data, sync=False)
 
     def notice_hand_edits(self) -> None:
         """Archive what vanished by hand, and restore an emptied file. In a shared store, a checkout looks the same."""
-        current, seen = self.hot_bytes(), read_bytes(self.path(LAST_SEEN)) or b""
-        if current == seen != b"" or (hot := self.hot()).fault:
+        current, seen = self.hot_bytes(), b""
+        with suppress(*TROUBLES):
+            seen = self.files.read(LAST_SEEN) or b""
+        if current == seen != b"" or self.hot().fault:
             return
-        if not hot.text.strip():
+        if not self.hot().text.strip():
             restorable = bool(seen.strip()) and not self.shared
             if self.replace_hot(current, seen if restorable else HOT_TEMPLATE.encode()) and restorable:
                 self.ledger.notices.append(f"{HOT} was missing or empty, and has been restored from its last copy.")
         elif not self.shared:
-            present = {entry.id for entry in hot.entries()}
-            gone = [entry for entry in Hot(decode(seen)).entries() if entry.id not in present]
-            # After a kill in mid-rewrite the copy is behind, and what left is in the archive already.
-            archived = self.archived([entry.id for entry in gone], since=self.now - 31 * DAY)
-            gone = [e for e in gone if not is_retired(e, (a for a in archived if a.entry.text == mask(e.text)))]
-            self.archive([Archived(entry, "removed-by-hand", self.latest, iso_date(self.now)) for entry in gone])
-            if core := " ".join(entry.id for entry in gone if entry.tier == 1):
-                self.ledger.notices.append(f"Deleted from Tier 1 by hand, so archived: {core}. `mark core` restores.")
+            self.archive_missing(Hot(decode(seen)))
             self.remember_hot(current)
 
-    # ---- The archive
+    def archive_missing(self, seen: Hot) -> None:
+        """After a kill in mid-rewrite the last-seen copy is behind, and what left is in the archive already."""
+        missing = seen.ids() - self.hot().ids()
+        archived = self.archived(missing, since=self.now - 31 * DAY)
+        gone = []
+        for entry in seen.entries():
+            wordings = [line.entry.text for line in retirements(entry, archived)]
+            if entry.id in missing and mask(entry.text, entry.guess) not in wordings:
+                gone.append(entry)
+        self.archive([Archived(entry, "removed-by-hand") for entry in gone], self.latest)
+        if core := " ".join(entry.id for entry in gone if entry.tier == 1):
+            self.ledger.notices.append(f"Deleted from Tier 1 by hand, so archived: {core}. `mark core` restores.")
+
+    # ---- The archive and the inbox
+
+    def masked(self, text: str, guess: bool = True) -> str:
+        """A person's text, masked for the archive. Masking can err, so what it guessed at stays in the backups."""
+        result = mask(text, guess)
+        if result != mask_keys(text):
+            self.files.append(UNMASKED, mask_keys(text).rstrip("\n") + "\n")
+            self.safe.keep(UNMASKED)
+        return result
 
     def archives(self) -> list[str]:
-        return [f"{ARCHIVE}/{name}" for name in list_names(self.path(ARCHIVE))]
+        return [name for name in self.safe.names(ARCHIVE) if name != RULINGS]
 
-    def archive(self, lines: list[Archived]) -> None:
-        if lines:
-            append(self.path(lines[0].path), "".join(line.render() for line in lines))
+    def read_archive(self, name: str) -> list[Archived]:
+        return read_archive(self.safe.text(name), name)[0]
+
+    def archive(self, lines: list[Archived], run: str) -> None:
+        if not lines:
+            return
+        path = f"{ARCHIVE}/{iso_date(self.now)[:7]}.md"
+        private = Hot(self.safe.own.text(WITHHELD))
+        texts = {True: "", False: ""}  # by whether they are withheld
         for line in lines:
-            self.rows += entry_row(line.entry, "arc", line.path)
+            line.run, line.date = run, iso_date(self.now)
+            own = private.find(line.entry.id)
+            texts[bool(own)] += self.masked(line.render(), line.entry.guess)
+            if own:
+                private.retire(own, line.reason)
+            self.index.rows += entry_row(line.entry, "arc", path)
             if known := self.ledger.runs.get(run_of(line.entry.id)):  # a hand-made headline has no log record
-                known.serial = max(known.serial, id_order(line.entry.id)[2])
+                known.serial = max(known.serial, serial_of(line.entry.id))
+        for withheld, text in texts.items():
+            if text:
+                self.safe.append(path, text, withheld or self.away)
+        if private.leaving:
+            self.safe.own.write(WITHHELD, private.render())
 
     def archived(self, ids: Collection[str], since: float = 0.0) -> list[Archived]:
         """The archive's lines for these IDs, oldest first. Only files that mention one are parsed."""
         found = []
-        for path in self.archives() if ids else ():
-            if path >= f"{ARCHIVE}/{iso_date(since)[:7]}":
-                text = read_text(self.path(path))
-                if re.search("|".join(ids), text):
-                    found += [line for line in read_archive(text, path)[0] if line.entry.id in ids]
+        for name in self.archives() if ids else ():
+            if name >= f"{ARCHIVE}/{iso_date(since)[:7]}" and any(map(self.safe.text(name).__contains__, ids)):
+                found += [line for line in self.read_archive(name) if line.entry.id in ids]
         return found
 
-    def journaled(self, id: str) -> tuple[Record, str] | None:
-        """An entry's full record, and the log that holds it."""
-        runs = (run_of(id), "R000-migrated")
-        return next(((r, log_path(run)) for run in runs for r in self.records(run, "id") if r.id == id), None)
+    def all_entries(self) -> list[Entry]:
+        archived = [line.entry for name in self.archives() for line in self.read_archive(name)]
+        return self.hot().entries() + archived
+
+    def journaled(self, id: str) -> Fact:
+        """An entry's or capture's full record, if a log has one."""
+        for run in (run_of(id), log_name(MIGRATED)):
+            for record in self.records(run, "id", "capture"):
+                if record.id == id:
+                    return Fact(id, record, path=log_path(run))
+        return Fact(id)
+
+    def fact(self, id: str) -> Fact:
+        """What the files say of an ID, without the search cache, and so without its uses."""
+        fact = self.journaled(id)
+        fact.hot = self.hot().find(id) or next((entry for entry in self.withheld() if entry.id == id), None)
+        fact.archived = [] if fact.hot else self.archived([id])
+        return fact
 
     def resolves(self, id: str) -> bool:
-        if id[:1] == "R" and "-E" not in id:  # a run, or its skeleton
-            log = self.log(run_of(id))
-            return bool(log and (id == log.run or any(record.id == id for record in log.records)))
-        return bool(id and (self.hot().find(id) or self.journaled(id) or self.archived([id])))
+        return bool(self.log(id) if kind_of(id) == "run" else id and self.fact(id).wordings)
 
-    # ---- The inbox
-
-    def notes(self, top: str) -> list[str]:
-        found = []
-        for folder, subfolders, _ in os.walk(self.path(top)):
-            subfolders[:] = sorted(name for name in subfolders if name[0] != ".")
-            prefix = os.path.relpath(folder, self.root).replace(os.sep, "/")
-            found += [f"{prefix}/{name}" for name in list_names(folder)]
-        return found
+    def notes(self, folder: str) -> list[str]:
+        return self.safe.names(folder, deep=True)
 
     def consume(self, note: str) -> None:
         """Move an inbox note to the archive, masked, under a name that its content makes unique."""
-        source = next(self.path(path) for path in self.notes(INBOX) if presentable(path) == presentable(note))
-        data = read_bytes(source) or b""
-        name = f"{iso_date(self.now)}-{fingerprint(data)}-{os.path.basename(source)[-100:]}"
-        replace(self.path(f"{CONSUMED}/{name}"), data if b"\0" in data else encode(mask(decode(data)), like=data))
-        remove(source)
+        for source in self.notes(INBOX):
+            if presentable(source) == presentable(note):
+                holder = self.files if self.files.stamp(source) else self.safe.own
+                data = holder.read(source) or b""
+                name = f"{CONSUMED}/{iso_date(self.now)}-{fingerprint(data)}-{base_name(source)[-100:]}"
+                replace(holder.path(name), data if b"\0" in data else encode(self.masked(decode(data)), like=data))
+                self.safe.keep(name)
+                holder.remove(source)
 
-    # ---- The index. Rows that can still change, those of open runs and the hot file, come last.
 
-    def update_index(self) -> None:
-        ledger, path = self.ledger, self.path(INDEX)
-        size = os.path.getsize(path) if os.path.exists(path) else -1
-        if size != ledger.index_size:
-            ledger.index_stale, ledger.index_cut = True, max(0, size)
-        if ledger.index_stale and ledger.count <= SMALL_STORE:
-            self.rebuild_index()
-            return
-        if size > 0 and not self.rows and ledger.index_hot == fingerprint(self.hot_bytes()):
-            return
-        if size > 0:
-            os.truncate(path, ledger.index_cut)
-        self.extend_index((INDEX_HEADER if size <= 0 else "") + self.rows)
+# ---- What git does to a store
 
-    def extend_index(self, settled: str) -> None:
-        path, ledger = self.path(INDEX), self.ledger
-        unsettled = "".join(record_rows(log.records, log_path(log.run)) for log in self.read_logs(ledger.runs))
-        unsettled += "".join(entry_row(entry, f"T{entry.tier}", HOT) for entry in self.hot().entries())
-        append(path, settled + unsettled, sync=False)
-        self.rows, ledger.index_size = "", os.path.getsize(path)
-        ledger.index_cut, ledger.index_hot = ledger.index_size - len(encode(unsettled)), fingerprint(self.hot_bytes())
+BIMRI_IGNORE = ".bimri/.gitignore"
 
-    def rebuild_index(self) -> None:
-        """Write the index afresh, holding only a batch of rows in memory."""
-        replace(self.path(INDEX), INDEX_HEADER.encode(), sync=False)
-        logs = sorted(list_names(self.path(LOGS)), key=id_order)
-        batch = []
-        for name in with_progress([f"{LOGS}/{name}" for name in logs] + self.archives(), "Indexing"):
-            text, run = read_text(self.path(name)), log_name(name)
-            if name.startswith(ARCHIVE):
-                batch += [entry_row(line.entry, "arc", name) for line in read_archive(text, name)[0]]
-            else:
-                log = Log(run, text)
-                self.adopt([log] if run == parse_id(run) else [])
-                batch.append("" if run in self.ledger.runs else record_rows(log.records, name))
-            if len(batch) > 1000:
-                append(self.path(INDEX), "".join(batch), sync=False)
-                batch = []
-        self.extend_index("".join(batch))
-        self.ledger.index_stale = False
+
+def is_astray(store: Store) -> bool:
+    """Whether git has cleaned a private store away, or has brought a shared one in its place."""
+    vanished = not store.state and not store.files.stamp(LOGS)
+    return store.safe.mode == "private" and store.safe.is_home and (store.shared or vanished)
+
+
+def follow_git(store: Store) -> None:
+    if not store.git or not is_astray(store):
+        return
+    safe = store.safe
+    if not store.shared:
+        store.git.exclude(store.root, True)  # the rule that hid it may have gone too
+        safe.postpone("restore", safe.own.names(".bimri", deep=True))
+        safe.put_back(HOT)
+        safe.put_back(STATE)
+        notice = f"The memory had vanished, and is restored. To start afresh, also delete {safe.own.root}"
+    elif store.is_tracked(STATE):
+        notice = set_aside(store, store.git)
+    else:  # its owner has shared it by hand
+        notice = ""
+        end_privacy(store)
+    store.load()
+    store.ledger.epoch = ""
+    store.ledger.notices += filter(None, [notice])
+    work_off_backlog(store, BACKLOG_STEP)
+
+
+def set_aside(store: Store, git: Git) -> str:
+    """Keep this machine's private store, in the safe alone, beside the shared one that a pull has brought."""
+    tree, own = store.files, store.safe.own
+    private = Safe(tree, own.root, shared=False, is_home=True, active=True)
+    tracked = set(git.files(store.root, "--", ".bimri") or ())
+    left = [name for name in stored_names(tree) if tracked and name not in tracked]
+    for name in left:
+        if not name.startswith(LOGS) or was_private(name):
+            private.secure(name)
+    hot = Hot(own.text("hot.md"))
+    logs = [name for name in own.names(LOGS) if was_private(name)]
+    taken = [log_name(name) for name in tracked.intersection(logs) if not own.text(name).startswith(tree.text(name))]
+    for entry in hot.entries(3):
+        taken += [other.id for other in store.all_entries() if other.id == entry.id and other.text != entry.text]
+    suffix = "p" + fingerprint(own.root)[:3]
+
+    def renamed(text: str) -> str:
+        return re.sub(r"\b[RP]\d+\b", lambda id: id[0] + suffix * (id[0] in taken), text)
+
+    for name in stored_names(own):
+        if renamed(name) == name or not own.stamp(renamed(name)):
+            own.write(renamed(name), renamed(own.text(name)))
+    own.write(WITHHELD, own.text(WITHHELD) + renamed(hot.text))
+    settings = read_object(own.text(STATE))
+    store.save_machine_settings({name: settings[name] for name in ("cadence_class", "reminders") if name in settings})
+    store.save_machine_settings({"capture": False})
+    for run in list(store.ledger.runs.values()):
+        store.unregister(run.id)
+        run.id, run.withheld = renamed(run.id), True
+        store.register(run)
+    for name in left:
+        if own.stamp(name) and own.text(name) == renamed(tree.text(name)):
+            tree.remove(name)
+    for name in [*map(log_path, taken), STATE]:
+        own.remove(name)
+    tree.remove(LEDGER)
+    show_to_git(store)
+    renames = f" Where IDs collide, yours now end in {suffix}, as in {taken[0]}{suffix}." if taken else ""
+    return f"A shared memory has arrived. Your private one stays here, out of git until `init --shared`.{renames}"
+
+
+def stored_names(files: Folder) -> list[str]:
+    return files.names(LOGS) + files.names(ARCHIVE, deep=True) + files.names(INBOX, deep=True)
+
+
+def show_to_git(store: Store) -> None:
+    store.files.remove(BIMRI_IGNORE)
+    if store.git:
+        store.git.exclude(store.root, False)
+        store.safe.own.write("mode", "shared")
+    store.safe.postpone("withdraw", filter(was_private, store.files.names(LOGS)))
+
+
+def end_privacy(store: Store) -> None:
+    """The private store has become the shared one, so of all that the safe held only the logs stay there."""
+    own = store.safe.own
+    for name in [STATE, *own.names(ARCHIVE, deep=True), *own.names(INBOX, deep=True)]:
+        own.remove(name)
+    show_to_git(store)
+
+
+def begin_safe(store: Store, git: Git) -> None:
+    """Plan the first copy. Of a shared store, only logs that no remote has yet are at risk."""
+    safe = store.safe
+    if store.shared:
+        unpushed = git.ask("log", "--format=", "--name-only", "--relative", "HEAD", "--not", "--remotes", "--", LOGS,
+                           folder=store.root)  # fmt: skip
+        at_risk = [*(git.files(store.root, "-mo", "--", LOGS) or ()), *(unpushed or "").split()]
+        safe.postpone("keep", [name for name in at_risk if not was_private(name)])
+        show_to_git(store)
+    else:
+        safe.own.write("mode", "private")
+        safe.postpone("keep", sorted(stored_names(store.files), reverse=True))
+    safe.mode = safe.own.text("mode")
+
+
+def tend_safe(store: Store, seconds: float) -> None:
+    """After each write: keep what people change by hand, and take a step through the backlog."""
+    safe, git = store.safe, store.git
+    with suppress(*TROUBLES):
+        if git and safe.is_home and safe.mode != ("shared" if store.shared else "private") and store.state:
+            begin_safe(store, git)
+        if git and not store.away:
+            safe.keep(HOT)
+            safe.keep(STATE)
+        if git and not store.shared:
+            notes = store.files.names(INBOX, deep=True)
+            for name in notes:
+                safe.keep(name)
+            for name in set() if store.files.stamp(BACKLOG) else set(safe.own.names(INBOX, deep=True)) - set(notes):
+                safe.own.remove(name)
+            # A pull that brings a shared store also drops the project's rule that hid this one.
+            exposed = not store.files.stamp(BIMRI_IGNORE) and "[remote " in git.read(git.common, "config")
+            if exposed and f"\n/{HOT}" in store.files.text(".gitignore"):
+                store.files.write(BIMRI_IGNORE, "*\n", sync=False)
+    with suppress(*TROUBLES):
+        work_off_backlog(store, seconds)
+
+
+def scrub_copies(store: Store, name: str, clean: Callable[[str], str]) -> bool:
+    """Rewrite a file, in the work tree and in the safe. The one exception to append-only."""
+    changed = False
+    for files in (store.files, store.safe.own):
+        text = files.text(name)
+        if clean(text) != text:
+            replace(files.path(name), encode(clean(text), like=files.read(name, 3) or b""))
+            store.ledger.new_epoch()
+            store.ledger.index_stale = changed = True
+    return changed
+
+
+def work_off_backlog(store: Store, seconds: float) -> None:
+    """Work that grows with the store is done in bounded steps, from the end of a list."""
+    lines = store.files.text(BACKLOG).split("\n")[:-1]
+    if not lines:
+        return
+    safe = store.safe
+    tasks: dict[str, Callable[[str], object]] = {
+        "keep": lambda name: safe.secure(name) if safe.keeps(name) else None,
+        "restore": safe.put_back,
+        "withdraw": safe.withdraw_captures,
+        "scrub": lambda name: scrub_copies(store, name, store.rulings.scrub_file),
+    }
+    for line in within(seconds, reversed(lines[:])):
+        task, _, name = line.partition(" ")
+        try:
+            if task in tasks and name.startswith((".bimri/", HOT)) and ".." not in name.split("/"):
+                tasks[task](name)
+        except TROUBLES:
+            if task == "restore" or os.access(os.path.join(store.root, name), os.R_OK | os.W_OK):
+                break  # the fault is not this file's, so it would be the same for the rest
+        lines.pop()
+    if lines:
+        os.truncate(store.files.path(BACKLOG), len(encode("\n".join(lines))) + 1)
+    else:
+        store.files.remove(BACKLOG)
 
 
 # ======================================================================================================================
 # Runs: owners, liveness; open, join, close, recover
 # ======================================================================================================================
 
-# ---- Processes. A probe gives (parent, start time, name), None for one that is gone, and OSError if it cannot tell.
+# ---- Processes. A probe gives None for one that is gone, and OSError if it cannot tell.
 
 SHELLS = frozenset("sh bash zsh dash ash ksh fish busybox cmd powershell pwsh".split())
 LAUNCHERS = frozenset("timeout gtimeout uv uvx env time nice nohup sudo doas flock pipx poetry py bimri".split())
 IMMORTALS = frozenset(("init", "systemd", "launchd"))  # as owners they would keep a run open for ever
+OTHER_CLIENTS = ("codex", "copilot", "MainThread")  # as their processes are named
+STAT_START_TIME = 19  # its place in /proc/PID/stat, after the name
 
 
-def probe_proc(pid: int) -> tuple[int, str, str] | None:
+@dataclass
+class Process:
+    id: str = ""  # pid@start, since the start time tells a reused pid from the first
+    name: str = ""
+    parent: int = 0
+
+
+@cache
+def boot_id() -> str:
+    return read_text("/proc/sys/kernel/random/boot_id")
+
+
+def probe_proc(pid: int) -> Process | None:
     with open(f"/proc/{pid}/stat", "rb") as file:
         head, _, tail = decode(file.read()).rpartition(")")
-    fields = tail.split()
-    boot = read_text("/proc/sys/kernel/random/boot_id")[:8]  # start times count from the boot
-    return None if fields[0] in "ZX" else (int(fields[1]), f"{boot}.{fields[19]}", head.partition("(")[2])
+    state, parent, *_ = fields = tail.split()
+    started = f"{boot_id()[:8]}.{fields[STAT_START_TIME]}"  # start times count from the boot
+    return None if state in "ZX" else Process(f"{pid}@{started}", head.partition("(")[2], int(parent))
 
 
-def probe_ps(pid: int) -> tuple[int, str, str] | None:
+def probe_ps(pid: int) -> Process | None:
     """macOS and the BSDs have no /proc. `lstart` follows the locale and the time zone, so both are fixed."""
     import subprocess
 
     command = ["ps", "-o", "state=", "-o", "ppid=", "-o", "lstart=", "-o", "ucomm=", "-p", str(pid)]
     environment = {"PATH": "/bin:/usr/bin", "LC_ALL": "C", "TZ": "UTC"}
-    fields = decode(subprocess.run(command, capture_output=True, env=environment, check=False).stdout).split(None, 7)
+    printed = subprocess.run(command, capture_output=True, env=environment, check=False).stdout
+    fields = decode(printed).strip().split(None, 7)
     if len(fields) < 8:
         raise OSError(f"ps does not describe process {pid}")
-    return None if fields[0][0] == "Z" else (int(fields[1]), "-".join(fields[3:7]), fields[7].strip())
+    state, parent, _, *started, name = fields
+    return None if state[0] == "Z" else Process(f"{pid}@{'-'.join(started)}", name, int(parent))
 
 
 if sys.platform == "win32":
 
-    def probe(pid: int) -> tuple[int, str, str] | None:
+    def probe(pid: int) -> Process | None:
         """On Windows `os.kill(pid, 0)` sends Ctrl-C or ends the process, so ask the kernel."""
         import ctypes
 
@@ -1903,8 +4142,10 @@ if sys.platform == "win32":
             if ctypes.get_last_error() == 87:  # ERROR_INVALID_PARAMETER: no such process
                 return None
             raise ctypes.WinError(ctypes.get_last_error())
-        status, size, image = ctypes.c_ulong(), ctypes.c_ulong(1024), ctypes.create_unicode_buffer(1024)
-        times, basic = [ctypes.c_ulonglong() for _ in range(4)], (ctypes.c_size_t * 6)()  # the parent comes sixth
+        status, size = ctypes.c_ulong(), ctypes.c_ulong(1024)
+        image = ctypes.create_unicode_buffer(1024)
+        times = [ctypes.c_ulonglong() for _ in range(4)]
+        basic = (ctypes.c_size_t * 6)()  # the parent comes sixth
         known = kernel.GetExitCodeProcess(handle, pointer(status))
         known = known and kernel.GetProcessTimes(handle, *map(pointer, times))
         kernel.QueryFullProcessImageNameW(handle, 0, image, pointer(size))
@@ -1914,11 +4155,11 @@ if sys.platform == "win32":
             raise OSError(f"Windows does not describe process {pid}")
         redirector = sys.prefix != sys.base_prefix and image.value.lower() == sys.executable.lower()  # a venv's python
         name = "py" if redirector else os.path.basename(image.value).lower().removesuffix(".exe")
-        return (basic[5], str(times[0].value), name) if status.value == 259 else None  # STILL_ACTIVE
+        return Process(f"{pid}@{times[0].value}", name, basic[5]) if status.value == 259 else None  # STILL_ACTIVE
 
 else:
 
-    def probe(pid: int) -> tuple[int, str, str] | None:
+    def probe(pid: int) -> Process | None:
         try:
             os.kill(pid, 0)
         except (ProcessLookupError, OverflowError):
@@ -1928,65 +4169,179 @@ else:
         return probe_proc(pid) if os.path.exists("/proc/self/stat") else probe_ps(pid)
 
 
+def ancestry(pid: int, most: int = 32) -> list[Process]:
+    found: list[Process] = []
+    with suppress(OSError):
+        while pid > 0 and len(found) < most and (process := probe(pid)):
+            found.append(process)
+            pid = process.parent
+    return found
+
+
 @cache
+def pid_namespace() -> str:
+    return os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else ""
+
+
 def this_host() -> str:
     """Where a process ID means something: containers that share a name do not share their processes."""
     if sys.platform == "win32":
         return os.environ.get("COMPUTERNAME", "")
-    return os.uname().nodename + (os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else "")
+    return os.uname().nodename + pid_namespace()
 
 
-def ancestry(pid: int) -> list[tuple[str, str]]:
-    """A process and its ancestors, each as (pid@start, name). The start time tells a reused pid from the first."""
-    found: list[tuple[str, str]] = []
+def seals_for(host: str) -> list[str]:
+    """Proofs that this machine went by a name. Containers share the boot; macOS has only its system's birth."""
+    identities = [boot_id(), read_text("/etc/machine-id")]
     with suppress(OSError):
-        while pid > 0 and len(found) < 32 and (process := probe(pid)):
-            found.append((f"{pid}@{process[1]}", process[2]))
-            pid = process[0]
-    return found
+        identities.append(str(getattr(os.stat("/var/db"), "st_birthtime", "")))
+    return [fingerprint(identity + host) for identity in identities if identity.strip()]
 
 
-def liveness(run: Run) -> str:
-    """Whether a run's owner is alive, dead or unknown. What cannot be known is never dead."""
-    pid, _, started = run.owner.partition("@")
-    if not pid.isdecimal() or run.host != this_host():
+def on_this_machine(run: Run) -> bool:
+    return run.host == this_host() or not set(run.seals).isdisjoint(seals_for(run.host))
+
+
+def among_our_processes(run: Run) -> bool:
+    return run.host.endswith(pid_namespace()) and on_this_machine(run)
+
+
+def liveness(store: Store, run: Run) -> str:
+    """Whether a run's owner is alive, dead or unknown. What cannot be known is never dead.
+
+    `run` holds a lock for as long as it lives, and that can be seen from any container.
+    """
+    if store.files.stamp(beacon := f"{LOCAL}/{run.id}.lock"):
+        try:
+            with locked(store.files.path(beacon), 0):
+                return "dead" if on_this_machine(run) else "unknown"
+        except Refusal:
+            return "alive"
+    pid = run.owner.partition("@")[0]
+    if not pid.isdecimal() or not among_our_processes(run):
         return "unknown"
     try:
         process = probe(int(pid))
     except OSError:
         return "unknown"
-    if process and process[1] == started:
+    if process and process.id == run.owner:
         return "alive"
     return "dead" if run.mortal else "unknown"
 
 
+SESSION_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_SESSION_ID", "CODEX_THREAD_ID", "COPILOT_AGENT_SESSION_ID")
+
+
 class Caller:
-    """Who is asking: an agent or person, a hook, or the `run` wrapper."""
+    """Who is asking: an agent or person, a hook, the `run` wrapper, or the MCP server."""
 
-    def __init__(self, role: str = "agent", run: str = "", session: str = "") -> None:
-        self.role, self.run = role, run
-        self.session = session or os.environ.get("CLAUDE_CODE_SESSION_ID") or os.environ.get("CODEX_THREAD_ID") or ""
+    def __init__(self, role: str = "agent", run: str = "", session: str = "", client: str = "claude") -> None:
+        self.role, self.run, self.client = role, run, client
+        self.named = bool(session)
+        self.sessions = [session] if session else list(filter(None, map(os.environ.get, SESSION_VARIABLES)))
+        if role == "wrapper":
+            self.sessions = []
+        self.session = "".join(self.sessions[:1])
         self.writes_to = ""
+        self.holding = ExitStack()  # the lock that shows that it lives
+
+    def choose_session(self, runs: Collection[Run]) -> None:
+        """A client started inside another passes on the outer one's variables. The inner one began later."""
+        if len(set(self.sessions)) < 2:
+            return
+        keyed = [key for run in runs for key in (run.session, *run.guests) if key in self.sessions]
+        if len(set(keyed)) > 1:
+            self.session = keyed[-1]
+        elif self.session == os.environ.get(SESSION_VARIABLES[0]):
+            nearer = takewhile(lambda process: not process.name.startswith(OTHER_CLIENTS), self.lineage)
+            if self.claude.id not in [process.id for process in nearer]:
+                self.session = self.sessions[1]
+        if self.session != os.environ.get(SESSION_VARIABLES[0]):
+            self.claude = Process()
+
+    @property
+    def sandboxed(self) -> bool:
+        """Codex gives each command a process namespace of its own."""
+        return self.role == "agent" and self.session == os.environ.get("CODEX_SESSION_ID")
 
     @cached_property
-    def client(self) -> list[tuple[str, str]]:
-        pid = os.environ.get("CLAUDE_PID", "")
-        return ancestry(int(pid))[:1] if pid.isdecimal() else []
+    def claude(self) -> Process:
+        pid = os.environ.get("CLAUDE_PID", "") if self.client == "claude" else ""
+        return (ancestry(int(pid), 1) or [Process()])[0] if pid.isdecimal() else Process()
 
     @cached_property
-    def lineage(self) -> list[tuple[str, str]]:
-        return ancestry(os.getpid())
+    def lineage(self) -> list[Process]:
+        return ancestry(os.getpid()) or [Process()]
 
     @cached_property
-    def owner(self) -> tuple[str, str]:
+    def owner(self) -> Process:
         """The process whose life stands for the life of a run that this caller opens."""
-        if self.role == "wrapper":
-            return (self.lineage or [("", "")])[0]
-        above = [process for process in self.lineage[1:] if process[1] not in LAUNCHERS]
-        if self.role == "hook" and above and above[0][1] in SHELLS:
+        if self.role in ("wrapper", "server"):
+            return self.lineage[0]
+        if self.claude.id:
+            return self.claude
+        above = [process for process in self.lineage[1:] if process.name not in LAUNCHERS]
+        if self.role == "hook" and above and above[0].name in SHELLS:
             del above[0]
-        owner = (self.client or above or [("", "")])[0]
-        return ("", "") if owner[1] in IMMORTALS else owner
+        return above[0] if above and above[0].name not in IMMORTALS else Process()
+
+
+# ---- What hooks note of a conversation
+
+
+@dataclass
+class Word:
+    kind: str = ""  # start, run, prompt, stop, outcome, end; or what a context was told: reset, shown, wrote
+    agent: str = ""  # a subagent has a context of its own
+    items: list[str] = []
+    size: int = 0
+    writer: int = 0
+
+
+class Session:
+    """One conversation's file of words. Appends take no lock, so a hook can always leave word."""
+
+    def __init__(self, store: Store, key: str) -> None:
+        self.files = store.files
+        self.name = f"{SESSIONS}/{fingerprint(key)}{fingerprint(key[::-1])}"
+
+    def words(self) -> list[Word]:
+        lines = self.files.text(self.name).split("\n")[:-1]
+        return [restore(Word(), read_object(line)) for line in lines]
+
+    def add(self, word: Word) -> None:
+        word.writer = os.getpid()
+        with suppress(*TROUBLES):
+            self.files.append(self.name, json.dumps(vars(word)) + "\n", sync=False)
+
+    def claim(self, word: Word, default: Sequence[str] = ()) -> list[str]:
+        """Add a word, and return those of its items that no other hook has had since the context was last reset."""
+        self.add(word)
+        words = self.context(word.agent)
+        ours = [place for place, other in enumerate(words) if vars(other) == vars(word)]
+        if not ours:  # it cannot be written
+            return list(default)
+        taken = {item for other in words[: ours[-1]] if other.kind != "wrote" for item in other.items}
+        return [item for item in word.items if item not in taken]
+
+    def context(self, agent: str) -> list[Word]:
+        words = [word for word in self.words() if word.agent == agent]
+        return list(takewhile(lambda word: word.kind != "reset", reversed(words)))[::-1]
+
+    def course(self, *kinds: str) -> list[str]:
+        """What has happened in the conversation, in order."""
+        wanted = kinds or ("start", "prompt", "stop", "outcome", "end")
+        return [word.kind for word in self.words() if word.kind in wanted]
+
+
+def course_of(store: Store, run: Run) -> list[str]:
+    keys = [key for key in (run.session, *run.guests) if key and "@" not in key]
+    return Session(store, keys[-1]).course() if keys else []
+
+
+def has_ended(store: Store, run: Run) -> bool:
+    """Whether its session left word of a normal end, though the hook did not get to close the run."""
+    return bool(run.session) and Session(store, run.session).course()[-1:] == ["end"]
 
 
 # ---- Finding a run
@@ -1997,14 +4352,34 @@ def run_by_name(runs: Sequence[Run], caller: Caller) -> Run | None:
     if caller.run:
         return next((run for run in runs if run.id == caller.run), None)
     keyed = [run for run in runs if caller.session and caller.session in (run.session, *run.guests)]
-    return next(iter(keyed or [run for run in runs if run.id == os.environ.get("BIMRI_RUN")]), None)
+    named = keyed or [run for run in runs if run.id == os.environ.get("BIMRI_RUN")]
+    if named and not caller.named and len(runs) > 1:  # a nearer client has hooks, and no variable of its own
+        hooked = nearest_runs([run for run in runs if run.opener == "hook" or run is named[0]], caller)
+        if hooked and named[0] not in hooked:
+            return hooked[-1]
+    return named[0] if named else None
+
+
+def nearest_runs(runs: Sequence[Run], caller: Caller) -> list[Run]:
+    """The runs of the nearest owner among the caller and its ancestors."""
+    runs = [run for run in runs if run.owner and among_our_processes(run)]
+    for process in [*caller.lineage, caller.claude] if runs else ():
+        if owned := [run for run in runs if run.owner == process.id]:
+            return owned
+    return []
+
+
+def is_job(run: Run) -> bool:
+    return run.opener == "wrapper" or run.opener == "agent" and bool(PERIODS.get(run.cadence))
 
 
 def runs_by_owner(runs: Sequence[Run], caller: Caller) -> list[Run]:
-    """The runs of the nearest owner among the caller and its ancestors. Two session keys never share a run."""
-    runs = [run for run in runs if run.host == this_host() and not (caller.session and run.session)]
-    owned = ([run for run in runs if run.owner == process] for process, _ in caller.lineage + caller.client)
-    return next(filter(None, owned), []) if runs else []
+    """Two session keys never share a run. A sandbox hides the owner, so there it is the job that nobody has joined."""
+    runs = [run for run in runs if not (caller.session and run.session)]
+    owned = nearest_runs(runs, caller)
+    if owned or not caller.sandboxed:
+        return owned
+    return [run for run in runs if is_job(run) and run.shell and not run.guests and on_this_machine(run)]
 
 
 def open_runs(store: Store) -> list[Run]:
@@ -2012,30 +4387,53 @@ def open_runs(store: Store) -> list[Run]:
     for id in list(store.ledger.runs):
         log = store.log(id)
         if log.closed if log else not store.shared:  # in a shared store the log may be on another branch
-            del store.ledger.runs[id]
+            store.unregister(id)
             store.ledger.index_stale = True
     return [run for run in store.ledger.runs.values() if store.log(run.id)]
 
 
 def find_run(store: Store, caller: Caller) -> Run | None:
     """The caller's open run. Where two would fit there is none: it is never simply the newest."""
-    runs = open_runs(store)
     if caller.run and not store.log(caller.run):
         raise Refusal(f"there is no run {caller.run}. `status` lists the open ones.")
+    run = run_by_name(list(store.ledger.runs.values()), caller)
+    if run and (log := store.log(run.id)) and not log.closed:  # the usual case, which reads one log
+        return run
+    runs = open_runs(store)
     if (run := run_by_name(runs, caller)) or caller.run:
         return run
-    candidates = runs_by_owner(runs, caller) or [
-        run
-        for run in runs
-        if run.host in ("", this_host()) and not (caller.session and run.session) and liveness(run) == "unknown"
-    ]
+    candidates = runs_by_owner(runs, caller)
+    if not candidates:
+        local = [run for run in runs if not run.host or among_our_processes(run)]
+        free = [run for run in local if not (caller.session and run.session)]
+        candidates = [run for run in free if liveness(store, run) == "unknown"]
     return candidates[0] if len(candidates) == 1 else None
+
+
+def open_missed_run(store: Store, caller: Caller) -> Run | None:
+    """A conversation whose start found no store, or no free lock, gets its run at its first write."""
+    if caller.run or not caller.session or store.personal:
+        return None
+    session = Session(store, caller.session)
+    heard = [word for word in session.words() if word.kind in ("start", "run", "end")]
+    in_a_client = not caller.named and (caller.claude.id or is_users_engine())
+    if not (heard[-1].kind == "start" if heard else in_a_client):
+        return None
+    run = open_run(store, caller)
+    run.opener = "hook"
+    run.unwatched = not heard and not is_users_engine()
+    run.transcripts = list(filter(None, heard[-1].items)) if heard else []
+    store.register(run)
+    session.add(Word("run"))
+    return run
 
 
 def own_log(store: Store, caller: Caller) -> str:
     """The log that the caller may write to, if any. A shared store's other logs belong to other machines."""
-    run = find_run(store, caller)
-    return run.id if run else "" if store.shared else caller.run
+    if run := find_run(store, caller) or open_missed_run(store, caller):
+        record_waiting(store, run)
+        return run.id
+    return "" if store.shared else caller.run
 
 
 def writing_run(store: Store, caller: Caller) -> str:
@@ -2044,18 +4442,52 @@ def writing_run(store: Store, caller: Caller) -> str:
     return caller.writes_to
 
 
-def may_close(run: Run, caller: Caller) -> bool:
+def note_use(store: Store, run: str, kind: str, id: str) -> bool:
+    """Record a use or a result, once per entry and run. False if this run has recorded it already."""
+    ledger = store.ledger
+    fields = {kind: id, **store.moment_in(run), "at": iso_time(store.now), "on": ""}
+    if id in ledger.origins:
+        ledger.origins[id].used, ledger.origins[id].clock = store.now, ledger.clock
+    if id in ledger.recovered:
+        ledger.recovered.remove(id)
+    earlier = [record for record in store.records(run, kind) if record.id == id]
+    if not earlier or earlier[-1].get("at")[:10] != iso_date(store.now):  # a long run's later days count for age
+        store.record(run, Record(fields))
+    return not earlier
+
+
+def record_waiting(store: Store, run: Run) -> None:
+    """Write down what `recall` noted: the IDs that it opened, and the searches that were in vain."""
+    waiting, run.waiting = run.waiting, []
+    opened = [id for id in waiting if kind_of(id) != "note"]
+    for id in opened:
+        note_use(store, run.id, "used", id)
+    missed = {record.text for record in store.records(run.id, "miss")} if waiting else set()
+    for search in waiting:
+        if search not in opened and search[1:] not in missed:
+            store.record(run.id, Record({"miss": "recall"}, search[1:]))
+
+    def refresh(hot: Hot) -> None:
+        for entry in hot.entries(2):
+            if entry.id in opened:
+                entry.refresh(run.id)
+
+    if opened and not store.hot().fault:
+        store.edit(run.id, refresh)
+
+
+def may_close(store: Store, run: Run, caller: Caller) -> bool:
     """Whoever opened a run closes it; one who only joined leaves it open."""
-    if caller.run:
+    if caller.run or run.unwatched:
         return True
-    if run.opener == "wrapper" or run.opener == "hook" and caller.role != "hook":
+    if run.opener in ("wrapper", "server") or run.opener == "hook" and caller.role != "hook":
         return False
     if caller.session:
         return caller.session == run.session or not run.owner and not run.session
-    itself = caller.lineage[0][0] if caller.lineage else ""  # bash and zsh exec the last command of a line
+    itself = caller.lineage[0].id  # bash and zsh exec the last command of a line
     if itself in run.guests:
         return False
-    if run.owner in (itself, caller.owner[0]) or liveness(run) != "alive":
+    if run.owner in (itself, caller.owner.id) or liveness(store, run) != "alive":
         return True
     return not run.shell and not run.guests  # the agent that opened it, through another of its shells
 
@@ -2065,16 +4497,22 @@ def may_close(run: Run, caller: Caller) -> bool:
 
 def is_orphan(store: Store, run: Run) -> bool:
     """A dead owner's run is an orphan at once, an unknown one's after a silent day, a live one's never."""
-    if (owner := liveness(run)) != "unknown":
+    if has_ended(store, run):
+        return True
+    owner = liveness(store, run)
+    if owner != "unknown":
         return owner == "dead"
-    stat = os.stat(store.path(log_path(run.id)))
-    by_hand = stat.st_mtime if stat.st_size != run.size and stat.st_mtime <= store.now else 0.0
-    return store.now - max(run.heard, by_hand) > DAY
+    heard = run.heard
+    with suppress(*TROUBLES):
+        changed = os.path.getmtime(store.files.path(log_path(run.id)))
+        if changed <= store.now and len(store.safe.text(log_path(run.id))) != run.size:  # written to by hand
+            heard = max(heard, changed)
+    return abs(store.now - heard) > DAY
 
 
 def choose_run(store: Store, caller: Caller) -> tuple[Run | None, list[Run]]:
     """The open run that a `start` joins, if any, and the orphans that it must end."""
-    runs = open_runs(store)
+    runs = list(store.ledger.runs.values())
     orphans = [run for run in runs if run.id != caller.run and is_orphan(store, run)]
     runs = [run for run in runs if run not in orphans]
     if caller.role == "wrapper":
@@ -2085,146 +4523,231 @@ def choose_run(store: Store, caller: Caller) -> tuple[Run | None, list[Run]]:
     if len(owned) != 1:
         return None, orphans
     run = owned[0]
-    if not caller.session and not run.session and (run.owner, run.opener) == (caller.owner[0], caller.role):
+    if not caller.session and not run.session and run.owner == caller.owner.id and run.opener == caller.role:
         return None, [*orphans, run]
-    return None if run.terminal and store.now - run.started > 60 else run, orphans
+    too_late = run.terminal and store.now - run.started > 60
+    return None if too_late else run, orphans
+
+
+def take_ownership(run: Run, caller: Caller) -> None:
+    run.host, run.seals, run.owner = this_host(), seals_for(this_host()), caller.owner.id
 
 
 def open_run(store: Store, caller: Caller, note: bool = False) -> Run:
-    cadence = "note" if note else store.settings["cadence_class"]
-    run = Run(store.create_log(cadence), cadence, store.now)
-    run.opener, run.host, run.owner = caller.role, this_host(), caller.owner[0]
-    run.session = caller.session if caller.role != "wrapper" else ""
+    cadence = "note" if note else store.settings.cadence_class
+    run = Run(store.create_log(cadence), cadence, store.now, store.now)
+    take_ownership(run, caller)
+    run.opener, run.session, run.root = caller.role, caller.session, store.root
     run.terminal = caller.role == "agent" and os.isatty(0)
-    run.shell = caller.owner[1] in SHELLS
-    run.mortal = caller.role != "agent" or bool(caller.client or PERIODS.get(cadence))
-    run.size = os.path.getsize(store.path(log_path(run.id)))
-    store.ledger.runs[run.id] = run
+    run.shell = caller.owner.name in SHELLS
+    run.mortal = caller.role != "agent" or bool(caller.claude.id or PERIODS.get(cadence) and not caller.sandboxed)
+    run.size, run.stash = len(store.safe.text(log_path(run.id))), store.newest_stash()
+    if caller.role in ("wrapper", "server"):
+        caller.holding.enter_context(locked(store.files.path(f"{LOCAL}/{run.id}.lock"), 1))
+    store.register(run)
     return run
 
 
 def join_run(store: Store, run: Run, caller: Caller) -> None:
+    guest = caller.session or caller.owner.id
     if caller.role == "hook" and caller.session and caller.session == run.session:
-        run.host, run.owner = this_host(), caller.owner[0]  # a resumed session has a new process
-    elif (guest := caller.session or caller.owner[0]) not in (run.session, run.owner, *run.guests):
+        take_ownership(run, caller)  # a resumed session has a new process
+        run.unwatched = False
+    elif guest not in (run.session, run.owner, *run.guests):
         run.guests = [*run.guests, guest][-100:]
-    run.heard, run.finished, run.shown = store.now, False, ""
+    run.heard, run.finished, run.shown, run.cause = store.now, False, "", ""
 
 
 def needs_run_flag(store: Store, run: Run, caller: Caller) -> bool:
     """Whether this caller's next command, from a fresh shell, might fail to find the run."""
-    if caller.session or caller.client or run.owner != caller.owner[0] or os.environ.get("BIMRI_RUN") == run.id:
+    named = caller.session or caller.claude.id or os.environ.get("BIMRI_RUN") == run.id
+    if caller.role == "server":
+        return False
+    if named or run.owner != caller.owner.id:
         return bool(caller.run)
     return run.mortal or len(store.ledger.runs) > 1
 
 
 # ---- Upkeep and closing
 
+RECOVERED_LINES = 3
 
-def upkeep(store: Store, run: str, decay: bool) -> list[tuple[Entry, str]]:
+
+def carry_out_rulings(store: Store) -> None:
+    """A merge can bring back what was redacted or forgotten, and bring another clone's rulings."""
+    rulings, ledger = store.rulings, store.ledger
+    names = [HOT, "hot.md", LAST_SEEN, *map(log_path, ledger.recent + ledger.recent_notes)]
+    later = store.archives()[-2:]
+    if ledger.erasures != len(rulings.erasures):
+        names += [WITHHELD, *store.files.names(BACKUPS)]
+        later = sorted({*stored_names(store.files), *stored_names(store.safe.own)})
+        store.files.remove(CATALOG)
+    for name in names:
+        scrub_copies(store, name, rulings.scrub_file)
+    store.safe.postpone("scrub", later)
+    ledger.erasures = len(rulings.erasures)
+    store.logs.clear()
+
+
+def upkeep(store: Store, run: str, decay: bool) -> list[Archived]:
     """The safe pass over hot memory: repair a merge, archive what is closed or spent, and hold the three caps."""
-    settings, repair = store.settings, store.shared and store.ledger.merged
+    settings, ledger = store.settings, store.ledger
+    repair = store.shared and ledger.merged
+
+    def journaled(id: str) -> str:
+        return clip(store.journaled(id).text, MAX_HEADLINE)
 
     def tidy(hot: Hot) -> None:
         if repair:
-            repair_merge(hot, store.archived({entry.id for entry in hot.entries()}))
-        if decay:
-            archive_closed(hot)
-        if decay and not store.problems and settings["maintenance_mode"] != "ask":
-            for spent in (d for d in store.decays(hot) if d.spent):
-                hot.retire(spent.entry, f"decayed:{spent.weight}")
+            ledger.disputes.update(repair_merge(hot, store.archived(hot.ids()), journaled))
+        for entry in hot.entries():
+            if decay and entry.status == "closed":
+                hot.retire(entry, "status:closed")
+        for faded in store.decays(hot) if decay else ():
+            if faded.spent and not store.problems and settings.maintenance_mode != "ask":
+                hot.retire(faded.entry, f"decayed:{faded.weight}")
         fit_tier1(hot, settings, run)
-        fit_tier2(hot, store.decays(hot) if hot.size(2) > settings["tier2_hard"] else [], settings)
+        if hot.size(2) > settings.tier2_hard:
+            fit_tier2(hot, store.decays(hot), settings, ledger.recovered)
         fit_tier3(hot, settings)
 
+    if repair and store.rulings.erasures:
+        carry_out_rulings(store)
     if store.hot().fault:
         return []
     left = store.edit(run, tidy)
-    store.ledger.merged = False
+    present = store.hot().ids()
+    ledger.merged = False
+    ledger.origins = {id: origin for id, origin in ledger.origins.items() if id in present}
+    ledger.recovered = [id for id in ledger.recovered if id in present]
     return left
 
 
 def headline(record: Record, path: str, run: str, status: str = "active", text: str = "") -> Entry:
     """The Tier 2 line for a journaled entry."""
-    entry = Entry(record.id, 2, clip(mask(text or record.text), MAX_HEADLINE), status, record.importance)
-    entry.last, entry.pointer, entry.tags = run, path, split_list(mask(record.fields.get("tags", "")))
-    for name in ("key", "type", "about"):
-        if name in record.fields:
-            entry.set(name, record.fields[name])
+    words = clip(mask(text or record.text, record.guess), MAX_HEADLINE)
+    entry = Entry(record.id, 2, words, status, record.importance)
+    entry.last, entry.pointer = run, path
+    entry.tags = split_list(mask(record.get("tags")))
+    for name in ("key", "type", "about", "masking"):
+        if record.get(name):
+            entry.set(name, record.get(name))
     return entry
 
 
-def recover(store: Store, logs: list[Log], run: str) -> None:
-    """Put the important entries of runs that were cut short into Tier 2, unless they have been there already."""
-    important = [
-        (record, log_path(log.run))
-        for log in logs
-        for record in log.entries
-        if record.importance >= 4 and record.text and not {"key", "blocked"} & set(record.fields)
-    ]
-    if important and not store.hot().fault:
-        archived = store.archived({record.id for record, _ in important}, min(log.started for log in logs))
-        known = {line.entry.id for line in archived}
+def recover(store: Store, run: str) -> None:
+    """Put the most important entries of runs that were cut short into Tier 2, where there is room beside live work."""
+    ledger, settings = store.ledger, store.settings
+    if not ledger.unrecovered or store.hot().fault:
+        return
+    logs = list(store.read_logs(ledger.unrecovered))
+    important: dict[str, Entry] = {}
+    for log in logs:
+        for record in log.entries:
+            if record.importance >= 4 and record.text and not {"key", "blocked", "repeats"} & set(record.fields):
+                important.setdefault(record.id, headline(record, log_path(log.run), run, "watch"))
+    archived = store.archived(important, min((log.started for log in logs), default=0))
+    known = store.hot().ids() | {line.entry.id for line in archived}
+    lines = [entry for entry in important.values() if entry.id not in known]
+    lines.sort(key=lambda entry: entry.importance)
 
-        def lift(hot: Hot) -> None:
-            taken = known | {entry.id for entry in hot.entries()}
-            for record, path in important:
-                if record.id not in taken:
-                    hot.add(headline(record, path, run, "watch"))
-                    taken.add(record.id)
+    def lift(hot: Hot) -> None:
+        for entry in reversed(lines[-RECOVERED_LINES:]):
+            older = [line for line in hot.entries(2) if line.id in ledger.recovered and line not in lines]
+            if older and hot.size(2) >= settings.tier2_max:
+                hot.retire(older[0], "cap:tier2")
+            if hot.size(2) < settings.tier2_hard:
+                hot.add(entry)
+                ledger.recovered.append(entry.id)
 
+    if lines:
         store.edit(run, lift)
+    ledger.unrecovered = []
 
 
-def end_runs(store: Store, endings: list[tuple[Run, str, str]], by: str) -> None:
-    """Close runs, each with the outcome and reason to stamp if its agent wrote none.
-
-    Recovery comes before the stamps, so that after a kill in between the next `start` does both again.
-    """
-    logs = {log.run: log for log in store.read_logs(run.id for run, _, _ in endings)}
-    outcomes = {run.id: outcome if logs[run.id].stamped else logs[run.id].outcome for run, outcome, _ in endings}
-    lost = [
-        log
-        for id, log in logs.items()
-        if not log.is_note and (outcomes[id] == "overflow" or id != by and outcomes[id] != "success")
-    ]
-    recover(store, lost, by)
-    for run, outcome, why in endings:
-        stamp = [Record({"outcome": outcome}, f"{why}, stamped by {by}")] if logs[run.id].stamped else []
-        closure = Record({"closed": f"{by} {iso_time(store.now)}" + (" auto" if run.id != by else "")}, "")
-        store.record(run.id, *stamp, closure)
-        del store.ledger.runs[run.id]
-        store.rows += record_rows(logs[run.id].records, log_path(run.id))
-    store.ledger.lost += [log.run for log in lost if outcomes[log.run] in FAILURES]
-    store.ledger.lost = store.ledger.lost[-1000:]
+def overrules(store: Store, run: Run, log: Log, ending: Ending) -> bool:
+    """An outcome covers what came before it. If work went on and the run was then cut short, that counts instead."""
+    if log.stamped:
+        return True
+    course = course_of(store, run)
+    went_on = log.went_on or "outcome" in course and "prompt" in takewhile("outcome".__ne__, reversed(course))
+    return went_on and ending.seen and ending.outcome in FAILURES and log.outcome not in FAILURES
 
 
-def end_orphans(store: Store, orphans: list[Run], by: str) -> None:
-    died = ("overflow", "the run ended without closing")
-    end_runs(store, [(run, *(infer_outcome(run.shown, None, False, "") if run.shown else died)) for run in orphans], by)
+def closing_records(store: Store, run: Run, log: Log, ending: Ending, by: str, done: Iterable[str]) -> list[Record]:
+    records = []
+    if run.id == by and store.position.render():
+        records.append(Record({"ended": store.position.render(), "done": ",".join(done)}))
+    newest = store.ledger.count - (run.id != by and number_of(by) == store.ledger.count)
+    if newest > number_of(run.id):
+        records.append(Record({"latest": f"R{newest:03}"}))
+    if ending.cause:
+        records.append(Record({"cause": ending.outcome}, store.rulings.scrub(ending.cause)))
+    if log.stamped:
+        records.append(Record({"outcome": ending.outcome}, f"{ending.why}, stamped by {by}"))
+    elif overrules(store, run, log, ending):  # worded as the agent's own, since that would beat a stamp
+        records.append(Record({"outcome": ending.outcome}, f"work went on after {log.outcome}, and {ending.why}"))
+    return [*records, Record({"closed": f"{by} {iso_time(store.now)}" + " auto" * (run.id != by)})]
 
 
-def close_run(store: Store, run: Run, status: int | None = None) -> list[tuple[Entry, str]]:
-    """End a run, then bring hot memory back under its caps."""
-    end_runs(store, [(run, *infer_outcome(run.shown, status, run.finished, run.cadence))], run.id)
-    if run.cadence != "note":
-        store.save_state(last_closed_at=iso_time(store.now))
-    return upkeep(store, run.id, decay=False)
+def end_run(store: Store, run: Run, ending: Ending, by: str, done: Iterable[str] = ()) -> None:
+    """Close a run. What must be recovered is noted first, so that no kill in between can lose it."""
+    ledger = store.ledger
+    record_waiting(store, run)
+    log = store.log(run.id) or Log(run.id, "")
+    outcome = ending.outcome if overrules(store, run, log, ending) else log.outcome
+    died = run.id != by and ending.outcome in FAILURES
+    important = any(record.importance >= 4 for record in log.entries)
+    if important and not log.is_note and (outcome == "overflow" or died and outcome != "success"):
+        ledger.unrecovered.append(run.id)
+        store.files.write(LEDGER, ledger.render(), sync=False)
+    store.record(run.id, *closing_records(store, run, log, ending, by, done))
+    store.unregister(run.id)
+    store.index.rows += record_rows(log.records, log_path(run.id))
+    for record in log.entries:
+        if record.id in ledger.origins:
+            ledger.origins[record.id].last = ""
+    if not log.is_note:
+        ledger.take_ending(store.log(run.id) or log)
+        ledger.worked += log.did_work
+
+
+def ending_of(store: Store, run: Run, status: int | None = None, orphan: bool = False) -> Ending:
+    """In a conversation that has had a normal end of turn, a prompt without one shows that it was cut off."""
+    course = course_of(store, run)
+    turns = [kind for kind in course if kind in ("prompt", "stop")]
+    finished = run.finished or not run.mid_turn and (course[-1:] == ["end"] or run.unwatched)
+    if orphan and not run.shown and not has_ended(store, run) and not run.unwatched:
+        ending = Ending("overflow", "the run ended without closing")
+    else:
+        cut_off = turns[-1:] == ["prompt"] and "stop" in turns
+        ending = infer_ending(run.shown, status, finished and not cut_off, run.cadence)
+        ending.seen = ending.seen or bool(course) and (cut_off or not finished)
+    ending.cause = run.cause if ending.outcome in FAILURES else ""
+    return ending
 
 
 # ---- The agent under `run`
 
 GRACE = 5  # seconds between asking a timed-out agent to stop and killing it
+CAUSE_LINES, CAUSE_LENGTH = 3, 300
 
 
-def running_job(store: Store, note: bool) -> str:
-    """A live run of a wrapper or a cron line, if there is one. Curation and the loop do not hold each other up."""
-    store.load()
-    for run in open_runs(store):
-        job = run.opener == "wrapper" or run.opener == "agent" and PERIODS.get(run.cadence)
-        if job and (run.cadence == "note") == note and liveness(run) == "alive":
-            return run.id
-    return ""
+@dataclass
+class Exit:
+    status: int  # as a shell gives it
+    cut_short: bool = False
+    cause: str = ""
+
+    @property
+    def code(self) -> int:
+        return -1 if self.cut_short else self.status
+
+
+def last_words(text: str) -> str:
+    lines = [line for line in presentable(text).split("\n") if line.strip()]
+    words = one_line(" | ".join(lines[-CAUSE_LINES:]))
+    return words if len(words) <= CAUSE_LENGTH else "…" + words[1 - CAUSE_LENGTH :]
 
 
 def signal_agent(agent: subprocess.Popen[bytes], number: int, group: bool) -> bool:
@@ -2242,8 +4765,51 @@ def signal_agent(agent: subprocess.Popen[bytes], number: int, group: bool) -> bo
     return True
 
 
-def supervise(command: list[str], environment: dict[str, str], timeout: float | None) -> tuple[int, bool]:
-    """Run the agent to its end. Returns its exit status as a shell gives it, and whether it was cut short.
+def await_agent(agent: subprocess.Popen[bytes], timeout: float | None, group: bool) -> Exit:
+    import signal
+    import subprocess
+
+    with suppress(subprocess.TimeoutExpired):
+        status = agent.wait(timeout)
+        return (
+            Exit(status) if status >= 0 else Exit(128 - status, True, f"signal {-status}, {signal.strsignal(-status)}")
+        )
+    deadline = time.monotonic() + GRACE
+    alive = signal_agent(agent, signal.SIGTERM, group)
+    while alive and time.monotonic() < deadline:
+        time.sleep(0.05)
+        alive = agent.poll() is None or signal_agent(agent, 0, group)
+    if alive:
+        signal_agent(agent, 9, group)
+    agent.wait()
+    return Exit(124, True, f"the timeout of {timeout:g} s")
+
+
+@contextmanager
+def passing_on(errors: IO[bytes] | None) -> Iterator[bytearray]:
+    """Copy the agent's stderr to ours as it comes, and keep its end."""
+    import subprocess
+    import threading
+
+    tail = bytearray()
+
+    def copy() -> None:
+        while errors and (chunk := os.read(errors.fileno(), MAX_ENTRY)):
+            tail[:] = (tail + chunk)[-MAX_ENTRY:]
+            with suppress(OSError):
+                write_all(2, chunk, sync=False)
+
+    copier = threading.Thread(target=copy, daemon=True)
+    copier.start()
+    yield tail
+    copier.join(1)
+    with suppress(OSError):
+        if copier.is_alive():  # something that the agent left running still writes there, and must not lose its reader
+            subprocess.Popen(["cat"], stdin=errors, stdout=2, start_new_session=True)
+
+
+def supervise(command: list[str], environment: dict[str, str], timeout: float | None) -> Exit:
+    """Run the agent to its end.
 
     At a terminal, with no timeout, it stays in our process group: it keeps its terminal, and gets Ctrl-C from there.
     """
@@ -2253,403 +4819,596 @@ def supervise(command: list[str], environment: dict[str, str], timeout: float | 
 
     group = timeout is not None or not os.isatty(0)
     received: list[int] = []
-    started: list[subprocess.Popen[bytes]] = []
+    agent = None
 
     def forward(number: int, _frame: object = None) -> None:
         if group or number != signal.SIGINT:
             received.append(number)
-            for agent in started:
+            if agent:
                 signal_agent(agent, number, group)
 
     for name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGBREAK"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # respect nohup
-            signal.signal(getattr(signal, name), forward)
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            signal.signal(number, forward)
+    program = [shutil.which(command[0]) or command[0], *command[1:]]  # finds claude.cmd on Windows
+    errors = None if os.isatty(2) else subprocess.PIPE
     try:
-        program = shutil.which(command[0]) or command[0]  # finds claude.cmd on Windows
-        started.append(agent := subprocess.Popen([program, *command[1:]], env=environment, start_new_session=group))
+        agent = subprocess.Popen(program, env=environment, stderr=errors, start_new_session=group)
     except OSError as error:
-        warn(f"cannot start {command[0]}: {error.strerror}. Check its name and PATH.")
-        return 127 if isinstance(error, FileNotFoundError) else 126, False
-    for number in received[:1]:  # came while the agent was being started
-        forward(number)
-    try:
-        status = agent.wait(timeout)
-    except subprocess.TimeoutExpired:
-        deadline, alive = time.monotonic() + GRACE, signal_agent(agent, signal.SIGTERM, group)
-        while alive and time.monotonic() < deadline:
-            time.sleep(0.05)
-            alive = agent.poll() is None or signal_agent(agent, 0, group)
-        if alive:
-            signal_agent(agent, 9, group)
-        agent.wait()
-        return 124, True
-    return 128 - status if status < 0 else status, status < 0 or bool(received)
+        cause = f"cannot start {command[0]}: {error.strerror}"
+        warn(f"{cause}. Check its name and PATH.")
+        return Exit(127 if isinstance(error, FileNotFoundError) else 126, False, cause)
+    if received:  # while the agent was being started
+        forward(received[0])
+    with passing_on(agent.stderr) as tail:
+        ended = await_agent(agent, timeout, group)
+    ended.cut_short |= bool(received)
+    ended.cause = "; ".join(filter(None, [ended.cause, last_words(decode(bytes(tail)))]))
+    return ended
 
 
 # ======================================================================================================================
 # Search: the SQLite cache, and recall
 # ======================================================================================================================
 
-# A plain postings table needs no FTS5, which some Python builds lack. Raise user_version when `terms` changes.
-SCHEMA = """
-CREATE TABLE files (id INTEGER PRIMARY KEY, path UNIQUE, stamp, time, run, outcome, documents, length);
+# A plain postings table needs no FTS5, which some Python builds lack. Raise the version when `terms` changes.
+SCHEMA_VERSION = 2
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE files (id INTEGER PRIMARY KEY, path UNIQUE, stamp, size, sum, time, run, outcome);
 CREATE TABLE records (doc INTEGER PRIMARY KEY, kind, id, importance, time, line, fields, text, terms);
 CREATE TABLE postings (term, doc, count, length, PRIMARY KEY (term, doc)) WITHOUT ROWID;
+CREATE TABLE pending (path PRIMARY KEY, priority) WITHOUT ROWID;
+CREATE TABLE totals (documents, length, stamps, epoch, count, exclude);
 CREATE INDEX records_by_id ON records (id);
 CREATE INDEX records_by_kind ON records (kind, time);
-PRAGMA user_version = 1;
+CREATE INDEX files_by_outcome ON files (outcome, time);
+CREATE INDEX pending_by_priority ON pending (priority);
+INSERT INTO totals VALUES (0, 0, 0, '', 0, '[]');
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
 """
 SEARCHABLE = ("id", "capture", "run", "hot", "archived", "note")
 PER_FILE = 1 << 24  # a document's number is its file's number times this, plus its place in the file
 APART = 1 << 20  # records other than a log's entries are numbered from here, too far apart to be neighbours
+OTHER_FILES = 1 << 34  # the numbers of logs follow their runs, and those of other files start here
+BATCH = 900  # values in one query, which any SQLite takes
+CATALOG_STEP = 0.4  # seconds
 MAX_CONTEXT = 2  # results that only their neighbours matched
 POOL = 300  # the best matches, around which neighbours are scored
 
 
-def entry_record(kind: str, entry: Entry, **fields: str) -> Record:
+def entry_record(kind: str, entry: Entry, **more: str) -> Record:
     """A hot or archived line in the form that the cache keeps."""
-    fields = {kind: entry.id, "tier": str(entry.tier), "tags": ",".join(entry.tags), "key": entry.key, **fields}
-    return Record({**fields, "line": entry.render()}, f"{entry.text} {entry.falsify}".strip(), entry.line)
+    fields = {kind: entry.id, "tier": str(entry.tier), "tags": ",".join(entry.tags), "line": entry.render(), **more}
+    fields.update({name: entry.get(name) for name in ("key", "about", "masking") if entry.get(name)})
+    return Record(fields, f"{entry.text} {entry.falsify}".strip(), entry.line)
 
 
 def log_records(log: Log) -> list[Record]:
     """A log's records for the cache. Its outcome and loose prose become one record under the run's own ID."""
-    records, prose = [], ["" if log.stamped else log.why]
+    records = []
+    prose = ["" if log.stamped else log.why]
     for record in log.records:
-        if record.kind != "closed" and record.id or record.kind in ("miss", "settled"):
+        if record.kind in ("miss", "settled") or record.id and record.kind in ("id", "capture", "counted", *USES):
             records.append(record)
-        elif record.kind in ("prose", "id"):
+        elif record.kind in ("prose", "id", "cause"):
             prose.append(record.text)
-        for id in split_list(record.fields["supersedes"]) if "supersedes" in record.fields else ():
-            records.append(Record({"superseded": id, "by": record.id}, ""))
+        if "supersedes" in record.fields:
+            records += [Record({"superseded": id, "by": record.id}) for id in split_list(record.get("supersedes"))]
     return [*records, Record({"run": log.run, "outcome": log.outcome}, "\n".join(prose).strip(), 1)]
 
 
-def index_terms(text: str, fields: dict[str, str]) -> tuple[dict[str, int], int]:
-    """A record's terms with their counts, and its length. Terms that start with `=` are labels, for filters."""
-    labels = split_list(fields["tags"]) if "tags" in fields else []
-    words = terms(" ".join([text, fields.get("key", ""), *(tag for tag in labels if ":" not in tag)]))
-    if fields.get("key"):
-        labels.append(f"key:{fields['key']}")
+def index_terms(record: Record, text: str) -> tuple[dict[str, int], int]:
+    """A record's terms with their counts, and its length. Terms that start with `=` are labels, for looking up."""
+    labels = split_list(record.get("tags"))
+    words = terms(" ".join([text, record.get("key"), *(tag for tag in labels if ":" not in tag)]))
+    if record.get("key"):
+        labels.append(f"key:{record.get('key')}")
     if text.endswith("?"):
         labels.append("?")
+    if record.kind == "id":
+        labels.append(f"shape:{shape_of(text)}")
+    if record.get("source"):
+        labels.append("source:")
+    paths = [*paths_in(text), about_path(record.get("about"))]
+    for anchor in read_anchors(record.get("anchors")):
+        paths.append(anchor.path)
+        labels += [] if anchor.is_path else [f"def:{anchor.token}"]
+    labels += {f"file:{quote(base_name(path))}" for path in paths if path}
     return Counter(words + [f"={label.lower()}" for label in labels]), len(words)
 
 
-class Fact:
-    """All that the store knows about one ID, gathered from the logs, the hot file and the archive."""
+def stamp_number(stat: os.stat_result) -> int:
+    return hash((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)) % (1 << 40) + 1
 
-    def __init__(self, id: str) -> None:
-        self.id = id
-        self.record: Record | None = None
-        self.hot: Entry | None = None
-        self.archived: list[Archived] = []
-        self.events: list[tuple[float, str, str, Record]] = []  # time, run, kind, record
-        self.path, self.line, self.recorded, self.replaced_by = "", 0, 0.0, ""
-        self.score, self.coverage = 0.0, 1.0  # set by a search; a coverage of 0 means that only neighbours matched
 
-    def absorb(self, record: Record, path: str, when: float) -> None:
-        fields = record.fields
-        if record.kind == "superseded":
-            self.replaced_by = fields["by"]
-        elif record.kind not in SEARCHABLE:
-            self.events.append((when, parse_id(log_name(path)), record.kind, record))
-        elif record.kind in ("hot", "archived"):
-            with suppress(Refusal):  # masking can leave a line without text
-                entry = read_entry(fields["line"], int(fields["tier"]))
-                if record.kind == "hot":
-                    self.hot = entry
-                else:
-                    self.archived.append(Archived(entry, fields["reason"], fields["by"], fields["date"], path))
-            if not self.record and (record.kind == "hot" or not self.hot):
-                self.path, self.line, self.recorded = path, record.line, when
-        elif not self.record:
-            self.record, self.path, self.line, self.recorded = record, path, record.line, when
-        else:  # an ID written twice by hand
-            self.record.text += f"\n{record.text}"
+def log_stamps(files: Folder, skipped: Container[str] = ()) -> dict[str, int]:
+    """Every log's stamp. With ten years of runs this is most of what `recall` costs."""
+    stamps = {}
+    with suppress(*TROUBLES), os.scandir(files.path(LOGS)) as items:
+        for item in items:
+            path = f"{LOGS}/{item.name}"
+            if path not in skipped and path.endswith(".md") and item.is_file(follow_symlinks=False):
+                stamps[path] = stamp_number(item.stat())
+    return stamps
 
-    @cached_property
-    def departure(self) -> Archived | None:
-        """How it last left hot memory, unless it is there now."""
-        lines = [line for line in self.archived if line.reason != COPY]
-        return None if self.hot or not lines else sorted(lines, key=lambda line: line.entry.generation)[-1]
 
-    @cached_property
-    def entry(self) -> Entry | None:
-        return self.hot or (self.departure and self.departure.entry) or next((a.entry for a in self.archived), None)
+@dataclass
+class Totals:
+    documents: int
+    length: int
+    stamps: int  # the sum of the files' stamps, so that one comparison shows whether any has changed
+    epoch: str  # the ledger's epoch and highest run, when the cache last caught up
+    count: int
+    exclude: str
 
-    def get(self, name: str) -> str:
-        return (self.entry.get(name) if self.entry else "") or (self.record.fields.get(name, "") if self.record else "")
 
-    @cached_property
-    def text(self) -> str:
-        """The full record, after the headline if that says something else: someone may have corrected it by hand."""
-        body, head = self.record.text if self.record else "", self.entry.text if self.entry else ""
-        if one_line(body).startswith(head.rstrip("…")):
-            return body
-        return f"{head}\nJournaled as: {body}" if body else head
+@dataclass
+class PastRun:
+    id: str
+    started: float
+    outcome: str  # nothing while it is open
 
-    @property
-    def wordings(self) -> list[str]:
-        return [one_line(source.text) for source in (self.record, self.entry) if source]
 
-    @cached_property
-    def terms(self) -> frozenset[str]:
-        return frozenset(terms(self.text[:2000]))
+@dataclass
+class Source:
+    """A file as the cache takes it in."""
 
-    @property
-    def place(self) -> str:
-        if self.hot:
-            return f"tier{self.hot.tier}"
-        return "archive" if self.archived else self.path.removeprefix(".bimri/").partition("/")[0]
+    records: list[Record]
+    time: float = 0.0
+    run: str = ""
+    outcome: str | None = None  # only for a run that counts
 
-    @property
-    def tags(self) -> list[str]:
-        written = split_list(self.record.fields.get("tags", "")) if self.record else []
-        tags = dict.fromkeys((self.entry.tags if self.entry else []) + written)
-        return [tag for tag in tags if tag.partition(":")[0] not in PROPERTIES]
 
-    @property
-    def importance(self) -> int:
-        return self.record.importance if self.record else self.entry.importance if self.entry else 3
-
-    @property
-    def type(self) -> str:
-        usual = "semantic" if self.entry and self.entry.tier == 1 else "episodic"
-        return self.get("type") if self.get("type") in HALF_LIVES else usual
-
-    @property
-    def key(self) -> str:
-        return "" if self.get("blocked") else self.get("key").lower()
-
-    @property
-    def valid(self) -> float:
-        return parse_time(self.get("valid")) or self.recorded
-
-    @property
-    def successor(self) -> str:
-        reason = self.departure.reason if self.departure else ""
-        return "" if self.hot else reason.partition("superseded:")[2] or self.replaced_by
-
-    @property
-    def closed(self) -> bool:
-        """Retired by someone's decision, as against faded or pushed out."""
-        if self.departure:
-            return not self.departure.reason.startswith(("decayed", "cap:"))
-        return bool(self.hot and self.hot.status == "closed" or self.successor)
-
-    def runs(self, *kinds: str) -> set[str]:
-        return {run for _, run, kind, _ in self.events if kind in kinds}
-
-    @property
-    def last_used(self) -> float:
-        return max([self.recorded] + [when for when, _, kind, _ in self.events if kind in USES])
-
-    @property
-    def texture(self) -> str:
-        return "tested" if self.runs("worked") else "absorbed"
+def read_source(path: str, text: str, changed: float) -> Source:
+    if path.startswith(LOGS):
+        log = Log(log_name(path), text)
+        if kind_of(log.run) != "run" or log.is_note:
+            return Source(log_records(log), log.started)
+        return Source(log_records(log), log.started, log.run, log.outcome if log.closed else "")
+    if path in (HOT, WITHHELD):
+        hot = Hot(text)
+        prose = "".join(part for part in hot.parts if isinstance(part, str))
+        prose = re.sub(r"(?ms)^\s*<!--.*?(?:-->|\Z)|^#[^\n]*", "", prose[:MAX_ENTRY]).strip()
+        return Source([Record({"note": path}, prose, 1), *(entry_record("hot", entry) for entry in hot.entries())])
+    records = []
+    if path.startswith((INBOX, CONSUMED)):
+        fields, text = split_front_matter(text[:MAX_HOT])
+        text = f"{fields.get('description', '')}\n{text}"
+    else:
+        lines, text = read_archive(text, path)
+        for line in lines:
+            records.append(entry_record("archived", line.entry, reason=line.reason, by=line.run, date=line.date))
+    if text.strip():
+        records.append(Record({"note": presentable(path)}, "" if "\0" in text else text.strip(), 1))
+    return Source(records, changed)
 
 
 class Catalog:
-    """A disposable copy of the store in SQLite, which follows the files by size and time."""
+    """A disposable copy of the store in SQLite, which follows the files by size and time. All SQL is here."""
 
-    def __init__(self, store: Store, path: str) -> None:
-        self.store, self.path = store, path
-        self.database: sqlite3.Connection | None = None
-        self.files: dict[int, tuple[str, float]] = {}  # path and time
+    def __init__(self, store: Store, hurried: bool = False) -> None:
+        import sqlite3
 
-    def close(self) -> None:
-        if self.database:
-            self.database.close()
-        self.database = None
+        self.store, self.hurried = store, hurried
+        self.database = sqlite3.connect(":memory:")
+        self.totals = Totals(0, 0, 0, "", 0, "")
+        self.postings: list[tuple[str, int, int, int]] = []  # not yet inserted
 
     def discard(self) -> None:
-        self.close()
-        for path in (self.path, self.path + "-journal"):
-            with suppress(OSError):
-                os.unlink(path)
+        self.database.close()
+        for name in (CATALOG, f"{CATALOG}-journal"):
+            with suppress(*TROUBLES):
+                self.store.files.remove(name)
 
-    def sync(self) -> sqlite3.Connection:
+    def connect(self, in_memory: bool, may_change: bool = True) -> None:
+        import sqlite3
+
+        self.database.close()
+        self.store.files.path(f"{CATALOG}-journal")
+        path = ":memory:" if in_memory else self.store.files.path(CATALOG)
+        self.database = sqlite3.connect(path, timeout=0.05 if self.hurried else 5)
+        self.database.execute("PRAGMA synchronous = OFF")
+        if may_change and self.database.execute("PRAGMA user_version").fetchone()[0] != SCHEMA_VERSION:
+            self.database.executescript(SCHEMA)
+        self.totals = Totals(*self.database.execute("SELECT * FROM totals").fetchone())
+
+    def open(self) -> None:
         """Catch up with the files. A broken cache is rebuilt, in memory if the disk will not have it."""
         import sqlite3
 
-        for path in (self.path, self.path, ":memory:"):
+        for in_memory in (False, False, True):
             try:
-                self.database = self.database or sqlite3.connect(path)
-                if self.database.execute("PRAGMA user_version").fetchone()[0] != 1:
-                    self.database.executescript(SCHEMA)
-                with self.database:
-                    self.follow(self.database)
-                return self.database
-            except sqlite3.DatabaseError:
+                self.connect(in_memory)
+                return self.sync()
+            except (sqlite3.DatabaseError, Refusal, TypeError) as error:
+                if self.hurried and "locked" in str(error):
+                    raise
                 self.discard()
         raise Refusal("SQLite cannot build the search cache. Check that this Python's sqlite3 module works.")
 
     def select(self, query: str, *values: object) -> list[Any]:
-        """Files keep their numbers through a rebuild, so a question can go on after the cache breaks under it."""
+        """A file's number follows from its name, so a question can go on after the cache breaks under it."""
         import sqlite3
 
         try:
-            return (self.database or self.sync()).execute(query, values).fetchall()
-        except sqlite3.DatabaseError:
+            return self.database.execute(query, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            if "locked" in str(error):
+                raise
             self.discard()
-            return self.sync().execute(query, values).fetchall()
+            self.open()
+            return self.database.execute(query, values).fetchall()
 
-    def sources(self) -> dict[str, str]:
-        """Every file to search, with its stamp. The `exclude` setting hides text, but a run's outcome still counts."""
-        from fnmatch import fnmatch
+    def column(self, query: str, *values: object) -> list[Any]:
+        return list(dict.fromkeys(row[0] for row in self.select(query, *values)))
 
-        store, found = self.store, {}
-        with suppress(FileNotFoundError), os.scandir(store.path(LOGS)) as items:
-            for item in items:
-                if item.name.endswith(".md") and item.is_file(follow_symlinks=False):
-                    stat = item.stat()
-                    found[f"{LOGS}/{item.name}"] = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-        for path in (HOT, *store.archives(), *store.notes(INBOX), *store.notes(CONSUMED)):
-            found[path] = file_stamp(store.path(path))
-        for glob in store.settings["exclude"]:
-            for path in [path for path in found if fnmatch(path, glob) or fnmatch(path, f"*/{glob}")]:
-                found[path] += " excluded"
-        return {path if path.isascii() else presentable(path): stamp for path, stamp in found.items()}
+    def among(self, query: str, values: Iterable[object], *first: object) -> list[Any]:
+        """Run a query that ends in IN."""
+        items, rows = list(values), []
+        for at in range(0, len(items), BATCH):
+            batch = items[at : at + BATCH]
+            rows += self.select(f"{query} ({','.join('?' * len(batch))})", *first, *batch)
+        return rows
 
-    def follow(self, database: sqlite3.Connection) -> None:
-        sources, known, current, changed = self.sources(), self.files, {}, []
-        for number, path, stamp, when in database.execute("SELECT id, path, stamp, time FROM files"):
-            if sources.get(path) == stamp:
-                current[number] = path, when
-                del sources[path]
-            else:
-                changed.append(number)
-        self.files = current
-        for number in changed:
-            self.drop(database, number)
-        numbers, postings = {file[0]: number for number, file in known.items()}, []
-        for unused, path in enumerate(with_progress(sorted(sources), "Reading"), max([0, *known, *current]) + 1):
-            postings += self.add(database, numbers.get(path, unused), path, sources.pop(path))
-            if len(postings) > 30_000 or not sources:  # in the table's own order, they need no large page cache
-                postings.sort(key=lambda posting: posting[0])
-                database.executemany("INSERT INTO postings VALUES (?, ?, ?, ?)", postings)
-                postings.clear()
+    # ---- Following the files
 
-    def drop(self, database: sqlite3.Connection, number: int) -> None:
-        span = (number * PER_FILE, (number + 1) * PER_FILE - 1)
-        old = database.execute("SELECT doc, terms FROM records WHERE doc BETWEEN ? AND ?", span).fetchall()
-        gone = [(term, doc) for doc, words in old for term in words.split()]
-        database.executemany("DELETE FROM postings WHERE term = ? AND doc = ?", gone)
-        database.execute("DELETE FROM records WHERE doc BETWEEN ? AND ?", span)
-        database.execute("DELETE FROM files WHERE id = ?", (number,))
+    def stamp(self, path: str) -> int:
+        """0 for a file that is gone. Only in a shared store can the safe's copy change by itself."""
+        store, total = self.store, 0
+        for files in (store.files, store.safe.own):
+            if files is store.files or store.safe.serves(path) and (store.shared or not total):
+                with suppress(*TROUBLES):
+                    total += stamp_number(os.stat(files.path(path)))
+        return total
 
-    def read(self, path: str) -> tuple[list[Record], float, Log | None]:
+    def other_stamps(self) -> dict[str, int]:
         store = self.store
-        if path == HOT:
-            hot = store.hot()
-            prose = "".join(part for part in hot.parts if isinstance(part, str))
-            prose = re.sub(r"(?ms)^\s*<!--.*?(?:-->|\Z)|^#[^\n]*", "", prose[:MAX_ENTRY]).strip()
-            return [Record({"note": HOT}, prose, 1), *(entry_record("hot", e) for e in hot.entries())], 0.0, None
-        if path.startswith(LOGS):
-            log = Log(log_name(path), read_text(store.path(path)))
-            return log_records(log), log.started, log
-        lines: list[Archived] = []
-        if path.startswith((INBOX, CONSUMED)):
-            text = read_text(store.path(path), MAX_HOT)
-        else:
-            lines, text = read_archive(read_text(store.path(path)), path)
-        records = [entry_record("archived", a.entry, reason=a.reason, by=a.run, date=a.date) for a in lines]
-        if text.strip():
-            records.append(Record({"note": path}, "" if "\0" in text else text.strip(), 1))
-        return records, int((file_stamp(store.path(path)) or "0 0").split()[1]) / 1e9, None
+        paths = [HOT, WITHHELD, *store.archives()]
+        if not self.hurried:
+            paths += store.notes(INBOX) + store.notes(CONSUMED)
+        return {path: self.stamp(path) for path in paths if path.isprintable()}
 
-    def add(self, database: sqlite3.Connection, number: int, path: str, stamp: str) -> list[tuple[str, int, int, int]]:
-        """Take in a file and its records, and return their postings."""
-        records, when, log = self.read(path)
-        rows, postings, lengths = [], [], []
-        in_sequence, apart = number * PER_FILE + 2, number * PER_FILE + APART
-        for record in [] if stamp.endswith("excluded") else records:
-            if record.kind == "id" and path != MIGRATED:
-                doc = in_sequence = in_sequence + 1
+    def likely_changes(self) -> list[str] | None:
+        """The logs that can have changed since the last time, if the ledger knows them all."""
+        store, ledger = self.store, self.store.ledger
+        recent = ledger.recent + ledger.recent_notes
+        new = [run for run in recent if number_of(run) > self.totals.count - 3]
+        unseen = set(range(self.totals.count + 1, ledger.count + 1)) - set(map(number_of, new))
+        if unseen or self.totals.epoch != (ledger.epoch if store.knows_logs else store.files.stamp(LOGS) or "none"):
+            return None
+        open_then = [run for (run,) in self.database.execute("SELECT run FROM files WHERE outcome = '' LIMIT 100")]
+        return [log_path(run) for run in {*new, *open_then, *ledger.runs}]
+
+    def queue(self, stamps: dict[str, int], known: dict[str, int]) -> None:
+        """Newest first, after hot memory and the archive: a cache that is behind then knows what was retired."""
+        changed = [path for path in stamps.keys() | known if stamps.get(path, 0) != known.get(path, 0)]
+        rows = [(path, -number_of(log_name(path)) if path.startswith(LOGS) else -OTHER_FILES) for path in changed]
+        self.database.executemany("INSERT OR IGNORE INTO pending VALUES (?, ?)", rows)
+
+    def sync(self) -> None:
+        """A hook checks what the ledger names, and takes a bounded step. Anything else checks every file."""
+        store, database, totals = self.store, self.database, self.totals
+        before = dict(vars(totals))
+        with database:
+            if totals.exclude != json.dumps(store.settings.exclude):
+                database.execute("UPDATE files SET stamp = 1, sum = ''")
+                totals.stamps = int(database.execute("SELECT total(stamp) FROM files").fetchone()[0])
+                totals.exclude, totals.epoch = json.dumps(store.settings.exclude), ""
+            likely = self.likely_changes()
+            stamps = self.other_stamps()
+            stamps.update({path: self.stamp(path) for path in likely or ()})
+            self.queue(stamps, dict(self.among("SELECT path, stamp FROM files WHERE path IN", stamps)))
+            if likely is None or not self.hurried:
+                if likely is not None:
+                    self.work_off()
+                self.queue_all(stamps)
+            totals.epoch = store.ledger.epoch if store.knows_logs else store.files.stamp(LOGS) or "none"
+            totals.count = store.ledger.count
+            self.work_off()
+            if vars(totals) != before:
+                database.execute("UPDATE totals SET (documents, length, stamps, epoch, count, exclude) = (?,?,?,?,?,?)",
+                                 list(vars(totals).values()))  # fmt: skip
+
+    def queue_all(self, others: dict[str, int]) -> None:
+        store = self.store
+        stamps = log_stamps(store.files)
+        for path, stamp in log_stamps(store.safe.own, () if store.shared else stamps).items():
+            if store.safe.serves(path):
+                stamps[path] = stamps.get(path, 0) + stamp
+        stamps.update(others)
+        if sum(stamps.values()) != self.totals.stamps:
+            self.queue(stamps, dict(self.database.execute("SELECT path, stamp FROM files")))
+
+    def work_off(self) -> None:
+        limit = 5000 if self.hurried else -1
+        paths = [
+            path for (path,) in self.database.execute("SELECT path FROM pending ORDER BY priority LIMIT ?", [limit])
+        ]
+        for path in within(CATALOG_STEP, paths) if self.hurried else with_progress(paths[::-1], "Reading"):
+            self.take_in(path)
+            self.database.execute("DELETE FROM pending WHERE path = ?", [path])
+            if len(self.postings) > 30_000:
+                self.flush()
+        self.flush()
+
+    def flush(self) -> None:
+        """In the table's own order, postings need no large page cache."""
+        if self.postings:
+            self.postings.sort(key=lambda posting: posting[0])
+            self.database.executemany("INSERT INTO postings VALUES (?, ?, ?, ?)", self.postings)
+            self.postings = []
+
+    def free_number(self, path: str) -> int:
+        number = 8 * number_of(log_name(path)) if path.startswith(LOGS) else OTHER_FILES + crc32(encode(path)) % APART
+        while self.database.execute("SELECT 1 FROM files WHERE id = ?", [number]).fetchone():
+            number += 1
+        return number
+
+    def take_in(self, path: str) -> None:
+        """Bring one file up to date. Records that are as they were keep their rows, so an append costs only itself."""
+        store, database, totals = self.store, self.database, self.totals
+        stamp = self.stamp(path)
+        text = store.files.text(HOT, MAX_HOT + 1) if path == HOT else store.safe.text(path)
+        known = database.execute("SELECT id, stamp, size, sum FROM files WHERE path = ?", [path])
+        number, old_stamp, size, checksum = known.fetchone() or (self.free_number(path), 0, 0, "")
+        totals.stamps += stamp - old_stamp
+        if stamp and checksum == fingerprint(text):
+            database.execute("UPDATE files SET stamp = ? WHERE id = ?", (stamp, number))
+            return
+        appended = text.startswith("[ARCHIVED:", size) and checksum == fingerprint(text[:size])
+        grown = appended and all(line.startswith("[ARCHIVED:") for line in text[size:].splitlines())
+        read = "\n" * text.count("\n", 0, size) + text[size:] if grown else text
+        changed = int((store.files.stamp(path) or "0 0").split()[1]) / 1e9
+        source = read_source(path, read, changed) if stamp else Source([])
+        rows = self.rows_of(source, path, number)
+        span = (number * PER_FILE, (number + 1) * PER_FILE - 1)
+        for old in (
+            [] if grown else database.execute("SELECT * FROM records WHERE doc BETWEEN ? AND ?", span).fetchall()
+        ):
+            doc, *content, held = old
+            if doc in rows and rows[doc][1] == content:
+                del rows[doc]
             else:
-                doc = apart = apart + 4
-            text, fields = presentable(record.text), record.fields
-            for name in fields.keys() - {"id", "i", "outcome", "run"}:
-                fields[name] = presentable(fields[name])
-            counts, length = index_terms(text, fields) if text and record.kind in SEARCHABLE else ({}, 0)
-            lengths += [length] if counts else []
-            postings += [(term, doc, count, length) for term, count in counts.items()]
-            id, at = record.id or fields.get(record.kind, ""), "at" in fields and parse_time(fields["at"]) or when
-            row = (doc, record.kind, id, record.importance, at, record.line, json.dumps(fields), text, " ".join(counts))
-            rows.append(row)
-        run = log.run if log and log.run == parse_id(log.run) else ""
-        outcome = (log.outcome if log.closed else "") if log and run and not log.is_note else None
-        file = (number, path, stamp, when, run, outcome, len(lengths), sum(lengths))
-        database.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", file)
-        database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        self.files[number] = path, when
-        return postings
+                self.drop(doc, held.split())
+        for doc, (record, content) in rows.items():
+            self.insert(doc, record, content)
+        database.execute("DELETE FROM files WHERE id = ?", [number])
+        if stamp:
+            file = (number, path, stamp, len(text), fingerprint(text), source.time, source.run, source.outcome)
+            database.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", file)
 
-    def among(self, query: str, values: Iterable[object]) -> list[Any]:
-        """Run a query that ends in IN, in batches that any SQLite takes."""
-        items = list(values)
-        batches = (items[at : at + 900] for at in range(0, len(items), 900))
-        return [row for batch in batches for row in self.select(f"{query} ({','.join('?' * len(batch))})", *batch)]
+    def rows_of(self, source: Source, path: str, number: int) -> dict[int, tuple[Record, list[object]]]:
+        """Each record with its row, by document. Of an excluded file only what retires or settles is kept."""
+        globs = self.store.settings.exclude
+        excluded = bool(globs) and matches_any(path, globs)
+        rows = {}
+        in_sequence = number * PER_FILE + 2
+        for place, record in enumerate(source.records):
+            doc = number * PER_FILE + APART + 4 * (record.line if record.kind == "archived" else place)
+            if record.kind == "id" and path != MIGRATED and not record.get("source"):
+                doc = in_sequence = in_sequence + 1
+            elif record.kind == "note":
+                doc = number * PER_FILE + APART // 2
+            if excluded and record.kind not in ("archived", "superseded", "settled"):
+                continue
+            for name in record.fields.keys() - {"id", "i", "outcome", "run", "at"}:
+                record.fields[name] = presentable(record.fields[name], record.guess)
+            text = "" if excluded else presentable(record.text, record.guess)
+            when = parse_time(record.get("at")) or (0.0 if record.kind == "archived" else source.time)
+            id = record.id or record.get(record.kind)
+            rows[doc] = record, [record.kind, id, record.importance, when, record.line, json.dumps(record.fields), text]
+        return rows
+
+    def insert(self, doc: int, record: Record, content: list[object]) -> None:
+        text = str(content[-1])
+        searchable = text not in ("", FORGOTTEN) and record.kind in SEARCHABLE and not record.get("repeats")
+        counts, length = index_terms(record, text) if searchable else ({}, 0)
+        self.postings += [(term, doc, count, length) for term, count in counts.items()]
+        self.totals.documents += bool(counts)
+        self.totals.length += length
+        row = (doc, *content, " ".join(counts))
+        self.database.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def drop(self, doc: int, held: list[str]) -> None:
+        if held:
+            self.flush()
+            posting = self.database.execute("SELECT length FROM postings WHERE term = ? AND doc = ?", (held[0], doc))
+            self.totals.documents -= 1
+            self.totals.length -= posting.fetchone()[0]
+        self.database.executemany("DELETE FROM postings WHERE term = ? AND doc = ?", [(term, doc) for term in held])
+        self.database.execute("DELETE FROM records WHERE doc = ?", [doc])
+
+    # ---- Terms
+
+    def postings_of(self, term: str, docs: Iterable[int] | None = None) -> list[tuple[int, int, int]]:
+        query = "SELECT doc, count, length FROM postings WHERE term = ?"
+        return self.select(query, term) if docs is None else self.among(f"{query} AND doc IN", docs, term)
+
+    def kin_of(self, word: str) -> list[tuple[int, int, int]]:
+        """The postings of a word's longer and shorter forms."""
+        query = "SELECT doc, count, length FROM postings WHERE term"
+        longer = self.select(f"{query} BETWEEN ? AND ? AND term NOT GLOB '*[^a-z]*'", word + "a", word + "{")
+        return longer + self.among(f"{query} IN", [word[:size] for size in range(6, len(word))])
+
+    def count_holders(self, term: str, most: int) -> int:
+        return int(self.column("SELECT count(*) FROM (SELECT 1 FROM postings WHERE term = ? LIMIT ?)", term, most)[0])
+
+    def has_definitions(self) -> bool:
+        return bool(self.select("SELECT 1 FROM postings WHERE term BETWEEN '=def:' AND '=def;' LIMIT 1"))
+
+    def documents(self, term: str) -> set[int]:
+        return set(self.column("SELECT doc FROM postings WHERE term = ?", term))
+
+    def holding(self, *held: str) -> list[str]:
+        rows = self.among("SELECT id FROM postings JOIN records USING (doc) WHERE term IN", held)
+        return sorted({id for (id,) in rows}, key=id_order)
+
+    def containing(self, text: str) -> list[tuple[int, str]]:
+        query = "SELECT doc, text FROM records WHERE text != '' AND instr(lower(text), lower(?)) AND kind IN"
+        return self.among(query, SEARCHABLE, text)
+
+    def ids_of(self, docs: Iterable[int]) -> dict[int, str]:
+        return dict(self.among("SELECT doc, id FROM records WHERE doc IN", docs))
+
+    def files_of(self, docs: Iterable[int]) -> dict[int, tuple[float, str]]:
+        """The time and path of each document's file, by its number."""
+        rows = self.among("SELECT id, time, path FROM files WHERE id IN", {doc // PER_FILE for doc in docs})
+        return {number: (when, path) for number, when, path in rows}
+
+    # ---- Facts
 
     def facts(self, ids: Iterable[str]) -> dict[str, Fact]:
         facts = {id: Fact(id) for id in ids}
-        rows = self.among("SELECT doc, id, time, line, fields, text FROM records WHERE id IN", facts)
-        for doc, id, when, line, fields, text in sorted(rows, key=lambda r: (self.files[r[0] // PER_FILE][0], r[0])):
-            facts[id].absorb(Record(json.loads(fields), text, line), self.files[doc // PER_FILE][0], when)
+        columns = "path, doc, records.id, records.time, files.time, line, fields, text"
+        rows = self.among(
+            f"SELECT {columns} FROM records JOIN files ON files.id = doc >> 24 WHERE records.id IN", facts
+        )
+        for path, _, id, when, file_time, line, fields, text in sorted(rows):
+            absorb(facts[id], Record(json.loads(fields), text, line), path, when or file_time)
         for fact in facts.values():
-            fact.events.sort(key=lambda event: (event[0], id_order(event[1])))
+            fact.events.sort(key=lambda event: (event.time, id_order(event.run)))
             if fact.entry and not fact.record:  # never journaled: date it by its run, or a pattern by its evidence
-                runs = [run_of(id) for id in fact.entry.evidence[-1:]] if fact.entry.tier == 3 else [fact.entry.first]
-                fact.recorded = self.store.run_age(parse_id("".join(runs)))[0] or fact.recorded
+                run = run_of(parse_id((fact.entry.evidence or [fact.entry.first])[-1]))
+                fact.recorded = self.store.run_start(run) or fact.recorded
+            elif not fact.record and fact.events:  # a pattern whose line git has taken
+                fact.record = next((event.record for event in fact.events if event.record.text), None)
+                fact.path, fact.recorded = log_path(fact.events[0].run), fact.events[0].time
         return {id: fact for id, fact in facts.items() if fact.record or fact.entry}
 
     def fact(self, id: str) -> Fact | None:
-        return self.facts([id]).get(id)
+        return self.facts([id]).get(id) if id else None
 
-    def ids(self, condition: str, *values: object) -> list[str]:
-        return list(dict.fromkeys(row[0] for row in self.select(f"SELECT id FROM records WHERE {condition}", *values)))
-
-    def documents(self, term: str) -> set[int]:
-        return {row[0] for row in self.select("SELECT doc FROM postings WHERE term = ?", term)}
-
-    def holding(self, term: str) -> list[str]:
-        return self.ids("doc IN (SELECT doc FROM postings WHERE term = ?)", term)
+    def facts_where(self, condition: str, *values: object) -> list[Fact]:
+        ids = self.column(f"SELECT id FROM records WHERE {condition}", *values)
+        return list(self.facts(sorted(ids, key=id_order)).values())
 
     def timeline(self, key: str) -> list[Fact]:
         """A key's values in the order in which they were true. Whatever is in hot memory is the current one."""
         facts = [fact for fact in self.facts(self.holding(f"=key:{key}")).values() if fact.key == key]
-        return sorted(facts, key=lambda f: (bool(f.hot), f.valid, f.get("rev").zfill(9), id_order(f.id)))
+        return sorted(facts, key=lambda fact: (bool(fact.hot), fact.valid, fact.get("rev").zfill(9), id_order(fact.id)))
 
-    def history(self) -> list[tuple[str, float, str]]:
-        """Every run but the notes, oldest first, as (ID, start, outcome). An open run has no outcome."""
-        order = "CAST(substr(run, 2) AS INT), time, run"
-        return self.select(f"SELECT run, time, outcome FROM files WHERE outcome NOT NULL ORDER BY {order}")
+    def newest(self, kind: str, limit: int = -1) -> list[Fact]:
+        return self.facts_where("kind = ? AND text != '' ORDER BY time DESC, id DESC LIMIT ?", kind, limit)
+
+    def inbox(self) -> list[Fact]:
+        return self.facts_where("kind = 'note' AND id LIKE ?", f"{INBOX}/%")
+
+    def patterns(self) -> list[Fact]:
+        return self.facts_where("id >= 'P' AND id < 'Q' AND kind IN ('hot', 'archived')")
+
+    def of_run(self, run: str) -> list[Fact]:
+        return self.facts_where("id > ? AND id < ? LIMIT 40", f"{run}-", f"{run}.")
+
+    def often_used(self) -> list[Fact]:
+        return self.facts_where("kind IN ('used', 'worked') GROUP BY id HAVING count(*) >= 5 OR max(kind) = 'worked'")
+
+    def important_without_headline(self) -> list[str]:
+        lines = "SELECT id FROM records WHERE kind IN ('hot', 'archived', 'superseded')"
+        return self.column(f"SELECT id FROM records WHERE kind = 'id' AND importance >= 4 AND id NOT IN ({lines})")
+
+    def settlements(self) -> list[Record]:
+        return [Record(json.loads(row)) for row in self.column("SELECT fields FROM records WHERE kind = 'settled'")]
+
+    def misses(self, limit: int) -> list[tuple[str, int]]:
+        """The latest searches that were in vain, oldest first, each with its log's number."""
+        query = "SELECT text, doc >> 24 FROM records WHERE kind = 'miss' ORDER BY time DESC LIMIT ?"
+        return self.select(query, limit)[::-1]
+
+    def size(self) -> list[tuple[int, float]]:
+        """Changes with anything but an idle run."""
+        return self.select("SELECT count(*), total(length(text)) FROM records WHERE kind != 'run' OR text != ''")
+
+    def count_files(self) -> int:
+        return int(self.column("SELECT count(*) FROM files")[0])
+
+    # ---- Runs, without the note runs
+
+    def history(self, limit: int = -1, since: float = 0.0) -> list[PastRun]:
+        """The latest runs, oldest first."""
+        query = "SELECT run, time, outcome FROM files WHERE +outcome NOT NULL AND +time >= ? ORDER BY id DESC LIMIT ?"
+        runs = [PastRun(*row) for row in self.select(query, since, limit)]
+        return sorted(runs, key=lambda run: (number_of(run.id), run.started, run.id))
+
+    def count_outcomes(self) -> dict[str, int]:
+        return dict(self.select("SELECT outcome, count(*) FROM files WHERE outcome NOT NULL GROUP BY outcome"))
+
+    def runs_with(self, *outcomes: str) -> list[str]:
+        return sorted((run for (run,) in self.among("SELECT run FROM files WHERE outcome IN", outcomes)), key=id_order)
+
+
+def matches_any(path: str, globs: Iterable[str]) -> bool:
+    from fnmatch import fnmatch
+
+    return any(fnmatch(path, glob) or fnmatch(path, f"*/{glob}") for glob in globs)
+
+
+def absorb(fact: Fact, record: Record, path: str, when: float) -> None:
+    """Add one row of the cache to what is known of its ID."""
+    if record.kind == "superseded":
+        fact.replaced_by = record.get("by")
+    elif record.kind not in SEARCHABLE:
+        fact.events.append(Event(when, parse_id(log_name(path)), record))
+    elif record.kind in ("hot", "archived"):
+        with suppress(Refusal):  # masking can leave a line without text
+            entry = read_entry(record.get("line"), int(record.get("tier")))
+            if record.kind == "hot":
+                fact.hot = fact.hot or entry
+            else:
+                fact.archived.append(Archived(entry, record.get("reason"), record.get("by"), record.get("date"), path))
+        if not fact.record and (record.kind == "hot" or not fact.hot):
+            fact.path, fact.line, fact.recorded = path, record.line, when
+    elif not fact.record:
+        fact.record, fact.path, fact.line, fact.recorded = record, path, record.line, when
+    else:  # an ID written twice by hand
+        fact.record.text += f"\n{record.text}"
 
 
 @contextmanager
-def open_catalog(store: Store, fresh: bool = False, create: bool = False) -> Iterator[Catalog]:
-    """The cache, up to date and ours alone. Its lock is taken before the store's, so a rebuild delays no hook."""
-    store.check(create)
-    with locked(store.path(f"{LOCAL}/search.lock"), 600) if os.access(store.root, os.W_OK) else nullcontext():
-        catalog = Catalog(store, store.path(CATALOG))
+def open_catalog(store: Store, create: bool = False, hurried: bool = False, fresh: bool = False) -> Iterator[Catalog]:
+    """The cache, up to date and ours alone. Its lock is taken before the store's, so a rebuild delays no hook.
+
+    A hook that finds the lock taken reads the cache as it is, and so can a command that may not write there.
+    """
+    if is_astray(store) or create and not store.exists:
+        with store.writing(create):
+            pass
+    store.check()
+    catalog = Catalog(store, hurried)
+    with ExitStack() as stack:
+        stack.callback(lambda: catalog.database.close())
         try:
+            stack.enter_context(locked(store.files.path(f"{LOCAL}/search.lock"), 0 if hurried else 600))
+        except Refusal:
+            catalog.connect(in_memory=not hurried, may_change=not hurried)
+            if not hurried:
+                catalog.sync()
+        else:
             if fresh:
                 catalog.discard()
-            catalog.sync()
-            yield catalog
-        finally:
-            catalog.close()
+            catalog.open()
+        yield catalog
 
 
+# ---- Recall
+
+NEVER = float("inf")
+
+
+@dataclass
 class Query:
-    def __init__(self, text: str, limit: int = 10) -> None:
-        self.text, self.limit = text, limit
-        self.tags: list[str] = []
-        self.key = self.type = ""
-        self.since = 0.0
-        self.as_of = self.known_at = float("inf")
-        self.values: dict[str, list[str]] = {}  # key: the entry that held it at that time
+    text: str
+    limit: int = 10
+    tags: list[str] = []
+    key: str = ""
+    type: str = ""
+    since: float = 0.0
+    as_of: float = NEVER
+    known_at: float = NEVER
+    about: str = ""
+    values: dict[str, list[str]] = {}  # key: the entry that held it at that time
 
     @property
     def ids(self) -> list[str]:
@@ -2661,7 +5420,11 @@ class Query:
 
     @property
     def in_the_past(self) -> bool:
-        return min(self.as_of, self.known_at) < float("inf")
+        return min(self.as_of, self.known_at) < NEVER
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.tags or self.since or self.type or self.in_the_past or self.about)
 
     def sees(self, fact: Fact) -> bool:
         return fact.valid <= self.as_of and fact.recorded <= self.known_at
@@ -2673,94 +5436,92 @@ class Query:
             return True
         if fact.key:
             if fact.key not in self.values:
-                self.values[fact.key] = [f.id for f in catalog.timeline(fact.key) if self.sees(f)][-1:]
+                self.values[fact.key] = [value.id for value in catalog.timeline(fact.key) if self.sees(value)][-1:]
             return fact.id in self.values[fact.key]
         successor = catalog.fact(fact.successor)
         return not (successor and self.sees(successor))
 
 
-def score_word(catalog: Catalog, word: str, documents: float, length: float) -> dict[int, float]:
+@dataclass
+class Matches:
+    scores: dict[int, float]
+    coverage: dict[int, float] = {}  # the share of the query's words that a document holds itself, where it is known
+
+
+def score_word(catalog: Catalog, word: str) -> dict[int, float]:
     """A word's score in each document that holds it or, for less, a longer or shorter form of it."""
-    select = "SELECT doc, count, length FROM postings WHERE term"
-    exact, kin = catalog.select(f"{select} = ?", word), []
-    if len(word) >= 4 and word.isalpha():
-        kin = catalog.select(f"{select} BETWEEN ? AND ? AND term NOT GLOB '*[^a-z]*'", word + "a", word + "{")
-        kin += catalog.among(f"{select} IN", [word[:size] for size in range(6, len(word))])
-    scores = bm25(kin, KIN_SHARE * rarity(max(len(exact), len(kin)), documents), length / documents)
-    scores.update(bm25(exact, rarity(len(exact), documents), length / documents))
+    documents = catalog.totals.documents
+    average = catalog.totals.length / documents
+    exact = catalog.postings_of(word)
+    kin = catalog.kin_of(word) if len(word) >= 4 and word.isalpha() else []
+    share = COMMON_SHARE if word in terms_in(COMMONPLACE) else 1.0
+    scores = bm25(kin, share * KIN_SHARE * rarity(max(len(exact), len(kin)), documents), average)
+    scores.update(bm25(exact, share * rarity(len(exact), documents), average))
     return scores
 
 
-def match_words(catalog: Catalog, text: str, allowed: set[int] | None) -> dict[int, tuple[float, float]]:
-    """Each matching document's similarity, and the share of the query's words that it holds itself."""
-    documents, length = catalog.select("SELECT total(documents), total(length) FROM files")[0]
-    scores = [score_word(catalog, word, documents, length) for word in dict.fromkeys(terms(text)) if length]
-    own: dict[int, float] = defaultdict(float)
-    for by_word in scores:
-        for doc, score in by_word.items():
-            own[doc] += score
+def date_bonuses(catalog: Catalog, text: str, scores: dict[int, float]) -> dict[int, float]:
+    """What each file gains from being of a month or day that the query names."""
+    words = set(re.findall(rf"{ISO_DATE}|\w+", text.lower()))
+    if not scores or not any(word in MONTHS or word.count("-") == 2 for word in words):
+        return {}
+    best = DATE_SHARE * max(scores.values())
+    return {file: best * names_day(words, when) for file, (when, _) in catalog.files_of(scores).items()}
+
+
+def match_words(catalog: Catalog, text: str, allowed: set[int] | None) -> Matches:
+    by_word = [score_word(catalog, word) for word in query_terms(text) if catalog.totals.length]
+    scores = add_up(by_word)
     if allowed is not None:
-        own = {doc: score for doc, score in own.items() if doc in allowed}
-    words = set(re.findall(r"\d{4}-\d\d-\d\d|\w+", text.lower()))
-    if own and any(word in MONTHS or word.count("-") == 2 for word in words):
-        best = DATE_SHARE * max(own.values())
-        dated = {file: best * names_day(words, catalog.files[file][1]) for file in {doc // PER_FILE for doc in own}}
-        own = {doc: score + dated[doc // PER_FILE] for doc, score in own.items()}
-    else:
-        dated = defaultdict(float)
-    found = {doc: (score, 1.0) for doc, score in own.items()}
+        scores = {doc: scores[doc] for doc in allowed if doc in scores}
+    if bonuses := date_bonuses(catalog, text, scores):
+        scores = {doc: score + bonuses[doc // PER_FILE] for doc, score in scores.items()}
+    matches = Matches(scores)
     questions = catalog.documents("=?")
-    for doc in {doc - offset for doc in in_order(catalog, own)[:POOL] for offset in (0, *NEIGHBOURS)}:
+    for doc in {doc - offset for doc in in_order(catalog, scores)[:POOL] for offset in (0, *NEIGHBOURS)}:
         if allowed is None or doc in allowed:
-            score = similarity(doc, scores, doc - 1 in questions) + dated[doc // PER_FILE]
-            found[doc] = score, sum(doc in by_word for by_word in scores) / len(scores)
-    return found
+            scores[doc] = similarity(doc, by_word, doc - 1 in questions) + bonuses.get(doc // PER_FILE, 0.0)
+            matches.coverage[doc] = sum(doc in held for held in by_word) / len(by_word)
+    return matches
 
 
-def match_literally(catalog: Catalog, text: str, allowed: set[int] | None) -> dict[int, tuple[float, float]]:
+def match_literally(catalog: Catalog, text: str, allowed: set[int] | None) -> Matches:
     """For a query with no terms, such as `AND` or a lone quote: the documents that hold it as typed."""
-    kinds = ", ".join(map(repr, SEARCHABLE))
-    sql = f"SELECT doc, text FROM records WHERE kind IN ({kinds}) AND text != '' AND instr(lower(text), lower(?))"
-    pattern = (r"(?<!\w)" if text[:1].isalnum() else "") + re.escape(text) + (r"(?!\w)" if text[-1:].isalnum() else "")
-    return {
-        doc: (1.0 if re.search(pattern, held) else 0.5, 1.0)
-        for doc, held in catalog.select(sql, text)
-        if (allowed is None or doc in allowed) and re.search(pattern, held, re.IGNORECASE)
-    }
+    pattern = r"(?<!\w)" * text[:1].isalnum() + re.escape(text) + r"(?!\w)" * text[-1:].isalnum()
+    scores = {}
+    for doc, held in catalog.containing(text):
+        if (allowed is None or doc in allowed) and re.search(pattern, held, re.IGNORECASE):
+            scores[doc] = 1.0 if re.search(pattern, held) else 0.5
+    return Matches(scores)
 
 
 def in_order(catalog: Catalog, scores: dict[int, float]) -> list[int]:
-    """Best first, then newest. Ties never fall to document numbers, which differ between one cache and the next."""
+    """Best first, then newest. Ties never fall to document numbers, which can differ between one cache and the next."""
     docs = sorted(scores, key=scores.__getitem__, reverse=True)
     floor = scores[docs[POOL - 1]] if len(docs) > POOL else 0.0
-    head = [doc for doc in docs if scores[doc] >= floor]
-
-    def rank(doc: int) -> tuple[float, float, str, int]:
-        path, when = catalog.files[doc // PER_FILE]
-        return scores[doc], when, path, doc
-
-    return sorted(head, key=rank, reverse=True) + docs[len(head) :]
+    head = list(takewhile(lambda doc: scores[doc] >= floor, docs))
+    files = catalog.files_of(head)
+    head.sort(key=lambda doc: (scores[doc], files.get(doc // PER_FILE, (0.0, "")), doc), reverse=True)
+    return head + docs[len(head) :]
 
 
 def candidates(catalog: Catalog, query: Query) -> list[Fact]:
     """The best matches that pass the filters, one per ID, with similarity scaled to 0..1."""
-    allowed = None
-    for label in query.tags + ([f"key:{query.key}"] if query.key else []):
-        docs = catalog.documents(f"={label}")
-        allowed = docs if allowed is None else allowed & docs
+    labels = query.tags + [f"key:{query.key}"] * bool(query.key)
+    allowed = set.intersection(*(catalog.documents(f"={label}") for label in labels)) if labels else None
     text = presentable(query.text).strip()
     matches = match_words(catalog, text, allowed) if terms(text) else match_literally(catalog, text, allowed)
-    ranked = in_order(catalog, {doc: match[0] for doc, match in matches.items()})
+    ranked = in_order(catalog, matches.scores)
     found: dict[str, Fact] = {}
     wanted = max(60, 3 * query.limit)
     for at in range(0, len(ranked), wanted):
         batch = ranked[at : at + wanted]
-        ids = dict(catalog.among("SELECT doc, id FROM records WHERE doc IN", batch))
+        ids = catalog.ids_of(batch)
         facts = catalog.facts(ids.values())
         for doc in batch:
             fact = facts.get(ids.get(doc, ""))
-            if fact and fact.id not in found and query.admits(fact, catalog):
-                fact.score, fact.coverage = matches[doc]
+            if fact and fact.id not in found and fact.state != "forgotten" and query.admits(fact, catalog):
+                fact.score, fact.coverage = matches.scores[doc], matches.coverage.get(doc, 1.0)
                 found[fact.id] = fact
         if len(found) >= wanted:
             break
@@ -2770,133 +5531,599 @@ def candidates(catalog: Catalog, query: Query) -> list[Fact]:
     return list(found.values()) if any(fact.coverage for fact in found.values()) else []
 
 
+def latest_version(catalog: Catalog, fact: Fact, known: dict[str, Fact]) -> Fact:
+    """The end of the chain of successors that starts at `fact`. `known` remembers the chains walked before."""
+    chain = {fact.id}
+    while fact.id not in known and (later := catalog.fact(fact.successor)) and later.id not in chain:
+        chain.add(later.id)
+        fact = later
+    known.update(dict.fromkeys(chain, known.get(fact.id, fact)))
+    return known[fact.id]
+
+
 def search(catalog: Catalog, query: Query) -> list[Fact]:
     """Ranked results, each superseded one after its successor."""
-    store = catalog.store
     if query.key and not query.text:
         return [fact for fact in reversed(catalog.timeline(query.key)) if query.admits(fact, catalog)][: query.limit]
     facts = candidates(catalog, query)
     for fact in facts:
-        days = max(0.0, store.now - fact.last_used) / DAY
-        fact.score += strength(days, fact.type, len(fact.runs(*USES)), store.settings)
+        fact.score += strength(fact, catalog.store.now, catalog.store.settings)
         fact.score /= 2 if fact.get("blocked") else 1
     facts.sort(key=lambda fact: -fact.score)
-    context = [fact for fact in facts if not fact.coverage and not fact.closed][:MAX_CONTEXT]
+    context = [fact for fact in facts if not fact.coverage and fact.state in ("current", "blocked")][:MAX_CONTEXT]
     facts = [fact for fact in facts if fact.coverage or fact in context][: query.limit]
-    for n in range(len(facts)):  # of two that say nearly the same, the newer takes the better place
-        for m in range(n + 1, len(facts)):
-            if facts[m].recorded > facts[n].recorded and overlap(facts[n].terms, facts[m].terms) >= 0.7:
-                facts[n], facts[m] = facts[m], facts[n]
+    for better, worse in combinations(range(len(facts)), 2):  # of two that say nearly the same, the newer leads
+        first, second = facts[better], facts[worse]
+        if second.recorded > first.recorded and overlap(first.terms, second.terms) >= 0.7:
+            facts[better], facts[worse] = second, first
     results: dict[str, Fact] = {}
+    known: dict[str, Fact] = {}
     for fact in facts:
-        chain = [fact]
-        while not query.in_the_past and len(chain) < 1000 and (later := catalog.fact(chain[-1].successor)):
-            chain.append(later)
-        results.setdefault(chain[-1].id, chain[-1])
+        latest = fact if query.in_the_past else latest_version(catalog, fact, known)
+        results.setdefault(latest.id, latest)
         results.setdefault(fact.id, fact)
     return list(results.values())[: query.limit]
 
 
-def in_vain(results: list[Fact]) -> bool:
-    """Whether a search failed: no result holds more than half of the query's words."""
-    return all(fact.coverage <= 0.5 for fact in results)
+def searched_in_vain(results: list[Fact]) -> bool:
+    """Whether no result holds even half of the query's words."""
+    return all(fact.coverage < 0.5 for fact in results)
 
 
 def citing(catalog: Catalog, id: str) -> list[Fact]:
     """The patterns that cite an ID, and the entries that mention it."""
-    patterns = catalog.ids("kind IN ('hot', 'archived') AND id LIKE 'P%' AND instr(fields, ?)", id)
-    cited = [fact for fact in catalog.facts(patterns).values() if fact.entry and id in fact.entry.evidence]
-    mentions = catalog.facts(sorted(catalog.holding(id.lower()), key=id_order)[-10:]).values()
-    return sorted((fact for fact in (*cited, *mentions) if fact.id != id), key=lambda f: (f.id[0], id_order(f.id)))
+    cited = [fact for fact in catalog.patterns() if fact.entry and id in fact.entry.evidence]
+    mentions = catalog.facts(catalog.holding(id.lower())[-10:]).values()
+    others = {fact.id: fact for fact in (*cited, *mentions) if fact.id != id}
+    return sorted(others.values(), key=lambda fact: (kind_of(fact.id) != "pattern", id_order(fact.id)))
 
 
 # ======================================================================================================================
-# Journal: what an agent decides (log, mark, pattern), and what is put before it to decide
+# Labels: anchors and branches, and what they make doubtful. A label costs a few tokens, and asks nothing.
 # ======================================================================================================================
 
+GIT_PATIENCE = 1.5  # seconds for all that one command asks git about labels
+MAX_ANCHORS = 12
+MAX_SOURCE = 256 * 1024  # bytes of a project's file that are searched for a definition
+NO_DEFINER = r"(?i)(?:^|/)(?:tests?|__tests__|specs?|docs?)/|(?:^|[/._-])(?:test|spec)s?[._-]|\.(?:md|rst|txt|adoc)$"
+TRUNKS = ("main", "master", "trunk", "develop")
+OLD_AGE = 14  # days
 
+
+@dataclass
+class Line:
+    """An entry as the agent is shown it."""
+
+    id: str
+    labels: list[str]
+    text: str
+    guess: bool = True
+
+    def render(self, limit: int) -> str:
+        labels = f" ({excerpt(', '.join(self.labels), limit // 2)})" if self.labels else ""
+        return f"{self.id}{labels} {excerpt(self.text, limit - len(self.id + labels) - 1, self.guess)}"
+
+
+class Project:
+    """The caller's checkout. Git is asked rarely and within a time limit, and its answers are kept."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.git = store, store.here
+        self.name = f"{LOCAL}/git-{fingerprint(store.work)}.json"
+        if self.git:
+            self.git.patience = GIT_PATIENCE
+
+    @cached_property
+    def answers(self) -> dict[str, Any]:
+        """Answers hold while the checkout stands still. That work is merged also holds for every later commit."""
+        saved = read_object(self.store.files.text(self.name))
+        commit, index = (
+            self.store.position.commit,
+            file_stamp(os.path.join(self.git.folder if self.git else "", "index")),
+        )
+        basis = [commit, f"{index} {iso_date(self.store.now)}"]
+        was, *_ = saved.get("") or [""]
+        if saved.get("") != basis:
+            merged = {key: True for key, answer in saved.items() if answer is True}
+            saved = merged if merged and (was == commit or self.is_ancestor(was)) else {}
+        return {**saved, "": basis}
+
+    def recall(self, question: str, ask: Callable[[], Any], again: bool = False) -> Any:
+        if again or question not in self.answers:
+            answer = ask()
+            if answer is None:
+                return None
+            self.answers[question] = answer
+            with suppress(Refusal):
+                self.store.files.write(self.name, json.dumps(self.answers), sync=False)
+        return self.answers[question]
+
+    # ---- Files and definitions
+
+    def exists(self, path: str) -> bool:
+        return os.path.isfile(os.path.join(self.store.work, path))
+
+    def source(self, path: str, limit: int = MAX_HOT) -> str:
+        """A file of the project. Nothing outside it is ever read."""
+        path = os.path.join(self.store.work, path)
+        with suppress(OSError, ValueError):
+            if os.path.isfile(path) and relative(self.store.work, path):
+                return read_text(path, limit)
+        return ""
+
+    def definitions(self, path: str) -> set[str]:
+        return set() if re.search(NO_DEFINER, path) else set(re.findall(DEFINITION, self.source(path, MAX_SOURCE)))
+
+    @cached_property
+    def listing(self) -> list[str] | None:
+        return self.git.files(self.store.work, "-co", "--exclude-standard") if self.git else None
+
+    def files_named(self, token: str) -> list[str] | None:
+        """The file of that very path, or else those whose path ends so. None if git cannot say."""
+        if self.exists(token) and ".." not in token and not os.path.isabs(token):
+            return [token]
+        if self.listing is None:
+            return None
+        return sorted({path for path in self.listing if ends_path(path, token) and self.exists(path)})
+
+    def definers(self, names: Collection[str]) -> dict[str, list[str]] | None:
+        """The files that define each of these names, tests and docs aside."""
+        words = [word for name in names for word in ("-e", name)]
+        own = [f":!{name}" for name in (ENGINE, HOT, ".bimri")]
+        question = ("grep", "--untracked", "-IwFlz", *words, "--", *own)
+        found = self.git.ask(*question, folder=self.store.work) if self.git else None
+        if found is None:
+            return None
+        definers: dict[str, list[str]] = {name: [] for name in names}
+        paths = [path for path in found.split("\0")[:-1] if not re.search(NO_DEFINER, path)]
+        for path in paths[:200]:
+            lines = [line[:400] for line in self.source(path).split("\n") if any(map(line.__contains__, names))]
+            for name in definers.keys() & re.findall(DEFINITION, "\n".join(lines)):
+                definers[name].append(path)
+        return definers if len(paths) <= 200 else None
+
+    def find_anchors(self, text: str) -> str:
+        """The words of a text that name just one file, or are defined in just one."""
+        if not self.git:
+            return ""
+        text = text.replace(os.path.join(self.store.work, ""), "")
+        found = {token: self.files_named(token) or [] for token in paths_in(text)[:MAX_ANCHORS]}
+        for token in filter(found.get, found):
+            text = text.replace(token, " ")
+        if names := list(filter(is_identifier, dict.fromkeys(names_in(text, r"\b[^\W\d]\w+"))))[:MAX_ANCHORS]:
+            found.update(self.definers(names) or {})
+        return " ".join(f"{quote(token)}@{quote(paths[0])}" for token, paths in found.items() if len(paths) == 1)
+
+    def cached_files(self, token: str, ask: Callable[[str], list[str] | None]) -> list[str] | None:
+        paths: list[str] | None = self.recall(token, lambda: ask(token))
+        stale = paths and not all(map(self.exists, paths))
+        return self.recall(token, lambda: ask(token), again=True) if stale else paths
+
+    def locate(self, anchor: Anchor, others: list[Anchor]) -> list[str] | None:
+        """Where an anchor is now. Nowhere, if it is gone; None, if that cannot be told."""
+        if anchor.is_path:
+            return [anchor.path] if self.exists(anchor.path) else self.cached_files(anchor.token, self.files_named)
+        named = [other for other in others if other.is_path and other.path == anchor.path]
+        homes = self.locate(named[0], []) if named else [anchor.path]
+        holding = [path for path in homes or () if holds_word(self.source(path), anchor.token)]
+        if holding or named:
+            return None if homes is None else holding
+        moved = self.cached_files(anchor.token, lambda name: (self.definers([name]) or {}).get(name))
+        if moved and not any(holds_word(self.source(path), anchor.token) for path in moved):
+            return (self.definers([anchor.token]) or {}).get(anchor.token)
+        return moved
+
+    def content_mark(self, about: str) -> str:
+        """`path@checksum` for a file as it is now, from an earlier such mark. Every checkout gives the same sum."""
+        quoted = about.rpartition("@")[0] or about
+        path = os.path.join(self.store.work, about_path(about))
+        if not os.path.isfile(path) or not relative(self.store.work, path):
+            return f"{quoted}@gone"
+        data = b""
+        with suppress(OSError):
+            data = read_bytes(path, MAX_HOT) or b""
+        beyond = max(0, os.path.getsize(path) - MAX_HOT)
+        return quoted + "@" + fingerprint(data.replace(b"\r\n", b"\n") + b"%d" % beyond)
+
+    def file_change(self, about: str) -> str:
+        """What has happened to the file of an `--about` mark, if anything."""
+        if "@" not in about or self.content_mark(about) == about:
+            return ""
+        return about_path(about) + (" has changed" if self.exists(about_path(about)) else " is gone")
+
+    def gone(self, field: str) -> list[str]:
+        anchors = read_anchors(field)
+        lost = [anchor for anchor in anchors if self.locate(anchor, anchors) == []]
+        files = [anchor.path for anchor in lost if anchor.is_path]
+        return [f"{anchor.token} is gone" for anchor in lost if anchor.is_path or anchor.path not in files][:2]
+
+    # ---- Branches
+
+    def ask(self, *words: str, given: str = "") -> str:
+        return (self.git.ask(*words, given=given) if self.git else "") or ""
+
+    def is_ancestor(self, commit: str) -> bool:
+        return commit.isalnum() and self.ask("merge-base", commit, "HEAD").startswith(commit)
+
+    def patch_ids(self, *words: str) -> set[str]:
+        patches = self.ask(*words[:1], "-U0", "--no-color", "--no-ext-diff", "--no-textconv", *words[1:])
+        return set(self.ask("patch-id", "--stable", given=patches).split()[::2]) if patches else set()
+
+    def has_merged(self, commit: str) -> bool | None:
+        """Whether this checkout has a commit's work: itself, or the same changes after a squash or a rebase."""
+        base = self.git.ask("merge-base", commit, "HEAD") if self.git else None
+        if not base or base.startswith(commit):
+            return None if base is None else bool(base)
+        base = base.strip()
+        paths = self.ask("diff", "--name-only", "-z", base, commit).split("\0")[:-1][:50]
+        ours = self.patch_ids("log", "--no-merges", "--full-diff", "-500", f"{base}..HEAD", "--", *paths)
+        if ours and ours & self.patch_ids("diff", base, commit):
+            return True
+        if ours and self.patch_ids("log", "--no-merges", f"{base}..{commit}") <= ours:
+            return True
+        return None if self.git and self.git.patience <= 0 else False
+
+    def later_commits(self, git: Git, wrote: Position, ended: Position) -> list[str]:
+        """Commits that may carry the work in hand: the next on its branch, its run's last, and the branch's last."""
+        ref = f"refs/heads/{wrote.branch}"
+        tip = git.resolve(ref)
+        commits = [move.new for move in git.reflog(git.common, ref) if move.old == wrote.commit][-1:]
+        commits += [ended.commit] * (ended.branch == wrote.branch)
+        if not tip:  # a deleted branch has left its traces
+            moves = git.reflog(git.common, "HEAD") + git.reflog(git.folder, "HEAD")
+            commits += [move.old for move in moves if f"moving from {wrote.branch} to " in move.message][-1:]
+            commits += [move.new for move in moves if move.message.startswith(f"merge {wrote.branch}:")][-1:]
+            tip = git.resolve(f"refs/remotes/origin/{wrote.branch}")
+        return [commit for commit in dict.fromkeys([tip, *commits]) if commit.isalnum() and commit != wrote.commit]
+
+    def foreign_branch(self, id: str, position: str, ended: str = "") -> str:
+        """A label, if an entry or a run is from a branch whose work is not in this checkout."""
+        store, git, wrote = self.store, self.git, read_position(position)
+        if not git or not wrote.commit or wrote.branch in ("", store.position.branch):
+            return ""
+        came_by_merge = store.shared and not store.safe.holds(log_path(run_of(id)))
+        if came_by_merge or id in store.rulings.ids("holds"):
+            return ""
+        trunk = wrote.branch in TRUNKS
+        commits = [] if trunk else self.later_commits(git, wrote, read_position(ended))
+        if not commits and (trunk or not wrote.fresh):
+            commits = [wrote.commit]
+        for commit in commits:
+            merged = commit == store.position.commit or self.recall(f"@{commit}", lambda: self.has_merged(commit))  # noqa: B023
+            if merged or merged is None and trunk:
+                return ""
+        if trunk or git.resolve(f"refs/heads/{wrote.branch}"):
+            return f"branch {wrote.branch}"
+        return f"deleted branch {wrote.branch}, not known to be merged"
+
+    # ---- All the labels of an entry
+
+    def doubts(self, id: str, origin: Origin, about: str = "") -> list[str]:
+        """What another branch's entry names may never have been here, so it is not called gone."""
+        if branch := self.foreign_branch(id, origin.position, origin.ended):
+            return [branch]
+        return list(dict.fromkeys(filter(None, [self.file_change(about), *self.gone(origin.anchors)])))
+
+    def labels(self, fact: Fact, aged: bool = True) -> list[str]:
+        store = self.store
+        origin = store.origin_of(fact.hot) if fact.hot else store.origin(fact.id)
+        labels = self.doubts(fact.id, origin, fact.get("about"))
+        dates = dates_in(fact.text[:MAX_QUERY])
+        if dates and origin.written and local_date(origin.written) < max(dates) < local_date(store.now):
+            labels.append(f"{max(dates)} has passed")
+        age = days_between(max(origin.used, fact.last_used) or store.now, store.now)
+        return labels + [f"{age}d"] * (aged and age > OLD_AGE)
+
+
+def holds_word(text: str, word: str) -> bool:
+    at = text.find(word)
+    while at >= 0:
+        around = text[at - 1 : at] + text[at + len(word) : at + len(word) + 1]
+        if not any(char.isalnum() or char == "_" for char in around):
+            return True
+        at = text.find(word, at + 1)
+    return False
+
+
+# ======================================================================================================================
+# Reminders: which entries a prompt, a file or an error brings back
+# ======================================================================================================================
+
+REMINDER_LENGTH = 400  # characters
+REMINDER_FRAME = 120  # what is allowed for the lines around the entries of one showing
+CONTEXT_BUDGET, FILES_BUDGET, EVENT_BUDGET = 8000, 6000, 1200
+PER_PROMPT, PER_ERROR = 3, 2
+LEAD = 100  # an identifier brings its entry back only if it starts so early in the text
+ROUTINE = 4  # a line journaled this often with only its numbers changed is a routine, not a finding
+GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 500, 20  # for one segment: its terms, postings read in full, candidates
+PER_FILE_POOL = 100
+DISOWNED = {"superseded", "deprecated", "rejected"}  # tags with which another tool retires an entry
+
+
+@dataclass
+class Occasion:
+    """What has just happened in a conversation."""
+
+    agent: str = ""  # the subagent, if it is one
+    prompt: str = ""
+    paths: list[str] = []
+    errors: list[str] = []
+
+
+@dataclass
+class Reminders:
+    lines: list[Line] = []
+    more: int = 0  # about the same files, beyond what fits
+    about: str = ""  # the command that lists those
+
+
+def gate_scores(catalog: Catalog, segment: str) -> dict[int, float]:
+    """How well documents match a segment by exact terms, where 1 is just enough for a reminder."""
+    documents = catalog.totals.documents
+    words = query_terms(segment)[:GATE_TERMS]
+    holders = {word: catalog.count_holders(word, GATE_ROWS + 1) for word in words}
+    scores: dict[int, float] = defaultdict(float)
+    telling: Counter[int] = Counter()
+    rows, pool = 0, None
+    for word in sorted(filter(holders.get, words), key=holders.__getitem__):
+        rows += holders[word]
+        if rows > GATE_ROWS and pool is None:  # the commoner words only add to what the rarer ones found
+            pool = sorted(scores, key=scores.__getitem__, reverse=True)[:GATE_POOL]
+        held = holders[word] if holders[word] <= GATE_ROWS else max(holders[word], documents // 50)  # not counted out
+        found = bm25(
+            catalog.postings_of(word, pool), rarity(held, max(documents, 50)), catalog.totals.length / documents
+        )
+        for doc, score in found.items():
+            scores[doc] += score
+            telling[doc] += word not in terms_in(CHATTER)
+    bar = gate_bar(len(words), documents)
+    return {doc: score / bar for doc, score in scores.items() if telling[doc] >= GATE_TELLING}
+
+
+def may_remind(catalog: Catalog, fact: Fact) -> bool:
+    if kind_of(fact.id) != "entry" or not fact.is_current or DISOWNED & set(fact.tags) and fact.get("source"):
+        return False
+    shape = shape_of(fact.record.text) if fact.record and not fact.hot else ""
+    return catalog.count_holders(f"=shape:{shape}", ROUTINE) < ROUTINE
+
+
+def passing_gate(catalog: Catalog, segments: list[str]) -> list[Fact]:
+    """The best entry if it reaches the bar, and those that come near it, best first."""
+    best: dict[int, float] = defaultdict(float)
+    for segment in segments:
+        for doc, score in gate_scores(catalog, segment).items():
+            best[doc] = max(best[doc], score)
+    if max(best.values(), default=0) < 1:
+        return []
+    near = sorted((doc for doc in best if best[doc] >= GATE_NEAR), key=lambda doc: (best[doc], doc), reverse=True)
+    ids = catalog.ids_of(near[:GATE_POOL])
+    facts = catalog.facts(ids.values())
+    ranked: list[Fact] = []
+    for doc in near[:GATE_POOL]:
+        fact = facts.pop(ids.get(doc, ""), None)
+        if fact and best[doc] >= (GATE_NEAR * ranked[0].score if ranked else 1) and may_remind(catalog, fact):
+            fact.score = best[doc]
+            ranked.append(fact)
+    return ranked
+
+
+def is_anchored(project: Project, fact: Fact, path: str) -> bool:
+    """Whether an entry is about this file. A path that was never resolved counts if it can mean no other."""
+    anchors = read_anchors(fact.get("anchors"))
+    for anchor in anchors:
+        leads = anchor.is_path or 0 <= fact.text.find(anchor.token) < LEAD
+        if leads and anchor.is_path and base_name(anchor.path) != base_name(path):
+            continue
+        if leads and anchor.path == path and (anchor.is_path or holds_word(project.source(path), anchor.token)):
+            return True
+        if leads and project.locate(anchor, anchors) == [path]:
+            return True
+        if (
+            leads
+            and not anchor.is_path
+            and anchor.token in project.definitions(path) - project.definitions(anchor.path)
+        ):
+            return True
+    resolved = {anchor.token for anchor in anchors}
+    for token in paths_in(fact.text.replace(os.path.join(project.store.work, ""), "")):
+        if token in resolved or not ends_path(path, token):
+            continue
+        if token == path or project.cached_files(token, project.files_named) in (None, [], [path]):
+            return True
+    return about_path(fact.get("about")) == path
+
+
+def anchored_to(catalog: Catalog, project: Project, path: str, known: Container[str] = ()) -> list[Fact]:
+    """The entries about one file: the important and the newest first."""
+    labels = [f"=file:{quote(base_name(path))}"]
+    if catalog.has_definitions():
+        labels += [f"=def:{name}" for name in project.definitions(path) if is_identifier(name)]
+    ids = [id for id in catalog.holding(*map(str.lower, labels)) if id not in known]
+    facts = catalog.facts(ids[-PER_FILE_POOL:] if catalog.hurried else ids).values()
+    found = [fact for fact in facts if kind_of(fact.id) == "entry" and is_anchored(project, fact, path)]
+    return sorted(found, key=lambda fact: (fact.importance, fact.recorded, id_order(fact.id)), reverse=True)
+
+
+def entries_about(catalog: Catalog, project: Project, path: str) -> list[Fact]:
+    """For `recall --about`: the entries about a file, or about any file below a folder."""
+    paths = [path]
+    if os.path.isdir(folder := os.path.join(project.store.work, path)):
+        below = Folder(project.store.work).names(path, deep=True) if project.listing is None else project.listing
+        paths = [
+            name.removeprefix("./")
+            for name in below
+            if same_file(folder, project.store.work) or name.startswith(f"{path}/")
+        ]
+    return list({fact.id: fact for name in paths for fact in anchored_to(catalog, project, name)}.values())
+
+
+def reminder_line(project: Project, fact: Fact) -> Line:
+    now = project.store.now
+    labels = [f"{days_between(fact.recorded or now, now)}d", *project.labels(fact, aged=False)]
+    worked, failed = len(fact.runs("worked")), len(fact.runs("failed"))
+    if failed > worked:
+        labels.append(f"failed {failed}x, worked {worked}x")
+    text = fact.statement.partition("\nJournaled as: ")[0][: 4 * REMINDER_LENGTH]
+    return Line(fact.id, labels, project.store.rulings.scrub(text), fact.get("masking") != "verbatim")
+
+
+class Reminding:
+    """One hook's reminders for one context, which hears each entry once, and only so much in all."""
+
+    def __init__(self, catalog: Catalog, session: Session, agent: str) -> None:
+        self.catalog, self.session, self.agent = catalog, session, agent
+        self.store = catalog.store
+        self.project = Project(self.store)
+        self.result = Reminders()
+        words = session.context(agent)
+        self.known = {id for word in words for id in word.items}
+        if not agent:  # `log` cannot tell who calls it, and credits the main context
+            theirs = {id for word in session.words() if word.agent and word.kind == "wrote" for id in word.items}
+            self.known -= theirs - {id for word in words if word.kind != "wrote" for id in word.items}
+        self.known |= self.store.rulings.ids("forgot")
+        self.room = CONTEXT_BUDGET - sum(word.size for word in words)
+        self.room_for_files = FILES_BUDGET - sum(word.size for word in words if word.kind == "file")
+
+    def show(self, kind: str, trigger: str, facts: list[Fact], room: int) -> int:
+        """Take as many of the facts as fit, unless a twin hook is first. Returns how many did not fit."""
+        facts = list({fact.text: fact for fact in reversed(facts) if fact.id not in self.known}.values())[::-1]
+        lines: dict[str, Line] = {}
+        size = REMINDER_FRAME + len(trigger) * (kind == "file")
+        for fact in facts:
+            line = reminder_line(self.project, fact)
+            if size + len(line.render(REMINDER_LENGTH)) >= min(room, self.room):
+                break
+            size += len(line.render(REMINDER_LENGTH)) + 1
+            lines[line.id] = line
+        if not lines:
+            return len(facts)
+        claimed = self.session.claim(Word(kind, self.agent, list(lines), size))
+        self.known.update(lines)
+        self.room -= size
+        self.result.lines += map(lines.__getitem__, claimed)
+        if claimed:
+            noted = {"time": iso_time(self.store.now), "on": kind, "trigger": excerpt(trigger, 120), "ids": claimed}
+            self.store.files.jot(REMINDED, self.store.rulings.scrub(json.dumps(noted, ensure_ascii=False)))
+        return len(facts) - len(lines)
+
+    def of_text(self, kind: str, segments: list[str], most: int) -> None:
+        """What the context has heard still sets the bar, or a repeated prompt would pull up the next best."""
+        trigger = "".join(segments[:1]) if self.store.settings.capture else ""
+        self.show(kind, trigger, passing_gate(self.catalog, segments)[:most], CONTEXT_BUDGET)
+
+    def of_files(self, paths: list[str]) -> None:
+        found = {path: anchored_to(self.catalog, self.project, path, self.known) for path in paths}
+        facts = [fact for facts in found.values() for fact in facts if may_remind(self.catalog, fact)]
+        if facts:
+            named = [path for path in paths if found[path]]
+            self.result.more = self.show("file", " ".join(named), facts, min(EVENT_BUDGET, self.room_for_files))
+            self.result.about = named[0] if len(named) == 1 else os.path.commonpath(named) or "."
+
+
+# ======================================================================================================================
+# Journal: what an agent decides (log, mark, pattern), what is imported, and what must be erased
+# ======================================================================================================================
+
+LIKE_LINE = 0.5  # the overlap of words at which `log` names a hot line as much like the new one
+
+
+@dataclass
 class Draft:
     """An entry about to be journaled, and what is asked of it."""
 
-    def __init__(self, text: str, importance: int = 3, **fields: str) -> None:
-        self.text, self.importance = text, importance
-        self.fields = {name: value for name, value in fields.items() if value}
-        self.hot = self.locked = self.unlock = False
-        self.headline = self.core = ""
+    text: str
+    importance: int = 0  # 0 for the usual
+    tags: list[str] = []
+    key: str = ""
+    type: str = ""
+    about: str = ""
+    supersedes: list[str] = []
+    valid: str = ""
+    hot: bool = False
+    headline: str = ""
+    core: str = ""
+    locked: bool = False
+    unlock: bool = False
+    verbatim: bool = False
+    more: dict[str, str] = {}  # fields that the engine adds
+
+
+@dataclass
+class Logged:
+    id: str
+    verdict: str = "journaled"  # or published, confirmed, refreshed, history
+    line: Entry | None = None
+    superseded: list[str] = []
+    like: Entry | None = None
+    clipped: bool = False
+    masked: bool = False
+    local: bool = False  # it is about one file, and Tier 1 is full
+
+
+@dataclass
+class Marked:
+    id: str
+    action: str
+    line: Entry | None = None
+    replaces: str = ""
+
+
+def draft_record(store: Store, run: str, id: str, draft: Draft) -> Record:
+    fields = {
+        "id": id,
+        "i": str(draft.importance or (5 if draft.core else 3)),
+        "tags": ",".join(draft.tags),
+        "key": draft.key,
+        "type": draft.type,
+        "about": draft.about,
+        "supersedes": ",".join(draft.supersedes),
+        "valid": draft.valid,
+        "masking": "verbatim" * draft.verbatim,
+        **store.moment_in(run),
+        **draft.more,
+    }
+    text = store.rulings.scrub(mask(draft.text, not draft.verbatim))
+    return Record({name: value for name, value in fields.items() if value}, text)
 
 
 def journal(store: Store, caller: Caller, draft: Draft) -> Record:
     run = writing_run(store, caller)
-    record = Record({"id": store.next_id(run), "i": str(draft.importance), **draft.fields}, mask(draft.text))
+    record = draft_record(store, run, store.next_id(run), draft)
     store.record(run, record)
-    store.expect_curation("harvest" if draft.importance >= 4 and not draft.hot else "merge")
     return record
-
-
-def note_event(store: Store, caller: Caller, kind: str, id: str) -> bool:
-    """Record a use or a result, once per entry and run. False if this run has recorded it already."""
-    run = writing_run(store, caller)
-    if any(record.id == id for record in store.records(run, kind)):
-        return False
-    store.record(run, Record({kind: id, "at": iso_time(store.now)}, ""))
-    store.expect_curation("refine")
-    return True
-
-
-def content_mark(store: Store, about: str) -> str:
-    """`path@checksum` for a file as it is now, from an earlier such mark. Paths outside the project are never read."""
-    quoted = about.rpartition("@")[0] or about
-    path = store.path(about_path(about))
-    if not inside(store.root, path) or not os.path.isfile(path):
-        return f"{quoted}@gone"
-    data = read_bytes(path, MAX_HOT) or b""
-    beyond = max(0, os.path.getsize(path) - MAX_HOT)
-    return quoted + "@" + fingerprint(data.replace(b"\r\n", b"\n") + b"%d" % beyond)  # one sum on every checkout
-
-
-def about_path(about: str) -> str:
-    return re.sub("%([0-9A-F]{2,4});?", lambda match: chr(int(match[1], 16)), about.rpartition("@")[0] or about)
-
-
-def changed_file(store: Store, entry: Entry) -> str:
-    """What has happened to the file that an entry is about, if anything."""
-    about = entry.get("about")
-    if "@" not in about or (now := content_mark(store, about)) == about:
-        return ""
-    return f"{about_path(about)} " + ("is gone" if now.endswith("@gone") else "has changed")
 
 
 def find_entry(store: Store, id: str) -> Entry:
     """An entry from hot memory or, as a line ready to be lifted, from the archive or a log."""
-    if entry := store.hot().find(id):
-        return entry
-    if lines := store.archived([id]):
-        entry = sorted(lines, key=lambda line: line.entry.generation)[-1].entry
+    fact = store.fact(id)
+    if fact.state == "forgotten":
+        raise Refusal(f"{id} is forgotten, and its text is gone.")
+    if fact.hot:
+        return fact.hot
+    if entry := fact.entry:
         entry.set("restored", str(entry.generation + 1))
-        entry.text, entry.as_read = mask(entry.text), ""
-        entry.pointer = entry.pointer or (store.journaled(id) or (None, lines[-1].path))[1]
+        entry.text, entry.as_read = mask(entry.text, entry.guess), ""
+        entry.pointer = entry.pointer or fact.path or fact.archived[-1].path
         return entry
-    if (found := store.journaled(id)) and found[0].text:
-        return headline(found[0], found[1], run_of(id))
+    if fact.record and fact.record.text and kind_of(id) == "entry":
+        return headline(fact.record, fact.path, run_of(id))
     raise Refusal(f"there is no entry {id}. Find its ID with `recall WORDS`.")
 
 
 def retire(hot: Hot, entry: Entry, reason: str) -> None:
-    """Archive an entry wherever it is. One that was never hot gets a line too, so that the archive tells every end."""
-    for line in (lines := [line for line in hot.entries() if line.id == entry.id]):
-        if reason == "status:closed" and line.tier == 2:
+    """Archive every line of an entry, wherever it is."""
+    for line in [line for line in hot.entries() if line.id == entry.id] or [entry]:
+        if reason == "status:closed" and line.tier == 2 and line in hot.parts:
             line.status = "closed"
         hot.retire(line, reason)
-    if not lines:
-        hot.leaving.append((entry, reason))
 
 
-def guard(store: Store, caller: Caller, entries: Iterable[Entry], attempt: Draft) -> None:
+def require_unlocked(store: Store, caller: Caller, entries: Iterable[Entry], attempt: Draft) -> None:
     """A locked line is the owner's. An attempt on it is journaled, and the next briefs put it to them."""
     for entry in entries:
         if entry.locked and not attempt.unlock:
-            attempt.fields.pop("supersedes", "")
-            attempt.fields["blocked"] = entry.id
+            attempt.supersedes = []
+            attempt.more["blocked"] = entry.id
             record = journal(store, caller, attempt)
             raise Refusal(
                 f"{entry.id} is locked, so it stays; your attempt is kept as {record.id}. "
@@ -2904,135 +6131,235 @@ def guard(store: Store, caller: Caller, entries: Iterable[Entry], attempt: Draft
             )
 
 
-def log_entry(store: Store, caller: Caller, draft: Draft, timeline: Sequence[Fact] = ()) -> str:
+def inherited_key(store: Store, draft: Draft) -> str:
+    """What supersedes a keyed entry is the key's next value."""
+    keys = [find_entry(store, id).key for id in draft.supersedes]
+    return draft.key or next(filter(None, keys), "")
+
+
+def is_late_report(draft: Draft, current: Fact) -> bool:
+    """Whether a value became true before the current one did. A bare date cannot order two events of one day."""
+    valid = parse_time(draft.valid)
+    if valid and valid < current.valid and local_date(valid) == local_date(current.valid):
+        draft.valid = local_time(current.valid)
+        return False
+    return bool(valid and valid < current.valid)
+
+
+def twin_line(store: Store, draft: Draft) -> Entry | None:
+    """The hot line that says just what a new headline would."""
+    if not draft.hot or draft.key or draft.supersedes:
+        return None
+    for entry in store.hot().entries():
+        if entry.tier != 3 and entry.status != "closed" and not entry.key:
+            said = store.journaled(entry.id).text if entry.text.endswith("…") else entry.text
+            if one_line(said) == one_line(draft.headline or draft.text):
+                return entry
+    return None
+
+
+def log_entry(store: Store, caller: Caller, draft: Draft, timeline: Sequence[Fact] = ()) -> Logged:
     """Journal an entry, give it the headline it asks for, and retire what it supersedes."""
-    old = [find_entry(store, id) for id in split_list(draft.fields.get("supersedes", ""))]
-    current = timeline[-1] if timeline and (timeline[-1].hot or not timeline[-1].closed) else None
-    valid = parse_time(draft.fields.get("valid", "")) or store.now
-    if current and valid < current.valid and iso_date(valid) == iso_date(current.valid):
-        draft.fields["valid"] = iso_time(valid := current.valid)  # a bare date cannot order two events of one day
-    if "key" in draft.fields:
-        draft.fields["rev"] = str(len(timeline) + 1)
-    if current and valid < current.valid and "valid" in draft.fields:
-        record = journal(store, caller, draft)
-        line = headline(record, log_path(caller.writes_to), caller.writes_to)
-        store.archive([Archived(line, f"superseded:{current.id}", caller.writes_to, iso_date(store.now))])
-        return f"{record.id} journaled as history; {current.id} became true later, and stays current."
+    old = {id: find_entry(store, id) for id in draft.supersedes}
+    current = timeline[-1] if timeline and (timeline[-1].hot or timeline[-1].is_current) else None
+    if draft.key:
+        draft.more["rev"] = str(len(timeline) + 1)
+    if current and is_late_report(draft, current):
+        record, run = journal(store, caller, draft), caller.writes_to
+        store.archive([Archived(headline(record, log_path(run), run), f"superseded:{current.id}")], run)
+        return Logged(record.id, "history", superseded=[current.id])
     rivals = [fact for fact in timeline if fact.hot or fact is current]
-    if len(rivals) == 1 and current and one_line(draft.text) in current.wordings and not old:
-        return confirm(store, caller, current, draft)
-    old += [find_entry(store, fact.id) for fact in rivals if fact.id not in [entry.id for entry in old]]
-    guard(store, caller, old, draft)
-    if keys := [entry.key for entry in old if entry.key]:
-        draft.fields.setdefault("key", keys[0])
+    if current and rivals == [current] and one_line(draft.text) in current.wordings and not old:
+        return Logged(current.id, "confirmed", confirm(store, caller, current.id, draft))
+    if not store.hot().fault and (twin := twin_line(store, draft)):
+        draft.more["repeats"] = twin.id * (not draft.headline)
+        journal(store, caller, draft)
+        return Logged(twin.id, "refreshed", confirm(store, caller, twin.id, draft))
+    old.update({fact.id: find_entry(store, fact.id) for fact in rivals})
+    require_unlocked(store, caller, old.values(), draft)
     record = journal(store, caller, draft)
-    inherited = [entry for entry in old if store.hot().find(entry.id) and entry.tier != 3]
-    kinds = [entry.get("kind") or entry.status for entry in inherited if entry.tier == 1 or entry.status == "decision"]
-    draft.core = draft.core or next((kind for kind in kinds if kind in KINDS), "")
-    if not (draft.hot or draft.core or old):
-        return f"{record.id} journaled."
+    if not (draft.hot or old):
+        return Logged(record.id)
     try:
-        return publish(store, caller.writes_to, record, draft, old, bool(draft.hot or draft.core or inherited))
-    except Refusal as refusal:
+        return publish(store, caller.writes_to, record, draft, list(old.values()))
+    except TROUBLES as refusal:
         kept = f"{record.id} is journaled, but not in hot memory"
         raise Refusal(f"{kept}: {refusal} Then: mark active {record.id}") from None
 
 
-def publish(store: Store, run: str, record: Record, draft: Draft, old: list[Entry], shown: bool) -> str:
+def publish(store: Store, run: str, record: Record, draft: Draft, old: list[Entry]) -> Logged:
+    """Give a new entry its line. What supersedes a hot line takes its place, whatever was asked."""
+    inherited = [entry for entry in old if store.hot().find(entry.id) and entry.tier != 3]
+    kinds = [entry.get("kind") or entry.status for entry in inherited if entry.is_core]
+    core = draft.core or next(filter(KINDS.__contains__, kinds), "")
+    shown = draft.hot or inherited
+
     def change(hot: Hot) -> None:
         for entry in old:
             retire(hot, entry, f"superseded:{record.id}")
         entry = headline(record, log_path(run), run, text=draft.headline)
-        if draft.locked:
-            entry.tags.append("locked")
+        entry.add_tags(["locked"] * draft.locked)
         if shown:
-            move(hot, entry, 1 if draft.core else 2, draft.core or "active", run)
+            move(hot, entry, 1 if core else 2, core or "active", run)
         fit_tier1(hot, store.settings, run, [record.id])
 
     store.edit(run, change)
-    superseded = "".join(f" It supersedes {entry.id}." for entry in old)
-    return f"{record.id} {whereabouts(store, record.id) if shown else 'journaled'}.{superseded}"
+    hot = store.hot()
+    logged = Logged(record.id, "published" if shown else "journaled", hot.find(record.id), [entry.id for entry in old])
+    if logged.line:
+        logged.like = like_line(hot, logged.line)
+        logged.clipped = len(one_line(draft.headline or record.text)) > MAX_HEADLINE
+        logged.local = bool(core) and hot.size(1) >= store.settings.tier1_max
+    return logged
 
 
-def confirm(store: Store, caller: Caller, current: Fact, draft: Draft) -> str:
-    """The same value again is a use of the entry that holds it, which comes back or moves up if asked to."""
-    rises = draft.core and not (current.hot and current.hot.tier == 1)
-    mark(store, caller, "core" if rises else "used" if current.hot else "active", [current.id], kind=draft.core)
-
-    def lock(hot: Hot) -> None:
-        if (entry := hot.find(current.id)) and not entry.locked:
-            entry.tags.append("locked")
-
-    if draft.locked:
-        store.edit(caller.writes_to, lock)
-    return f"{current.id} confirmed: it holds that value already."
+def like_line(hot: Hot, line: Entry) -> Entry | None:
+    """The hot line that a new one most likely replaces."""
+    words = frozenset(terms(line.text))
+    others = [
+        entry for entry in hot.entries() if entry is not line and entry.tier != 3 and not (entry.key and line.key)
+    ]
+    shares = {overlap(words, frozenset(terms(entry.text))): entry for entry in others}
+    return shares[max(shares)] if shares and max(shares) >= LIKE_LINE else None
 
 
-def whereabouts(store: Store, id: str) -> str:
-    entry = store.hot().find(id)
-    if not entry:
-        return "is in the archive"
-    if entry.status == "decision" and entry.tier == 2:
-        return "waits in Tier 2, because Tier 1 is full: close a Tier 1 line, then `mark core` it"
-    return f"is {entry.confidence} (obs:{entry.observations})" if entry.tier == 3 else f"is in Tier {entry.tier}"
+def confirm(store: Store, caller: Caller, id: str, draft: Draft) -> Entry | None:
+    """The same words again are a use of the entry that holds them, which takes on whatever else is asked."""
+    line = store.hot().find(id)
+    if draft.core and not (line and line.tier == 1):
+        mark(store, caller, "core", [id], kind=draft.core)
+    else:
+        mark(store, caller, "used" if line else "active", [id])
+
+    def amend(hot: Hot) -> None:
+        if entry := hot.find(id):
+            entry.add_tags(draft.tags + ["locked"] * draft.locked)
+            entry.importance = draft.importance or entry.importance
+            entry.set("type", draft.type or entry.get("type"))
+            entry.set("about", draft.about or entry.get("about"))
+
+    if not store.hot().fault:
+        store.edit(caller.writes_to, amend)
+    return store.hot().find(id)
 
 
-def mark(store: Store, caller: Caller, action: str, ids: list[str], unlock: bool = False, kind: str = "") -> str:
+# ---- mark
+
+
+@dataclass
+class Marking:
+    """One `mark` of one entry."""
+
+    hot: Hot
+    entry: Entry
+    run: str
+    fresh: bool  # the first of its kind in this run
+    kind: str
+
+
+def mark_used(marking: Marking) -> None:
+    marking.entry.refresh(marking.run)
+
+
+def mark_failed(marking: Marking) -> None:
+    entry = marking.entry
+    entry.refresh(marking.run)
+    if entry.tier == 3:
+        entry.observations = max(0, entry.observations - marking.fresh)
+        if not entry.observations:
+            marking.hot.retire(entry, "falsified")
+
+
+def mark_active(marking: Marking, status: str = "active") -> None:
+    entry = marking.entry
+    entry.tags = [tag for tag in entry.tags if tag.lower() != "locked"]
+    move(marking.hot, entry, max(2, entry.tier), status, marking.run)
+
+
+def mark_watch(marking: Marking) -> None:
+    mark_active(marking, "watch")
+
+
+def mark_closed(marking: Marking) -> None:
+    retire(marking.hot, marking.entry, "status:closed")
+
+
+def mark_core(marking: Marking) -> None:
+    entry = marking.entry
+    kinds = [word for word in (marking.kind, entry.get("kind"), entry.status, "decision") if word in KINDS]
+    move(marking.hot, entry, 1, kinds[0], marking.run)
+
+
+MARKS: dict[str, Callable[[Marking], None]] = {
+    "used": mark_used,
+    "worked": mark_used,
+    "failed": mark_failed,
+    "active": mark_active,
+    "watch": mark_watch,
+    "closed": mark_closed,
+    "core": mark_core,
+}
+
+
+def check_marks(store: Store, caller: Caller, action: str, entries: list[Entry], unlock: bool) -> None:
+    """Refuse a change of standing that would give a key two values, or move a locked line."""
+    hot = store.hot(to_change=True)
+    holders = {entry.key: entry.id for entry in hot.entries() if entry.key}
+    for entry in entries:
+        if action != "closed" and entry.key in holders and not hot.find(entry.id):
+            holder = holders[entry.key]
+            raise Refusal(f"{holder} is the current value of {entry.key}. Change it with `log --key {entry.key}`.")
+    attempt = Draft(f"Tried to mark {' '.join(entry.id for entry in entries)} {action}.", unlock=unlock)
+    require_unlocked(store, caller, [entry for entry in entries if action != "core" or entry.tier != 1], attempt)
+
+
+def mark(
+    store: Store, caller: Caller, action: str, ids: list[str], unlock: bool = False, kind: str = ""
+) -> list[Marked]:
     """Record a use, or change the standing of entries. Every ID is checked before anything is written."""
-    entries = [find_entry(store, id) for id in ids]
-    hot = store.hot(to_change=action not in USES)
-    for entry in entries if action in ("active", "watch", "core") else ():
-        holder = next((e for e in hot.entries() if entry.key and e.key == entry.key), entry)
-        if holder.id != entry.id and not hot.find(entry.id):
-            raise Refusal(f"{holder.id} is the current value of {entry.key}. Change it with `log --key {entry.key}`.")
-    attempt = Draft(f"Tried to mark {' '.join(ids)} {action}.")
-    attempt.unlock = unlock
-    guard(store, caller, [e for e in entries if action not in USES and (action, e.tier) != ("core", 1)], attempt)
+    entries = {id: find_entry(store, id) for id in ids}
+    if action not in USES:
+        check_marks(store, caller, action, list(entries.values()), unlock)
     if action == "core":
-        entries = [graduate(store, caller, entry) if entry.tier == 3 else entry for entry in entries]
-    use = action if action in USES else "used"
-    fresh = {entry.id for entry in entries if action != "closed" and note_event(store, caller, use, entry.id)}
+        entries = {id: graduate(store, caller, entry) if entry.tier == 3 else entry for id, entry in entries.items()}
     run = writing_run(store, caller)
+    use = action if action in USES else "used"
+    fresh = {id for id, entry in entries.items() if action != "closed" and note_use(store, run, use, entry.id)}
 
     def change(hot: Hot) -> None:
-        for id, found in zip(ids, entries):
+        for id, found in entries.items():
             if id != found.id and (pattern := hot.find(id)):
                 hot.retire(pattern, f"graduated:{found.id}")
+            entry = hot.find(found.id) or found
+            if entry.get("about") and action != "failed":
+                entry.set("about", Project(store).content_mark(entry.get("about")))
             if action not in USES or hot.find(id):
-                apply_mark(store, hot, hot.find(found.id) or found, action, run, found.id in fresh, kind)
-        fit_tier1(hot, store.settings, run, [entry.id for entry in entries])
+                MARKS[action](Marking(hot, entry, run, id in fresh, kind))
+        fit_tier1(hot, store.settings, run, [entry.id for entry in entries.values()])
         fit_tier3(hot, store.settings)
 
     if not store.hot().fault:
         store.edit(run, change)
-    if action in USES:
-        return "\n".join(f"{id} marked {action}." for id in ids)
-    return "\n".join(
-        f"{e.id} {whereabouts(store, e.id)}." + (f" It replaces {id}." if id != e.id else "")
-        for id, e in zip(ids, entries)
-    )
+    ledger = store.ledger
+    ledger.disputes = {id: text for id, text in ledger.disputes.items() if id not in ids}
+    ledger.worklist = {key: text for key, text in ledger.worklist.items() if not any(id in text for id in ids)}
+    return [
+        Marked(entry.id, action, store.hot().find(entry.id), id * (id != entry.id)) for id, entry in entries.items()
+    ]
 
 
-def apply_mark(store: Store, hot: Hot, entry: Entry, action: str, run: str, fresh: bool, kind: str) -> None:
-    if entry.get("about") and action != "failed":
-        entry.set("about", content_mark(store, entry.get("about")))
-    if action == "closed":
-        retire(hot, entry, "status:closed")
-    elif entry.tier == 3 and action == "failed":
-        entry.observations -= fresh
-        if entry.observations <= 0:
-            entry.observations = 0
-            hot.retire(entry, "falsified")
-    elif action in USES:
-        entry.refresh(run)
-    elif entry.tier == 3:
-        move(hot, entry, 3, entry.status, run)
-    elif action == "core":
-        known = [word for word in (kind, entry.get("kind"), entry.status) if word in KINDS]
-        move(hot, entry, 1, (known or ["decision"])[0], run)
-    else:
-        entry.tags = [tag for tag in entry.tags if tag.lower() != "locked"]
-        move(hot, entry, 2, action, run)
+def vouched_for(project: Project, action: str, ids: list[str]) -> list[str]:
+    """The entries of other branches that this mark says hold here. A use says so only where git cannot tell."""
+    found = []
+    for id in ids if action not in ("closed", "failed", "watch") else ():
+        origin = project.store.origin(id)
+        label = project.foreign_branch(id, origin.position, origin.ended)
+        if label.startswith("deleted") or label and action not in USES:
+            found.append(id)
+    return found
+
+
+# ---- Patterns
 
 
 def graduate(store: Store, caller: Caller, pattern: Entry) -> Entry:
@@ -3040,26 +6367,33 @@ def graduate(store: Store, caller: Caller, pattern: Entry) -> Entry:
     if not store.hot().find(pattern.id):
         raise Refusal(f"{pattern.id} is in the archive. Bring it back first: mark active {pattern.id}")
     origin = f"Graduated from {pattern.id}. Evidence: {', '.join(pattern.evidence)}. Falsify: {pattern.falsify}"
-    draft = Draft(f"{pattern.text}\n{origin}", 5)
-    draft.hot = True
-    entry = headline(journal(store, caller, draft), log_path(caller.writes_to), caller.writes_to, text=pattern.text)
+    record = journal(store, caller, Draft(f"{pattern.text}\n{origin}", 5))
+    entry = headline(record, log_path(caller.writes_to), caller.writes_to, text=pattern.text)
     entry.set("kind", "rule")
     return entry
 
 
-def observe(store: Store, caller: Caller, subject: str, evidence: list[str], falsify: str) -> str:
+def new_pattern(store: Store, hypothesis: str) -> Entry:
+    """Its number follows every pattern's, even one whose line cannot be read."""
+    texts = [store.hot().text, *map(store.safe.text, store.archives())]
+    opening = r"(?im)^[^\w\n]*(?:ARCHIVED:[^\]\n]*\][^[\n]*\[[^\]\n]*\][^\w\n]*)?(?:\w+: ?)?P(\d{1,8})"
+    taken = [int(number) for text in texts for number in re.findall(opening, text)]
+    taken += [number_of(entry.id) for entry in store.hot().entries(3)]
+    return Entry(f"P{max(taken, default=0) + 1:03}{store.suffix()}", 3, hypothesis)
+
+
+def observe(store: Store, caller: Caller, subject: str, evidence: list[str], falsify: str) -> Marked:
     """Start a pattern, or strengthen the one that `subject` names. Evidence must resolve, and counts once."""
     for cited in evidence:
-        if cited[0] != "R" or not store.resolves(cited):
+        if kind_of(cited) == "pattern" or not store.resolves(cited):
             raise Refusal(f"the evidence {cited} is no entry or run in this store. Find its ID with `recall WORDS`.")
-    twin = next((e.id for e in store.hot(to_change=True).entries(3) if e.text == clip(subject, MAX_HEADLINE)), "")
-    if (id := parse_id(subject) or twin).startswith("P"):
-        pattern, said = find_entry(store, id), ""
+    hypothesis = clip(subject, MAX_HEADLINE)
+    stated = {entry.text: entry.id for entry in store.hot(to_change=True).entries(3)}
+    id = parse_id(subject) or stated.get(hypothesis, "")
+    if kind_of(id) == "pattern":
+        pattern, subject = find_entry(store, id), ""
     elif falsify:
-        texts = (read_text(store.path(path)) for path in (HOT, *store.archives()))
-        taken = [int(n) for text in texts for n in re.findall(r"(?i)\[ ?(?:\w+: ?)?P(\d{1,8})", text)]
-        pattern = Entry(f"P{max(taken, default=0) + 1:03}{store.suffix()}", 3, clip(subject, MAX_HEADLINE))
-        said = subject
+        pattern = new_pattern(store, hypothesis)
     else:
         raise Refusal("a new pattern needs --falsify 'what would prove it wrong'.", 2)
     run = writing_run(store, caller)
@@ -3073,121 +6407,349 @@ def observe(store: Store, caller: Caller, subject: str, evidence: list[str], fal
 
     reached = pattern.observations + len(set(evidence) - set(pattern.evidence))
     fields = {"counted": pattern.id, "ev": ",".join(evidence), "at": iso_time(store.now)}
-    if pattern.observations < 6 <= reached:
+    if pattern.observations < ESTABLISHED <= reached:
         fields["as"] = "established"
-    store.record(run, Record(fields, f"{said} | Falsify: {falsify}" if falsify else ""))
-    store.expect_curation("distil")
+    store.record(run, Record(fields, f"{subject} | Falsify: {falsify}" if falsify else ""))
     store.edit(run, change)
-    return f"{pattern.id} {whereabouts(store, pattern.id)}."
+    return Marked(pattern.id, "observed", store.hot().find(pattern.id))
 
 
-def note_recall(store: Store, caller: Caller, opened: list[str], missed: str) -> None:
-    """Inside a run, opening an entry is a use and a vain search is a miss. Neither may spoil the answer."""
+# ---- import
 
-    def refresh(hot: Hot) -> None:
-        for entry in hot.entries(2):
-            if entry.id in opened:
-                entry.refresh(caller.writes_to)
-
-    if store.ledger.stamp and not store.ledger.runs:
-        return
-    with suppress(Refusal, OSError), store.writing():
-        if run := find_run(store, caller):
-            if missed and all(record.text != missed for record in store.records(run.id, "miss")):
-                store.record(run.id, Record({"miss": "recall"}, missed))
-            if [id for id in opened if note_event(store, caller, "used", id)]:
-                store.edit(run.id, refresh)
+IMPORT_PLACES = (
+    "memory-bank", ".serena/memories", "memory.jsonl", ".mulch/expertise", "engram-export.json", "doc/adr", "docs/adr",
+    "docs/decisions", "tasks/lessons.md", "progress.txt", "memory/????-??-??*.md",
+)  # fmt: skip
+IMPORT_TYPES = (".md", ".markdown", ".txt", ".json", ".jsonl")
+MAX_IMPORT = 64 * 1024 * 1024  # bytes in one file
+IMPORT_BATCH = 200  # entries in one log
 
 
-# ---- What the brief puts to the agent
-
-SHOWINGS = 5  # briefs; after that an unanswered item waits in `status` and `maintain` instead of nagging
-ITEMS = 4
-
-
-def challenges(store: Store, hot: Hot) -> Iterator[tuple[Entry, Record]]:
-    """Recent attempts on locked lines that nobody has answered by using the line since."""
-    owned = {entry.id: entry for entry in hot.entries(1) if entry.locked}
-    attempts: dict[str, Record] = {}
-    runs = sorted(store.ledger.recent[-10:] + store.ledger.recent_notes, key=id_order) if owned else []
-    for record in (record for log in store.read_logs(runs) for record in log.records):
-        if record.fields.get("blocked") in owned:
-            attempts[record.fields["blocked"]] = record
-        elif record.kind in USES:
-            attempts.pop(record.id, None)
-    return ((owned[id], record) for id, record in attempts.items())
+@dataclass
+class Skipped:
+    path: str
+    why: str
 
 
-def agenda(store: Store, hot: Hot) -> dict[str, str]:
-    """The judgment items, most pressing first, each under a key that lasts as long as its cause."""
-    items: dict[str, str] = {}
-    settings = store.settings
-
-    def named(entry: Entry) -> str:
-        return cite(entry.id, entry.statement, 70)
-
-    def ask(key: str, matter: str, action: str) -> None:
-        items[key] = f"{matter}: {store.command} mark {action}"
-
-    for entry, attempt in challenges(store, hot):
-        matter = f"Locked {named(entry)} was challenged by {cite(attempt.id, attempt.text, 70)}"
-        ask(attempt.id, f"{matter}. Ask the owner; if it stands", f"used {entry.id}")
-    holders: dict[str, Entry] = {}
-    for entry in hot.entries():
-        if entry.key and (other := holders.setdefault(entry.key, entry)).id != entry.id:
-            ask(f"key {entry.id}", f"One key has two values, {named(other)} and {named(entry)}", "closed ID")
-        if change := changed_file(store, entry):
-            matter = f"{excerpt(change, 120)} since {named(entry)}. If it holds"
-            ask(f"about {entry.id}", matter, f"used {entry.id} (or mark closed)")
-    room = "Tier 1 is full; close a line there, then" if hot.size(1) >= settings["tier1_max"] else "Promote it"
-    for entry in (entry for entry in hot.entries(2) if entry.status == "decision"):
-        ask(f"core {entry.id} {room}", f"{named(entry)} waits for Tier 1. {room}", f"core {entry.id}")
-    if hot.size(2) > settings["tier2_max"]:
-        ask("cap", f"Tier 2 holds {hot.size(2)} lines, over its {settings['tier2_max']}. Retire some", "closed ID")
-    for decay in sorted(store.decays(hot), key=lambda decay: (-decay.entry.importance, decay.weight)):
-        if decay.flagged and (entry := decay.entry).status in ("active", "watch"):
-            ask(f"faded {entry.id} {entry.last}", f"{named(entry)} has faded", f"used {entry.id} (or mark closed)")
-    return items
+@dataclass
+class Intake:
+    imported: list[str] = []
+    unchanged: int = 0
+    skipped: list[Skipped] = []
+    found: list[str] = []  # what there is to import, when no path was given
 
 
-def choose_items(ledger: Ledger, items: dict[str, str], run: str) -> list[str]:
-    """The items for this run's brief, and a count of the rest. A changed file is named until it is settled."""
-    ledger.asked = {key: runs for key, runs in ledger.asked.items() if key in items}
-    live = [key for key in items if run in (runs := ledger.asked.get(key, [])) or len(runs) < SHOWINGS]
-    for key in live[:ITEMS]:
-        if not key.startswith("about") and run not in ledger.asked.setdefault(key, []):
-            ledger.asked[key].append(run)
-    more = [f"{len(live) - ITEMS} more: see `status`."] if len(live) > ITEMS else []
-    return [items[key] for key in live[:ITEMS]] + more
+def claude_folder() -> str:
+    return os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+
+
+def find_imports(store: Store) -> list[str]:
+    """Other tools' memories of this project."""
+    from glob import escape as literal
+    from glob import glob
+
+    name = re.sub("[^A-Za-z0-9]", "-", (store.git and store.git.main) or store.root)
+    places = [os.path.join(literal(claude_folder()), "projects", name[:200] + "*" * (len(name) > 200), "memory")]
+    for folder in (claude_folder(), os.path.join(store.root, ".claude")):
+        for settings in ("settings.json", "settings.local.json"):
+            if moved := read_object(Folder(folder).text(settings)).get("autoMemoryDirectory"):
+                places.append(literal(os.path.expanduser(str(moved))))
+    places += [os.path.join(literal(store.work), place) for place in IMPORT_PLACES]
+    found = [os.path.dirname(path) if "?" in place else path for place in places for path in glob(place)]
+    return [path for path in dict.fromkeys(found) if source_files(path)]
+
+
+def source_files(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path]
+    names = sorted(Folder(path).names(".", deep=True))
+    return [os.path.normpath(os.path.join(path, name)) for name in names if name.lower().endswith(IMPORT_TYPES)]
+
+
+def read_import(path: str, siblings: Container[str], project: str) -> tuple[list[Imported], list[str]]:
+    """One file's entries, and what was wrong with it. Of an export of several projects only ours is taken."""
+    if not os.path.isfile(path):
+        return [], ["there is no such file"]
+    if os.path.getsize(path) > MAX_IMPORT:
+        return [], ["it is over the limit of 64 MB"]
+    text, name = read_text(path), os.path.basename(path)
+    if "\0" in text:
+        return [], ["it is not UTF-8 text"]
+    text = re.sub("\r\n?", "\n", text)
+    if name.lower().endswith((".json", ".jsonl")):
+        entries, complaints = read_json_lines(text, name)
+    else:
+        entries, complaints = read_markdown(text, name, siblings), []
+    projects = sorted({entry.project for entry in entries} - {""})
+    if len(projects) > 1:
+        entries = [entry for entry in entries if entry.project.lower() == project.lower()]
+        others = ", ".join(other for other in projects if other.lower() != project.lower())
+        complaints.append(f"it holds other projects ({others}): to take one of them, pass --project NAME")
+    return entries, complaints
+
+
+def import_drafts(store: Store, earlier: list[Fact], paths: list[str], project: str, intake: Intake) -> list[Draft]:
+    """What is new in these files. An entry that was reworded there supersedes its earlier import."""
+    files = list(dict.fromkeys(file for path in paths for file in source_files(os.path.abspath(path))))
+    siblings = set(map(os.path.basename, files))
+    known = {one_line(fact.record.text) for fact in earlier if fact.record}
+    taken: set[str] = set()
+    drafts = []
+    for file in with_progress(files, "Reading"):
+        try:
+            entries, complaints = read_import(file, siblings, project)
+        except OSError as error:
+            entries, complaints = [], [f"it cannot be read ({error.strerror})"]
+        intake.skipped += [Skipped(presentable(file), presentable(why)) for why in complaints[:20]]
+        source = quote(relative(store.work, file) or file.replace(os.path.expanduser("~"), "~", 1))
+        for entry in entries:
+            text = clip_bytes(presentable(entry.text).strip(), MAX_ENTRY)
+            if (
+                one_line(text) in known
+                or one_line(store.rulings.scrub(text)) in known
+                or store.rulings.scrub(text) == MASK
+            ):
+                intake.unchanged += one_line(text) not in taken
+            elif one_line(text) not in taken:
+                when = min(entry.time or os.path.getmtime(file), store.now)
+                tags = [tag for tag in entry.tags if tag != "locked" and mask(tag) == tag][:20]
+                drafts.append(Draft(text, tags=tags, more={"source": source, "at": iso_time(when), "on": ""}))
+            taken.add(one_line(text))
+    dropped = [fact for fact in earlier if fact.is_current and not fact.hot and one_line(fact.text) not in taken]
+    for draft in drafts if len(dropped) * len(drafts) < 1_000_000 else ():
+        for fact in dropped:
+            if fact.get("source") == draft.more["source"] and overlap(fact.terms, frozenset(terms(draft.text))) >= 0.6:
+                draft.supersedes.append(fact.id)
+    return drafts
+
+
+def journal_batch(store: Store, drafts: list[Draft]) -> list[str]:
+    run = store.create_log("note", closed=True)
+    records = [draft_record(store, run, f"{run}-E{serial:02}", draft) for serial, draft in enumerate(drafts, 1)]
+    store.record(run, *records)
+    return [record.id for record in records]
+
+
+# ---- redact and forget
+
+
+def every_copy(store: Store) -> list[str]:
+    """The names of all that holds text, in the work tree or the safe. The caches are rebuilt instead."""
+    names = {HOT, *store.files.names(".bimri", deep=True), *store.safe.own.names(".bimri", deep=True)}
+    for folder in (".", ".bimri", LOGS, ARCHIVE, LOCAL, BACKUPS):
+        with suppress(*TROUBLES):
+            for stale in (name for name in os.listdir(store.files.path(folder)) if re.fullmatch(r"\..*\.tmp", name)):
+                names.add(f"{folder}/{stale}" if folder != "." else f".{HOT}.tmp")
+    return sorted(name for name in names if not name.startswith((CATALOG, INDEX, LEDGER)) and name[-4:] != "lock")
+
+
+def erase_everywhere(store: Store, names: list[str], clean: Callable[[str], str]) -> int:
+    """Returns how many files had something to erase."""
+    ledger = store.ledger
+    changed = sum(scrub_copies(store, name, clean) for name in with_progress(names, "Erasing"))
+    for name in ("hot.md", WITHHELD):
+        if clean(text := store.safe.own.text(name)) != text:
+            store.safe.own.write(name, clean(text))
+    ledger.origins, ledger.disputes, ledger.worklist, ledger.notices = {}, {}, {}, []
+    ledger.erasures = len(store.rulings.erasures)
+    for run in ledger.runs.values():
+        run.notices, run.waiting, run.cause = [], list(map(clean, run.waiting)), clean(run.cause)
+        store.register(run)
+    for name in store.files.names(LOCAL):
+        if name.startswith(f"{LOCAL}/git-"):
+            store.files.remove(name)
+    store.logs.clear()
+    store.index.rebuild()
+    return changed
+
+
+def redact(store: Store, secret: str) -> int:
+    """Replace a leaked string in every copy. No entry is removed."""
+
+    def clean(text: str) -> str:
+        return erase(text, secret)
+
+    def outline(text: str) -> list[str]:
+        return re.findall(r'(?m)^# Run .*|^#+ Tier|^(?:[-*] )?\**\[[^\]\n]*\]|^  "\w+":|^<!-- \[\w+:', text)
+
+    def holding(names: list[str]) -> dict[str, str]:
+        texts = ((name, files.text(name)) for name in names for files in (store.safe.own, store.files))
+        return {name: text for name, text in texts if clean(text) != text}
+
+    found = holding(every_copy(store))
+    if any(outline(clean(text)) != outline(text) for text in found.values()):
+        raise Refusal("that string is part of the store's own markers, and nothing was changed. Give the secret alone.")
+    if store.rulings.scrub(secret) != MASK:
+        store.add_rulings([Record({"erased": erasure_of(secret)})])
+    erase_everywhere(store, list(found), clean)
+    for name in holding(list(found)):
+        raise Refusal(f"the string is still in {name}. Stop whatever writes it there, and run `redact` again.")
+    return len(found)
+
+
+def forget(store: Store, caller: Caller, ids: list[str]) -> None:
+    """Erase entries' text from every copy. A line in the archive keeps each ID from being taken or revived."""
+    facts = [store.fact(id) for id in ids]
+    for fact in facts:
+        if kind_of(fact.id) == "run" or not fact.wordings:
+            raise Refusal(f"there is no entry {fact.id}, and nothing was changed. Find its ID with `recall WORDS`.")
+    store.hot(to_change=True)
+    wordings = {text: fact.id for fact in facts for text in fact.wordings if text and text != FORGOTTEN}
+    store.add_rulings(Record({"erased": erasure_of(text), "forgot": id}) for text, id in wordings.items())
+    run = writing_run(store, caller)
+
+    def drop(hot: Hot) -> None:
+        hot.parts = [part for part in hot.parts if not (isinstance(part, Entry) and part.id in ids)]
+        for fact in facts:
+            if kind_of(fact.id) != "capture":
+                tombstone = Entry(fact.id, 3 if kind_of(fact.id) == "pattern" else 2, FORGOTTEN)
+                tombstone.set("restored", str(fact.entry.generation + 1) if fact.entry else "")
+                hot.retire(tombstone, "forgotten")
+
+    def clean(text: str) -> str:
+        for wording in wordings:
+            text = erase(text, wording) if len(wording) >= SHORTEST_WORDING else text
+        return text
+
+    store.edit(run, drop)
+    erase_everywhere(store, every_copy(store), lambda text: clean(store.rulings.drop_forgotten(text)))
 
 
 # ======================================================================================================================
-# Curation: the table of stages, and their proposals. The engine finds and counts; the agent or a person decides.
+# Curation: the one queue of proposals. The engine finds and counts; the agent or a person decides.
 # ======================================================================================================================
 
 WORKLIST = 12
 WINDOW = 3000  # wording is compared among hot memory and this many of the newest entries
-ROUTINE = 4  # a line journaled this often with only its numbers changed is a routine, not a finding
+STAGES = ("harvest", "merge", "refine", "consolidate", "distil")
+HEARTBEATS = {"micro": "harvest", "daily": "refine", "weekly": "consolidate", "monthly": "distil"}
+REFLEX = f"""{COMMONPLACE} previous recent earlier last prior past history context memory note decision task todo plan
+    project session status progress convention rule anything everything overview know"""
 
 
+@dataclass
 class Proposal:
-    """One suggestion. If it has a `command`, it needs words that only the agent can supply."""
+    """One suggestion. If it has a `command`, it needs words or a choice that only the agent can supply."""
 
-    def __init__(
-        self, kind: str, ids: list[str], text: str, rank: float = 0.0, command: str = "", salt: str = ""
-    ) -> None:
-        self.kind, self.ids, self.text, self.rank, self.command = kind, ids, text, rank, command
-        self.key = fingerprint(" ".join([kind, *sorted(ids), salt])) + fingerprint(" ".join([salt, *sorted(ids)])[::-1])
-        self.stage, self.number = "", 0
-        self.certain = False  # needs no judgment, so `auto` mode applies it
+    kind: str
+    ids: list[str]
+    text: str
+    rank: float = 0.0
+    command: str = ""
+    salt: str = ""
+    answer: str = ""  # the `mark` that settles it, where a brief may ask for that
+    certain: bool = False  # needs no judgment, so `auto` mode applies it
+    stage: str = ""
+    number: int = 0
+
+    @cached_property
+    def key(self) -> str:
+        ids = sorted(self.ids)
+        return fingerprint(" ".join([self.kind, *ids, self.salt])) + fingerprint(" ".join([self.salt, *ids])[::-1])
+
+    def question(self, engine: str) -> str:
+        return f"{self.text.removesuffix('.')}: {engine} {self.answer or self.command}"
 
 
-def quote(fact: Fact) -> str:
-    return cite(fact.id, f"{fact.key}: {fact.text}" if fact.key else fact.text)
+def cite_fact(fact: Fact) -> str:
+    return cite(fact.id, fact.statement)
+
+
+def cite_line(entry: Entry) -> str:
+    return cite(entry.id, entry.statement, 70)
 
 
 def gist(fact: Fact) -> str:
     return fact.hot.text if fact.hot and not fact.hot.text.endswith("…") else fact.text[:600]
+
+
+def is_local(fact: Fact) -> bool:
+    """Whether it is a note on one file, which a reminder brings back when it applies."""
+    named = [path for path in paths_in(fact.text) if re.search(EXTENSION, path)]
+    return len(fact.files or named) == 1
+
+
+# ---- What hot memory alone shows. These cost so little that every brief looks for them.
+
+
+def find_challenges(store: Store) -> Iterator[Proposal]:
+    """Recent attempts on locked lines that nobody has answered by using the line since."""
+    owned = {entry.id: entry for entry in store.hot().entries(1) if entry.locked}
+    runs = sorted(store.ledger.recent[-10:] + store.ledger.recent_notes, key=id_order) if owned else []
+    attempts: dict[str, Record] = {}
+    for run in runs:
+        if attempts or "[BLOCKED:" in store.safe.text(log_path(run)):
+            for record in store.records(run, "id", *USES):
+                if record.get("blocked") in owned:
+                    attempts[record.get("blocked")] = record
+                elif record.kind in USES:
+                    attempts.pop(record.id, None)
+    for id, attempt in attempts.items():
+        text = f"Locked {cite_line(owned[id])} was challenged by {cite(attempt.id, attempt.text, 70)}."
+        yield Proposal("challenge", [id, attempt.id], f"{text} Ask the owner; if it stands", command=f"mark used {id}")
+
+
+def find_conflicts(store: Store) -> Iterator[Proposal]:
+    holders: dict[str, Entry] = {}
+    for entry in store.hot().entries():
+        other = holders.setdefault(entry.key, entry)
+        if entry.key and other.id != entry.id:
+            text = f"One key has two values, {cite_line(other)} and {cite_line(entry)}."
+            yield Proposal("conflict", [other.id, entry.id], text, command="mark closed ID")
+    for id, lost in store.ledger.disputes.items():
+        if line := store.hot().find(id):
+            text = f'A merge kept {cite_line(line)}, not "{excerpt(lost, MAX_HEADLINE)}". Edit it, or if it holds'
+        else:
+            text = f"A merge closed {cite(id, lost, 70)}, which the other side had changed. If that is right"
+        yield Proposal("conflict", [id], text, command=f"mark {'used' if line else 'closed'} {id}", salt=lost)
+
+
+def find_waiting(store: Store) -> Iterator[Proposal]:
+    hot = store.hot()
+    full = hot.size(1) >= store.settings.tier1_max
+    advice = "Tier 1 is full; close a line there, then" if full else "Promote it"
+    for entry in hot.entries(2):
+        if entry.status == "decision":
+            text, command = f"{cite_line(entry)} waits for Tier 1. {advice}", f"mark core {entry.id}"
+            yield Proposal("waiting", [entry.id], text, command=command * full, salt=advice, answer=command)
+
+
+def find_removals(store: Store) -> Iterator[Proposal]:
+    for decay in sorted(store.decays(store.hot()), key=lambda decay: (-decay.entry.importance, decay.weight)):
+        entry = decay.entry
+        if decay.flagged and entry.status in ("active", "watch") and not entry.locked:
+            answer = f"mark used {entry.id} (or mark closed)"
+            yield Proposal("remove", [entry.id], f"{cite_line(entry)} has faded.", -decay.weight, answer=answer)
+
+
+def find_crowding(store: Store) -> Iterator[Proposal]:
+    size, cap = store.hot().size(2), store.settings.tier2_max
+    if size > cap:
+        text = f"Tier 2 holds {size} lines, over its {cap}. Retire some"
+        yield Proposal("crowded", [], text, command="mark closed ID", salt=iso_date(store.now)[:7])
+
+
+AGENDA = (find_challenges, find_conflicts, find_waiting, find_removals, find_crowding)  # the most pressing first
+CHORES = ("remove", "crowded")
+
+
+def agenda(store: Store) -> list[Proposal]:
+    found = [proposal for finder in AGENDA for proposal in finder(store)]
+    return [proposal for proposal in found if proposal.key not in store.ledger.settled]
+
+
+# ---- What the whole record shows
+
+
+@dataclass
+class Pair:
+    old: Fact
+    new: Fact
+    verdict: str
+
+    @property
+    def has_hot(self) -> bool:
+        return bool(self.old.hot or self.new.hot)
 
 
 class Survey:
@@ -3196,198 +6758,203 @@ class Survey:
     def __init__(self, store: Store, catalog: Catalog) -> None:
         catalog.sync()
         self.store, self.catalog, self.hot = store, catalog, store.hot()
+        self.project = Project(store)
         self.moved: set[str] = set()
-        settled = [json.loads(row[0]) for row in catalog.select("SELECT fields FROM records WHERE kind = 'settled'")]
-        self.settled = {fields["settled"] for fields in settled}
-        self.consumed: dict[str, set[str]] = defaultdict(set)
-        for fields in settled:
-            self.consumed[fields.get("as", "")].update(split_list(fields.get("ids", "")))
-
-    def facts(self, condition: str, *values: object) -> list[Fact]:
-        facts = self.catalog.facts(self.catalog.ids(condition, *values)).values()
-        return sorted(facts, key=lambda fact: id_order(fact.id))
-
-    @cached_property
-    def history(self) -> list[tuple[str, float, str]]:
-        return self.catalog.history()
+        self.settled: set[str] = set()
+        self.consumed: dict[str, set[str]] = defaultdict(set)  # by kind of proposal
+        for record in catalog.settlements():
+            self.settled.add(record.value)
+            self.consumed[record.get("as")].update(split_list(record.get("ids")))
 
     @cached_property
     def failed(self) -> set[str]:
-        return {run for run, _, outcome in self.history if outcome in FAILURES}
+        return set(self.catalog.runs_with(*FAILURES))
 
     @cached_property
     def signature(self) -> str:
         """Changes when there is something new to look at. An idle run changes nothing that is counted here."""
-        not_idle = "kind != 'run' OR text != ''"
-        counts = self.catalog.select(f"SELECT count(*), total(length(text)) FROM records WHERE {not_idle}")
-        faded = [decay.entry.id for decay in self.store.decays(self.hot) if decay.flagged]
-        changed = [changed_file(self.store, entry) for entry in self.hot.entries()]
-        waiting = any(entry.confidence == "established" for entry in self.hot.entries(3)) and len(self.history)
-        return fingerprint(repr((counts, self.hot.text, faded, changed, waiting, self.store.now // (7 * DAY))))
+        established = any(entry.confidence == "established" for entry in self.hot.entries(3))
+        week = self.store.now // (7 * DAY)
+        basis = self.catalog.size(), self.hot.text, established and self.store.ledger.clock, week
+        return fingerprint(repr((basis, self.store.position.commit)))
 
     @cached_property
     def in_hot(self) -> list[Fact]:
-        return [fact for fact in self.facts("kind = 'hot'") if fact.hot]
+        return [fact for fact in self.catalog.newest("hot") if fact.hot]
 
     @cached_property
     def recent(self) -> list[Fact]:
-        newest = self.facts(f"kind = 'id' AND text != '' ORDER BY time DESC, id DESC LIMIT {WINDOW}")
-        facts = {fact.id: fact for fact in newest + self.in_hot if fact.id[0] == "R" and not fact.get("blocked")}
-        return sorted(facts.values(), key=lambda fact: id_order(fact.id))
+        facts = {fact.id: fact for fact in self.catalog.newest("id", WINDOW) + self.in_hot}
+        entries = [fact for fact in facts.values() if kind_of(fact.id) == "entry"]
+        usable = [fact for fact in entries if fact.state not in ("blocked", "forgotten") and not fact.get("repeats")]
+        return sorted(usable, key=lambda fact: id_order(fact.id))
 
     @cached_property
     def routine(self) -> set[str]:
         shapes = defaultdict(list)
         for fact in self.recent:
-            shapes[re.sub(r"\S*\d\S*", "0", gist(fact)[:300].lower())].append(fact.id)
+            shapes[shape_of(gist(fact))].append(fact.id)
         return {id for ids in shapes.values() if len(ids) >= ROUTINE for id in ids}
 
     @cached_property
-    def alike(self) -> list[tuple[Fact, Fact, str]]:
+    def alike(self) -> list[Pair]:
         """Pairs of live entries with like wording. Each meets only the last few that share one of its rarest words."""
-        live = [fact for fact in self.recent if not fact.closed and not fact.key]
+        live = [fact for fact in self.recent if fact.is_current and not fact.key]
         live = [fact for fact in live if fact.hot or fact.importance >= 3 and fact.id not in self.routine]
-        words = {fact.id: frozenset(w for w in terms(gist(fact)) if not has_digit(w)) for fact in live}
+        words = {fact.id: frozenset(word for word in terms(gist(fact)) if not has_digit(word)) for fact in live}
         frequency = Counter(word for held in words.values() for word in held)
         shelves: dict[str, list[Fact]] = defaultdict(list)
         pairs = []
         for fact in live:
             held = words[fact.id]
-            rarest = sorted((w for w in held if frequency[w] > 1), key=lambda w: (frequency[w], w))[:3]
-            for other in {f.id: f for word in rarest for f in shelves[word][:1] + shelves[word][-12:]}.values():
+            rarest = sorted((word for word in sorted(held) if frequency[word] > 1), key=frequency.__getitem__)[:3]
+            met = {other.id: other for word in rarest for other in shelves[word][:1] + shelves[word][-12:]}
+            for other in met.values():
                 if overlap(held, words[other.id]) >= 0.5 and (verdict := likeness(gist(other), gist(fact))):
-                    pairs.append((other, fact, verdict))
+                    pairs.append(Pair(other, fact, verdict))
             for word in rarest:
                 shelves[word].append(fact)
         return pairs
 
 
-# ---- Finders
+def wants_headline(fact: Fact) -> bool:
+    """An important entry that names no file has nothing but a prompt to bring it back."""
+    return fact.importance >= 4 and fact.is_current and not fact.entry and not fact.files and bool(fact.text)
 
 
 def find_additions(survey: Survey) -> Iterator[Proposal]:
-    never_hot = "id NOT IN (SELECT id FROM records WHERE kind IN ('hot', 'archived', 'superseded'))"
-    ids = set(survey.catalog.ids(f"kind = 'id' AND importance >= 4 AND text != '' AND {never_hot}"))
-    ids -= survey.consumed["add"]
+    ids = set(survey.catalog.important_without_headline()) - survey.consumed["add"]
     newest = sorted(ids, key=lambda id: (run_of(id) in survey.failed, id_order(id)), reverse=True)[:200]
     said = [fact.terms for fact in survey.in_hot]
     for fact in survey.catalog.facts(newest).values():
-        if not fact.get("blocked") and all(overlap(fact.terms, other) < 0.7 for other in said):
+        if wants_headline(fact) and all(overlap(fact.terms, other) < 0.7 for other in said):
             said.append(fact.terms)
             failed = run_of(fact.id) in survey.failed
             reason = f"is I:{fact.importance}{', from a failed run,' * failed} and never had a headline"
-            yield Proposal("add", [fact.id], f"{quote(fact)} {reason}.", fact.importance + 10 * failed)
-    for fact in survey.facts("kind = 'note' AND id LIKE ?", f"{INBOX}/%"):
-        yield Proposal("add", [fact.id], f"{quote(fact)} awaits judgment.", 6, salt=fingerprint(fact.text))
+            yield Proposal("add", [fact.id], f"{cite_fact(fact)} {reason}.", fact.importance + 10 * failed)
+    for fact in survey.catalog.inbox():
+        yield Proposal("add", [fact.id], f"{cite_fact(fact)} awaits judgment.", 6, salt=fingerprint(fact.text))
     asked = set()
-    for fact in reversed(survey.facts("kind = 'capture' ORDER BY time DESC, id DESC LIMIT 200")):
-        run, ask = run_of(fact.id), fact.text.partition("\n")[0]
-        log, failed = survey.store.log(run), run in survey.failed
-        silent = log and not (log.entries or log.is_note)
-        if silent and (failed or "Changed: " in fact.text) and (ask, failed) not in asked:
-            asked.add((ask, failed))
-            yield Proposal("add", [fact.id], f"{quote(fact)} is all that {run} left behind.", 1 + 10 * failed)
-
-
-def find_removals(survey: Survey) -> Iterator[Proposal]:
-    for decay in survey.store.decays(survey.hot):
-        if decay.flagged and not (entry := decay.entry).locked:
-            idle = f"{plural(decay.days, 'day')} and {plural(decay.runs, 'run')}"
-            text = f"{cite(entry.id, entry.statement)} has not mattered for {idle}."
-            yield Proposal("remove", [entry.id], text, -decay.weight)
+    for fact in reversed(survey.catalog.newest("capture", 200)):
+        run, request = run_of(fact.id), fact.text.partition("\n")[0]
+        if run in survey.failed and request not in asked and fact.is_current and not survey.store.records(run, "id"):
+            asked.add(request)
+            yield Proposal("add", [fact.id], f"{cite_fact(fact)} is all that {run} left behind.", 11)
 
 
 def find_contradictions(survey: Survey) -> Iterator[Proposal]:
     named = set()
-    for old, new, verdict in reversed(survey.alike):
-        if verdict == "contradict" and (old.hot or new.hot or is_statement(gist(new))) and old.id not in named:
+    for pair in reversed(survey.alike):
+        old, new = pair.old, pair.new
+        if pair.verdict == "contradict" and (pair.has_hot or is_statement(gist(new))) and old.id not in named:
             named.add(old.id)
-            text = f"{quote(old)} and {quote(new)} disagree. Close the wrong one."
+            text = f"{cite_fact(old)} and {cite_fact(new)} disagree. Close the wrong one."
             yield Proposal("contradict", [old.id, new.id], text, bool(old.hot) + bool(new.hot), f"mark closed {old.id}")
 
 
-def find_duplicates(survey: Survey) -> Iterator[Proposal]:
+def duplicate_groups(survey: Survey) -> Iterable[list[Fact]]:
+    """Like lines in a journal mostly tell of two like events. Only a headline or a statement is worth merging."""
     groups: dict[str, list[Fact]] = {}
-    for old, new, verdict in survey.alike:
-        # Like lines in a journal mostly tell of two like events. Only a headline or a statement is worth merging.
-        worth = verdict == "same" or verdict == "near" and (old.hot or new.hot or is_statement(gist(new)))
-        first = groups.get(old.id, [old])[0] is old
-        if worth and first and new.id not in groups and not {old.id, new.id} <= survey.consumed["merge"]:
-            groups[new.id] = groups.setdefault(old.id, [old])
-            groups[new.id].append(new)
+    grouped = set()
+    for pair in survey.alike:
+        old, new = pair.old, pair.new
+        lasting = not reports_work(gist(new)) if pair.verdict == "same" else is_statement(gist(new))
+        free = old.id not in grouped and new.id not in grouped and new.id not in groups
+        settled = {old.id, new.id} <= survey.consumed["merge"]
+        if pair.verdict != "contradict" and (pair.has_hot or lasting) and free and not settled:
+            groups.setdefault(old.id, [old]).append(new)
+            grouped.add(new.id)
+    return groups.values()
 
-    def standing(fact: Fact) -> tuple[Any, ...]:
-        return (fact.hot.locked, -fact.hot.tier) if fact.hot else (False, -9), len(fact.terms), id_order(fact.id)
 
-    for group in {group[0].id: group for group in groups.values()}.values():
-        kept, *others = sorted(group, key=standing, reverse=True)
-        if others := [fact for fact in others if not (fact.hot and fact.hot.locked)]:
-            certain = all(one_line(fact.text) == one_line(kept.text) for fact in others)
-            copies = ", ".join(fact.id if certain else quote(fact) for fact in others[:3])
-            copies += ", …" if len(others) > 3 else ""
-            ids = [fact.id for fact in (kept, *others)]
-            proposal = Proposal("merge", ids, f"{quote(kept)} would replace {copies}.", sum(bool(f.hot) for f in group))
-            proposal.certain = certain
-            yield proposal
+def find_duplicates(survey: Survey) -> Iterator[Proposal]:
+    def weight(fact: Fact) -> tuple[Any, ...]:
+        place = (fact.hot.locked, -fact.hot.tier) if fact.hot else (False, -9)
+        return place, len(fact.terms), id_order(fact.id)
+
+    for group in duplicate_groups(survey):
+        kept, *others = sorted(group, key=weight, reverse=True)
+        others = [fact for fact in others if not (fact.hot and fact.hot.locked)]
+        certain = all(one_line(fact.text) == one_line(kept.text) for fact in others)
+        copies = [fact.id if certain else cite_fact(fact) for fact in others[:3]] + ["…"] * (len(others) > 3)
+        if others:
+            text = f"{cite_fact(kept)} would replace {', '.join(copies)}."
+            rank = sum(bool(fact.hot) for fact in group)
+            yield Proposal("merge", [fact.id for fact in (kept, *others)], text, rank, certain=certain)
 
 
 def find_promotions(survey: Survey) -> Iterator[Proposal]:
-    often = "kind IN ('used', 'worked') GROUP BY id HAVING count(*) >= 5 OR max(kind) = 'worked'"
-    for fact in survey.facts(often):
+    """Tier 1 is for what is used across the project: never a status, a deadline or a note on one file."""
+    for fact in survey.catalog.often_used():
+        if kind_of(fact.id) != "entry" or not fact.is_current or fact.hot and fact.hot.is_core:
+            continue
+        if is_passing(gist(fact)) or dates_in(gist(fact)) or is_local(fact):
+            continue
         uses, worked, failed = len(fact.runs(*USES)), len(fact.runs("worked")), len(fact.runs("failed"))
-        core = fact.hot and (fact.hot.tier == 1 or fact.hot.status == "decision")
-        if "-E" in fact.id and not (fact.closed or core) and (worked > failed or uses >= 5 and not failed):
+        if worked > failed or uses >= 5 and not failed:
             reason = f"was used in {plural(uses, 'run')}" + (f" and worked in {worked}" if worked else "")
-            yield Proposal("promote", [fact.id], f"{quote(fact)} {reason}: into Tier 1.", uses + 2 * worked)
+            yield Proposal("promote", [fact.id], f"{cite_fact(fact)} {reason}: into Tier 1.", uses + 2 * worked)
 
 
 def find_stale(survey: Survey) -> Iterator[Proposal]:
+    """That a file has changed says little. That what an entry names is gone says much."""
     for fact in survey.in_hot:
-        if fact.hot and not fact.hot.locked and (change := changed_file(survey.store, fact.hot)):
-            text = f"{excerpt(change, 120)} since {quote(fact)}. Apply to close it; `mark used` if it holds."
-            yield Proposal("stale", [fact.id], text, salt=content_mark(survey.store, fact.get("about")))
+        gone = [label for label in survey.project.labels(fact) if label.endswith(" is gone")]
+        if gone and fact.hot and not fact.hot.locked:
+            text = f"{excerpt(gone[0], 120)} since {cite_fact(fact)}. Apply to close it, dismiss if it holds."
+            salt = survey.project.content_mark(fact.get("about")) if fact.get("about") else gone[0]
+            yield Proposal("stale", [fact.id], text, salt=salt)
 
 
 def find_gaps(survey: Survey) -> Iterator[Proposal]:
+    """A search is a reflex if it names no subject, if most runs make it, or if there is nothing at all to find."""
     searches: dict[frozenset[str], tuple[str, set[int]]] = {}
-    misses = "SELECT time, text, doc FROM records WHERE kind = 'miss' ORDER BY time DESC LIMIT 500"
-    for _, text, doc in sorted(survey.catalog.select(misses)):
+    for text, log in survey.catalog.misses(500) if survey.recent else ():
         words = frozenset(terms(text))
         known = next((other for other in searches if overlap(words, other) >= 0.5), words)
-        searches.setdefault(known, (text, set()))[1].add(doc // PER_FILE)
-    for words, (text, runs) in searches.items():
-        if len(runs) >= 2 and words and in_vain(candidates(survey.catalog, Query(text))):
-            reason = f'"{excerpt(text, 110)}" was searched for in vain in {len(runs)} runs.'
-            yield Proposal("gap", [], reason, len(runs), "log 'THE ANSWER' --hot", " ".join(sorted(words)))
+        searches.setdefault(known, (text, set()))[1].add(log)
+    for words, (text, logs) in searches.items():
+        habit = len(logs) >= max(4, survey.store.ledger.clock / 2)
+        reflex = habit or words <= terms_in(REFLEX)
+        if len(logs) >= 2 and not reflex and searched_in_vain(candidates(survey.catalog, Query(text))):
+            reason = f'"{excerpt(text, 110)}" was searched for in vain in {len(logs)} runs.'
+            yield Proposal("gap", [], reason, len(logs), "log 'THE ANSWER'", " ".join(sorted(words)))
 
 
-def takes_evidence(catalog: Catalog, pattern: str) -> bool:
-    """Not once it is refuted or closed, nor while its rule stands. One that was merely forgotten may come back."""
-    fact = catalog.facts([pattern])[pattern]
-    rule = catalog.fact(fact.departure.reason.partition("graduated:")[2]) if fact.departure else None
-    return not (rule.hot or rule.successor if rule else fact.closed)
+def takes_evidence(catalog: Catalog, pattern: Fact) -> bool:
+    """Not once it is refuted or closed, nor while its rule stands. One that merely faded may come back."""
+    rule = catalog.fact(pattern.departure.reason.partition("graduated:")[2]) if pattern.departure else None
+    return not (rule.hot or rule.successor) if rule else pattern.is_current
+
+
+def theme_sources(survey: Survey, counted: set[str]) -> dict[str, Fact]:
+    """The entries, and the failed runs' reasons, that no pattern has counted. A run's entry and its failure are one."""
+    spent = survey.consumed["pattern"] | counted | set(map(run_of, counted))
+    sources = {}
+    for fact in survey.recent:
+        chore = fact.id in survey.routine and not tells_of_trouble(fact.id, fact.text, survey.failed)
+        is_rule = fact.entry and fact.entry.tier == 1
+        if fact.id not in spent and not (fact.key or is_rule or chore):
+            sources[fact.id] = fact
+    sources.update(survey.catalog.facts(sorted(survey.failed - spent, key=id_order)[-500:]))
+    return {id: fact for id, fact in sources.items() if fact.text}
 
 
 def find_patterns(survey: Survey) -> Iterator[Proposal]:
     """Recurring themes. One that a pattern already states is offered as evidence for that pattern."""
-    patterns = [fact.entry for fact in survey.facts("kind IN ('hot', 'archived') AND id LIKE 'P%'") if fact.entry]
-    counted = {id for pattern in patterns for id in pattern.evidence}
-    spent = survey.consumed["pattern"] | counted | set(map(run_of, counted))  # a run's entry and its failure are one
-    sources = [f for f in survey.recent if f.id not in spent and not f.key and not (f.entry and f.entry.tier == 1)]
-    chores = {f.id for f in sources if f.id in survey.routine and not tells_of_trouble(f.id, f.text, survey.failed)}
-    reasons = survey.catalog.facts(sorted(survey.failed - spent, key=id_order)[-500:]).values()
-    facts = {fact.id: fact for fact in (*sources, *reasons) if fact.text and fact.id not in chores}
+    patterns = [(fact, fact.entry) for fact in survey.catalog.patterns() if fact.entry]
+    facts = theme_sources(survey, {id for _, line in patterns for id in line.evidence})
     texts = {id: fact.text[:300] for id, fact in facts.items()}
     for core, ids in themes(texts, survey.failed):
-        sample = "; ".join(quote(facts[id]) for id in ids[-2:])
-        words = " ".join(dict.fromkeys(w for w in words_of(texts[ids[-1]]) if stem(w) in core))
+        sample = "; ".join(cite_fact(facts[id]) for id in ids[-2:])
+        words = " ".join(dict.fromkeys(word for word in words_of(texts[ids[-1]]) if stem(word) in core))
         evidence = f"--evidence {','.join(ids[-8:])}"
         command = f"pattern 'HYPOTHESIS' {evidence} --falsify 'CONDITION'"
-        for pattern in patterns:
-            cited = survey.catalog.facts(pattern.evidence[-3:]).values()
-            said = terms(" ".join([pattern.text, *(fact.text[:300] for fact in cited)]))
+        for pattern, line in patterns:
+            cited = survey.catalog.facts(line.evidence[-3:]).values()
+            said = terms(" ".join([line.text, *(fact.text[:300] for fact in cited)]))
             if len(core.intersection(said)) >= max(2, len(core) / 2):
-                command = f"pattern {pattern.id} {evidence}" if takes_evidence(survey.catalog, pattern.id) else ""
+                command = f"pattern {line.id} {evidence}" if takes_evidence(survey.catalog, pattern) else ""
         rank = len(ids) + 3 * sum(run_of(id) in survey.failed for id in ids)
         if command:
             yield Proposal("pattern", ids, f'"{words}" recurs in {len(ids)} runs, as in {sample}.', rank, command)
@@ -3395,22 +6962,24 @@ def find_patterns(survey: Survey) -> Iterator[Proposal]:
 
 def find_graduates(survey: Survey) -> Iterator[Proposal]:
     for fact in survey.in_hot:
-        if fact.hot and fact.hot.tier == 3 and fact.hot.confidence == "established":
-            counted = [run for _, run, _, record in fact.events if record.fields.get("as") == "established"]
-            since = [*(counted[-1:] or sorted(fact.hot.evidence, key=id_order)[:6]), *fact.runs("failed")]
-            last = max((id_order(id)[0] for id in since), default=0)
-            if (survived := sum(id_order(run)[0] > last for run, _, _ in survey.history[-1000:])) >= 10:
-                text = f"{quote(fact)} has stood unfalsified for {survived} runs: into Tier 1 as a rule."
-                proposal = Proposal("graduate", [fact.id], text, fact.hot.observations, salt=fact.get("restored"))
-                proposal.certain = True
-                yield proposal
+        if fact.hot and fact.hot.confidence == "established":
+            counted = [event.run for event in fact.events if event.record.get("as") == "established"]
+            since = counted[-1:] or sorted(fact.hot.evidence, key=id_order)[:ESTABLISHED]
+            last = max(map(number_of, [*since, *fact.runs("failed")]), default=0)
+            survived = sum(number_of(run.id) > last for run in survey.catalog.history(1000))
+            if survived >= 10:
+                text = f"{cite_fact(fact)} has stood unfalsified for {survived} runs: into Tier 1 as a rule."
+                yield Proposal(
+                    "graduate", [fact.id], text, fact.hot.observations, salt=fact.get("restored"), certain=True
+                )
 
 
 def find_skills(survey: Survey) -> Iterator[Proposal]:
-    for fact in survey.facts("kind = 'worked' GROUP BY id HAVING count(*) >= 3"):
-        worked, tried = len(fact.runs("worked")), len(fact.runs("worked")) + len(fact.runs("failed"))
-        if fact.type == "procedural" and not fact.closed and worked >= 3 and 10 * worked >= 7 * tried:
-            text = f"{quote(fact)} worked {worked} times of {tried}: write a SKILL.md."
+    for fact in survey.catalog.often_used():
+        worked = len(fact.runs("worked"))
+        tried = worked + len(fact.runs("failed"))
+        if fact.type == "procedural" and fact.is_current and worked >= 3 and worked >= 0.7 * tried:
+            text = f"{cite_fact(fact)} worked {worked} times of {tried}: write a SKILL.md."
             yield Proposal("skill", [fact.id], text, worked)
 
 
@@ -3418,73 +6987,91 @@ def find_reviews(survey: Survey) -> Iterator[Proposal]:
     for fact in survey.in_hot:
         days = days_between(fact.last_used or survey.store.now, survey.store.now)
         if fact.hot and fact.hot.tier == 1 and not fact.hot.locked and days >= 2 * HALF_LIVES[fact.type]:
-            text = f"{quote(fact)} is unused for {days} days. Apply to let it fade in Tier 2, dismiss if it holds."
+            text = f"{cite_fact(fact)} is unused for {days} days. Apply to let it fade in Tier 2, dismiss if it holds."
             yield Proposal("review", [fact.id], text, days)
 
 
 # ---- Carrying proposals out
 
 
-def add_headline(store: Store, caller: Caller, facts: list[Fact]) -> str:
+@dataclass
+class Settled:
+    """What became of one proposal."""
+
+    proposal: Proposal
+    verdict: str  # applied, dismissed or skipped
+    result: list[Marked] | Logged | str = ""  # or the path of a skill
+
+
+def add_headline(store: Store, caller: Caller, facts: list[Fact]) -> list[Marked] | Logged:
     fact = facts[0]
-    if "-E" in fact.id:
+    if kind_of(fact.id) == "entry":
         return mark(store, caller, "active", [fact.id])
-    draft = Draft(f"{encode(fact.text)[: MAX_ENTRY - 1000].decode(errors='ignore')}\nFrom {fact.id}.")
-    draft.hot, draft.headline = True, fact.text.lstrip("# ")
-    return log_entry(store, caller, draft)
+    text = f"{clip_bytes(fact.text, MAX_ENTRY - 1000)}\nFrom {fact.id}."
+    return log_entry(store, caller, Draft(text, hot=True, headline=fact.text.lstrip("# ")))
 
 
-def merge_entries(store: Store, caller: Caller, facts: list[Fact]) -> str:
-    kept, others = facts[0], [find_entry(store, fact.id) for fact in facts[1:]]
-    run = writing_run(store, caller)
+def merge_entries(store: Store, caller: Caller, facts: list[Fact]) -> Logged:
+    kept = facts[0].id
+    others = [find_entry(store, fact.id) for fact in facts[1:]]
 
     def change(hot: Hot) -> None:
         for other in others:
-            retire(hot, other, f"superseded:{kept.id}")
-            if entry := hot.find(kept.id):
+            retire(hot, other, f"superseded:{kept}")
+            if entry := hot.find(kept):
                 entry.importance = max(entry.importance, other.importance)
                 entry.refresh(other.last)
-                entry.tags += [tag for tag in other.tags if tag not in entry.tags and ":" not in tag]
+                entry.add_tags(tag for tag in other.tags if ":" not in tag)
 
-    store.edit(run, change)
-    return f"{kept.id} supersedes {', '.join(other.id for other in others)}."
+    store.edit(writing_run(store, caller), change)
+    return Logged(kept, "kept", superseded=[other.id for other in others])
 
 
 def write_skill(store: Store, _caller: Caller, facts: list[Fact]) -> str:
+    """Returns its path. An existing skill is never overwritten."""
     fact = facts[0]
-    words = [word for word in re.findall("[a-z0-9]+", fold(fact.text[:200]).lower()) if word not in STOPWORDS]
-    slug = "-".join([word for word in words if word not in ("claude", "anthropic")][:4])[:36].strip("-") or "procedure"
+    words = re.findall("[a-z0-9]+", fold(fact.text[:200]).lower())
+    words = [word for word in words if word not in STOPWORDS and word not in ("claude", "anthropic")]
+    slug = "-".join(words[:4])[:36].strip("-") or "procedure"
+    name = f"{slug}-{fact.id.lower()}" if store.files.stamp(f".claude/skills/{slug}/SKILL.md") else slug
+    path = f".claude/skills/{name}/SKILL.md"
     description = json.dumps(re.sub("[<>]", "", clip(fact.text, 300)), ensure_ascii=False)
-    for name in (slug, f"{slug}-{fact.id.lower()}"):
-        path = f".claude/skills/{name}/SKILL.md"
-        if not os.path.lexists(store.path(path)):
-            report = f"After following this, say how it went: `{store.command} mark worked {fact.id}` (or `failed`)."
-            skill = f"---\nname: {name}\ndescription: {description}\n---\n\n{fact.text}\n\n{report}\n"
-            replace(store.path(path), encode(skill))
-            return f"{fact.id} is now {path}."
-    return f"{path} exists already, and was left alone."
+    report = f"After following this, say how it went: `{store.command} mark worked {fact.id}` (or `failed`)."
+    if not store.files.stamp(path):
+        store.files.write(path, f"---\nname: {name}\ndescription: {description}\n---\n\n{fact.text}\n\n{report}\n")
+    return path
 
 
-def marking(action: str) -> Callable[[Store, Caller, list[Fact]], str]:
+def marking(action: str) -> Callable[[Store, Caller, list[Fact]], list[Marked]]:
     return lambda store, caller, facts: mark(store, caller, action, [fact.id for fact in facts])
 
 
-HEARTBEATS = {"micro": "harvest", "daily": "refine", "weekly": "consolidate", "monthly": "distil"}
-# kind: its stage, how it is found, how it is carried out. The most valuable kinds come first.
-PROPOSALS: dict[str, tuple[str, Callable[[Survey], Iterator[Proposal]], Callable[..., str] | None]] = {
-    "contradict": ("harvest", find_contradictions, None),
-    "graduate": ("distil", find_graduates, marking("core")),
-    "stale": ("refine", find_stale, marking("closed")),
-    "pattern": ("consolidate", find_patterns, None),
-    "skill": ("distil", find_skills, write_skill),
-    "add": ("harvest", find_additions, add_headline),
-    "merge": ("merge", find_duplicates, merge_entries),
-    "promote": ("refine", find_promotions, marking("core")),
-    "gap": ("refine", find_gaps, None),
-    "remove": ("harvest", find_removals, marking("closed")),
-    "review": ("distil", find_reviews, marking("watch")),
+@dataclass
+class Kind:
+    """A kind of proposal. One without a finder is on the agenda, and is always looked for."""
+
+    stage: str
+    find: Callable[[Survey], Iterator[Proposal]] | None = None
+    apply: Callable[[Store, Caller, list[Fact]], list[Marked] | Logged | str] | None = None
+
+
+PROPOSALS = {  # the most valuable first
+    "challenge": Kind("harvest"),
+    "conflict": Kind("harvest"),
+    "contradict": Kind("harvest", find_contradictions),
+    "graduate": Kind("distil", find_graduates, marking("core")),
+    "stale": Kind("refine", find_stale, marking("closed")),
+    "pattern": Kind("consolidate", find_patterns),
+    "skill": Kind("distil", find_skills, write_skill),
+    "add": Kind("harvest", find_additions, add_headline),
+    "merge": Kind("merge", find_duplicates, merge_entries),
+    "waiting": Kind("harvest", None, marking("core")),
+    "promote": Kind("refine", find_promotions, marking("core")),
+    "gap": Kind("refine", find_gaps),
+    "remove": Kind("harvest", None, marking("closed")),
+    "crowded": Kind("harvest"),
+    "review": Kind("distil", find_reviews, marking("watch")),
 }
-STAGES = ("harvest", "merge", "refine", "consolidate", "distil")
 
 
 def due_stages(survey: Survey) -> set[str]:
@@ -3492,22 +7079,27 @@ def due_stages(survey: Survey) -> set[str]:
     store, due = survey.store, set()
     for stage in STAGES:
         when, seen = store.ledger.stages.get(stage, (0, ""))
-        if not 0 <= store.now - when < store.settings[f"{stage}_hours"] * HOUR and seen != survey.signature:
+        if not 0 <= store.now - when < store.settings.interval(stage) and seen != survey.signature:
             due.add(stage)
-    return due
+    return due | {"harvest"} if store.ledger.reminded > store.ledger.stages.get("harvest", [0])[0] else due
 
 
 def propose(survey: Survey, stages: Collection[str]) -> list[Proposal]:
     """What these stages find, and the earlier proposals that still stand. Kinds take turns, best first within each."""
-    numbered, turns = survey.store.ledger.proposals, []
-    for place, (stage, finder, _) in enumerate(PROPOSALS.values()):
-        if stage in stages or any(stage == earlier for _, earlier in numbered.values()):
-            found = [proposal for proposal in finder(survey) if proposal.key not in survey.settled]
-            found = [proposal for proposal in found if stage in stages or proposal.key in numbered]
-            for turn, proposal in enumerate(sorted(found, key=lambda proposal: -proposal.rank)):
-                proposal.stage, proposal.number = stage, numbered.get(proposal.key, [0])[0]
-                turns.append((turn // 3, place, turn, proposal))
-    return [proposal for *_, proposal in sorted(turns, key=lambda turn: turn[:3])]
+    numbered = survey.store.ledger.proposals
+    standing = {stage for _, stage in numbered.values()}
+    always = agenda(survey.store)
+    turns: dict[tuple[int, int, int], Proposal] = {}
+    for place, (name, kind) in enumerate(PROPOSALS.items()):
+        found = [proposal for proposal in always if proposal.kind == name]
+        if kind.find and kind.stage in {*stages, *standing}:
+            found = [proposal for proposal in kind.find(survey) if kind.stage in stages or proposal.key in numbered]
+        found = [proposal for proposal in found if proposal.key not in survey.settled]
+        for turn, proposal in enumerate(sorted(found, key=lambda proposal: -proposal.rank)):
+            proposal.stage = kind.stage
+            proposal.number, _ = numbered.get(proposal.key, (0, ""))
+            turns[turn // 3, place, turn] = proposal
+    return [turns[turn] for turn in sorted(turns)]
 
 
 def publish_worklist(survey: Survey, proposals: list[Proposal], stages: Collection[str], only: str) -> list[Proposal]:
@@ -3517,249 +7109,1499 @@ def publish_worklist(survey: Survey, proposals: list[Proposal], stages: Collecti
     for proposal in listed:
         if not proposal.number:
             proposal.number = ledger.numbered = ledger.numbered + 1
-    ledger.proposals = {p.key: [p.number, p.stage] for p in proposals if p.number}
+    numbered = [proposal for proposal in proposals if proposal.number]
+    ledger.proposals = {proposal.key: [proposal.number, proposal.stage] for proposal in numbered}
+    ledger.worklist = {proposal.key: proposal.text for proposal in numbered if PROPOSALS[proposal.kind].find}
+    ledger.news = [] if "harvest" in stages else ledger.news
     for stage in stages:
         unlisted = any(proposal.stage == stage and not proposal.number for proposal in proposals)
         ledger.stages[stage] = [0, ""] if unlisted else [store.now, survey.signature]
-    if not only:  # what has come in for a stage that was not due is still waiting
-        waiting = [(stage, when) for stage, (when, seen) in ledger.stages.items() if seen != survey.signature]
-        times = [when + store.settings[f"{stage}_hours"] * HOUR for stage, when in waiting]
-        ledger.curation_due = float(max(min(times), ledger.curation_due) if times and ledger.curation_due else 0)
     return listed
 
 
-def settle(survey: Survey, caller: Caller, proposal: Proposal, apply: bool) -> str:
+def settle(survey: Survey, caller: Caller, proposal: Proposal, apply: bool) -> Settled:
     """Carry out or decline a proposal. Either way the log records it, and it never comes back."""
-    store, action = survey.store, PROPOSALS[proposal.kind][2]
-    said = "dismissed."
-    if apply and action:
-        said = action(store, caller, list(survey.catalog.facts(proposal.ids).values()))
-    for path in (id for id in proposal.ids if id.startswith(INBOX)):
-        store.consume(path)
-    ids = ",".join(id for id in proposal.ids if parse_id(id))
-    record = Record({"settled": proposal.key, "as": proposal.kind, "ids": ids}, "applied" if apply else "dismissed")
-    store.record(writing_run(store, caller), record)
+    store, kind = survey.store, PROPOSALS[proposal.kind]
+    settled = Settled(proposal, "applied" if apply else "dismissed")
+    if apply and kind.apply:
+        settled.result = kind.apply(store, caller, list(survey.catalog.facts(proposal.ids).values()))
+    for id in proposal.ids:
+        if kind_of(id) == "note":
+            store.consume(id)
+    fields = {"settled": proposal.key, "as": proposal.kind, "ids": ",".join(filter(parse_id, proposal.ids))}
+    store.record(writing_run(store, caller), Record(fields, settled.verdict))
     store.ledger.proposals.pop(proposal.key, None)
+    store.ledger.worklist.pop(proposal.key, None)
+    store.ledger.settled.append(proposal.key)
     survey.settled.add(proposal.key)
-    return f"{proposal.number or 'auto'} {proposal.kind}: {said}"
+    return settled
 
 
-def settle_all(survey: Survey, caller: Caller, choices: list[tuple[Proposal, bool]]) -> list[str]:
+def settle_all(survey: Survey, caller: Caller, proposals: list[Proposal], apply: bool) -> Iterator[Settled]:
     """Settle in order. Once an entry has been retired or moved, what else was proposed for it is looked at anew."""
-    said = []
-    for proposal, apply in choices:
+    for proposal in proposals:
         moves = set(proposal.ids) if apply and proposal.kind != "skill" else set()
         if moves & survey.moved:
-            said.append(f"{proposal.number} {proposal.kind}: skipped, as an earlier one changed its entries.")
+            yield Settled(proposal, "skipped")
         elif proposal.key not in survey.settled:
-            said.append(settle(survey, caller, proposal, apply))
+            yield settle(survey, caller, proposal, apply)
             survey.moved |= moves
-    return said
 
 
-def pick(store: Store, proposals: list[Proposal], numbers: list[str], apply: bool) -> list[tuple[Proposal, bool]]:
+def by_number(store: Store, proposals: list[Proposal], numbers: list[str], apply: bool) -> list[Proposal]:
     """The proposals that these numbers name. One wrong number refuses them all."""
     known = {str(proposal.number): proposal for proposal in proposals if proposal.number}
     if "all" in numbers:
-        numbers = [number for number, proposal in known.items() if not (apply and proposal.command)]
+        return [proposal for proposal in known.values() if not (apply and proposal.command)]
     for number in numbers:
         if number not in known:
             raise Refusal(f"there is no open proposal {number}: it is settled, or no longer applies. Run `maintain`.")
-        if apply and (command := known[number].command):
-            raise Refusal(f"proposal {number} needs your words. Complete and run: {store.command} {command}")
-    return [(known[number], apply) for number in numbers]
+        if apply and known[number].command:
+            command = f"{store.command} {known[number].command}"
+            raise Refusal(f"proposal {number} needs your words. Complete and run: {command}")
+    return [known[number] for number in numbers]
 
 
-def curate(
-    store: Store, caller: Caller, only: str, apply: list[str], dismiss: list[str]
-) -> tuple[list[str], list[Proposal], int]:
-    """The safe pass, then the stages that are due. Returns what was done, the worklist, and how much it omits."""
-    with open_catalog(store) as catalog:
-        with store.writing():
-            listing = not (apply or dismiss) or "all" in apply + dismiss and not store.ledger.proposals
-            left = upkeep(store, own_log(store, caller) or store.latest, decay=True) if listing else []
-            if store.ledger.index_stale:
-                store.rebuild_index()
-        done = [f"Archived {entry.id} ({reason})." for entry, reason in left]
-        survey = Survey(store, catalog)  # outside the store's lock, so that no hook waits for it
-        stages = {only} if only else due_stages(survey) if listing else set()
-        proposals = propose(survey, stages)
-        with store.writing():
-            if listing and store.settings["maintenance_mode"] == "auto" and not survey.hot.fault:
-                done += settle_all(survey, caller, [(proposal, True) for proposal in proposals if proposal.certain])
-                proposals = [proposal for proposal in proposals if survey.moved.isdisjoint(proposal.ids)]
-            listed = publish_worklist(survey, proposals, stages, only) if listing or only else proposals
-            choices = [pick(store, listed, apply, True), pick(store, listed, dismiss, False)]
-            if "all" in apply:  # a number given by name comes before `all`, and a proposal is settled once
-                choices.reverse()
-            done += settle_all(survey, caller, choices[0] + choices[1])
-            if stages:
-                store.save_state(last_maintenance_run=store.ledger.count)
-    more = sum(not proposal.number and only in ("", proposal.stage) for proposal in proposals)
-    return done, [proposal for proposal in listed if proposal.key not in survey.settled], more
+# ---- What a brief asks
+
+ASKS, SHOWINGS = 2, 2  # in one brief; briefs for one proposal
+CHORE_SPACING = 5  # runs from one brief that asks for a chore to the next
+
+
+def has_news(store: Store) -> bool:
+    """Whether the worklist is sure to hold something that nobody has seen, and it is time to say so."""
+    ledger = store.ledger
+    pause = DAY if PERIODS[store.settings.cadence_class] else 7 * DAY
+    if abs(store.now - ledger.reminded) < pause:
+        return False
+    unseen = [name for name in store.files.names(INBOX, deep=True) if name not in " ".join(ledger.worklist.values())]
+    ledger.news = [id for id in ledger.news[-5:] if wants_headline(store.fact(id))]
+    return bool(ledger.news) or any(os.path.getmtime(store.files.path(name)) > ledger.inbox_told for name in unseen)
+
+
+def choose_asks(store: Store, run: str) -> list[str]:
+    """What this run's brief asks. Chores are spaced out, so that most briefs ask nothing; the rest is in `status`."""
+    ledger = store.ledger
+    found = [proposal for finder in AGENDA for proposal in finder(store)]
+    keys = {proposal.key for proposal in found}
+    ledger.asked = {key: runs for key, runs in ledger.asked.items() if key in keys}
+    ledger.settled = [key for key in ledger.settled if key in keys]
+    chores_due = not ledger.chore_clock or not 0 < ledger.clock - ledger.chore_clock < CHORE_SPACING
+    asks: list[str] = []
+    for proposal in found:
+        runs = ledger.asked.get(proposal.key, [])
+        new = len(runs) < SHOWINGS and (chores_due or proposal.kind not in CHORES)
+        if proposal.key not in ledger.settled and (run in runs or new) and len(asks) < ASKS:
+            asks.append(proposal.question(store.command))
+            ledger.asked[proposal.key] = list(dict.fromkeys([*runs, run]))
+    if chores_due and len(asks) < ASKS and has_news(store):
+        asks.append(f"Curation is due: {store.command} maintain")
+        ledger.reminded, ledger.inbox_told, ledger.news = store.now, time.time(), []
+    if asks:
+        ledger.chore_clock = ledger.clock
+    return asks
 
 
 # ======================================================================================================================
-# Views: brief, results, status, report. Data in, text out.
+# Capture: what transcripts tell of a run
 # ======================================================================================================================
 
-SKELETON_LABELS = ("Asked", "Changed", "Failed", "Last reply", "Summary")
+TRANSCRIPT_HEAD, TRANSCRIPT_TAIL, TRANSCRIPT_LINE = 1 << 20, 8 << 20, 1 << 20  # bytes
+SKELETON_LINE = MAX_SKELETON // 7  # bytes
+EDIT_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
+CLIENT_ELEMENT = r"(?s)\A\s*<([a-z]+[-_][a-z_-]+)(?: [^<>]*)?>(?:.*?</\1>|.*)|<system-reminder>.*?</system-reminder>"
+BUILT_IN_COMMANDS = "/model /compact /clear /config /resume /effort /add-dir /rename /export /mcp /plugin /theme"
 
 
-def units(text: str) -> int:
-    return len(text.encode("utf-16-le", "replace")) // 2 + 1
+def typed_text(text: str) -> str:
+    """What a person typed, of a turn that the client may have made or added to."""
+    text = text[:100_000].strip()
+    if "=== BIMRI" in text:
+        text = re.sub(r"(?s)=== BIMRI BRIEF.*?(?:=== END BRIEF ===|\Z)", "", text)
+    if text.startswith("<command-"):
+        parts = dict(re.findall(r"(?s)<command-(name|args)>(.*?)</command-\1>", text))
+        name, arguments = parts.get("name", ""), parts.get("args", "")
+        custom = text.startswith("<command-message>") or arguments and name not in BUILT_IN_COMMANDS.split()
+        return f"{name} {arguments}".strip() if custom else ""
+    for _ in range(20 if "<" in text else 0):
+        text = re.sub(CLIENT_ELEMENT, "", text)
+    return "" if text.startswith("[Request interrupted") else text.strip()
 
 
-def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=1)
+def text_of(content: object) -> str:
+    """The text in what clients pass around: a string, a block, or a list of blocks."""
+    if isinstance(content, list):
+        return "\n".join(map(text_of, content))
+    if isinstance(content, dict):
+        return text_of(content.get("text") or content.get("llmContent") or content.get("text_result_for_llm"))
+    return content if isinstance(content, str) else ""
 
 
-def fit(lines: Iterable[str], room: int) -> list[str]:
-    """The leading lines that fit in `room` UTF-16 units."""
-    kept = []
-    for line in lines:
-        if (room := room - units(line)) < 0:
-            break
-        kept.append(line)
-    return kept
+class Skeleton:
+    """The bare course of a conversation, from Claude Code's or Codex's transcript. It takes no tool output."""
 
+    def __init__(self, root: str, forked: float = 0.0) -> None:
+        self.root = root
+        self.since = iso_time(forked)[:-1]
+        self.offsets: dict[str, int] = {}  # how far each transcript is read, and where that began
+        self.began: dict[str, int] = {}
+        self.requests: list[str] = []  # the first and the latest
+        self.omitted = 0  # requests between those
+        self.skipped = False  # the middle of a long transcript
+        self.changed: dict[str, str] = {}  # by tool call
+        self.commands: dict[str, str] = {}
+        self.failed: list[str] = []
+        self.reply = self.summary = self.shown = self.cause = ""
+        self.finished = self.spoke = False
 
-def memory_line(entry: Entry) -> str:
-    label = entry.confidence if entry.tier == 3 else "locked" if entry.locked else entry.status
-    shown = f" ({label})" if entry.tier == 3 or label in ("locked", "watch") else ""
-    return f"{entry.id}{shown} {excerpt(entry.statement, 320)}"
+    def follow(self, path: str, offset: int) -> None:
+        """Read on from `offset`. Only the ends of a long file are read, and a torn last line waits."""
+        self.began[path] = self.offsets[path] = offset
+        with suppress(OSError), open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            start = self.offsets[path] = file.seek(offset if offset <= size else 0)
+            while file.tell() < size and (line := file.readline(TRANSCRIPT_LINE)):
+                with suppress(ValueError, RecursionError, AttributeError, LookupError, TypeError):  # formats change
+                    if len(line) == TRANSCRIPT_LINE or line.endswith(b"\n"):
+                        self.offsets[path] = file.tell()
+                    row = read_long_row(line) if len(line) == TRANSCRIPT_LINE else json.loads(line)
+                    self.offsets[path] = file.tell()
+                    self.read(row)
+                if start + TRANSCRIPT_HEAD < file.tell() < size - TRANSCRIPT_TAIL:
+                    file.seek(size - TRANSCRIPT_TAIL)
+                    self.skipped = True
 
+    def ask(self, text: str) -> None:
+        if typed := typed_text(text):
+            self.omitted += len(self.requests) == 2
+            self.requests = [*self.requests[:1], typed]
+            self.spoke, self.finished, self.shown = True, False, ""
 
-def memory_lines(hot: Hot, room: int, tiers: Sequence[int] = (1, 2, 3)) -> list[str]:
-    """Hot memory within `room`: Tier 1 first, keyed facts by key, and a count of whatever had to stay out."""
-    lines: list[str] = []
-    omitted = 0
-    for tier in tiers:
-        entries = [entry for entry in hot.entries(tier) if entry.status != "closed"]
-        entries = sorted(entries, key=lambda e: (-e.importance, -id_order(e.last)[0]) if tier == 2 else (0, 0))
-        entries.sort(key=lambda entry: (not entry.key, entry.key))
-        kept = fit(map(memory_line, entries), room - 100) if not omitted else []
-        omitted += len(entries) - len(kept)
-        lines += ([f"Tier {tier}, {('core', 'active', 'patterns')[tier - 1]}:"] if kept else []) + kept
-        room -= sum(map(units, kept)) + 20
-    return lines + ([f"({omitted} more omitted here: see {HOT}.)"] if omitted else [])
+    def read(self, row: dict[str, Any]) -> None:
+        kind = row.get("type")
+        if str(row.get("timestamp", "9")) < self.since or row.get("isMeta") or row.get("isSidechain"):
+            return
+        if kind == "event_msg":
+            return self.read_codex(row["payload"])
+        attachment = row.get("attachment", {})
+        content = row.get("message", {}).get("content", [])
+        if attachment.get("type") == "max_turns_reached":
+            self.shown = "overflow"
+        elif attachment.get("type") == "queued_command":
+            self.ask(text_of(attachment["prompt"]))
+        elif row.get("isApiErrorMessage"):
+            self.shown, self.cause = "fail", text_of(content)
+        elif row.get("isCompactSummary"):
+            self.summary = text_of(content).rpartition("\nSummary:")[2]
+        elif kind in ("user", "assistant"):
+            for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+                self.read_block(block, kind == "assistant")
+        return None
 
+    def read_block(self, block: dict[str, Any], assistant: bool) -> None:
+        if block["type"] == "text" and not assistant:
+            self.ask(block["text"])
+        elif block["type"] == "text":
+            self.reply, self.shown = typed_text(block["text"]), ""
+            self.spoke = self.finished = True
+        elif block["type"] == "tool_use":
+            self.spoke, self.finished = True, False
+            given = block["input"]
+            if block["name"] in EDIT_TOOLS:
+                self.changed[block["id"]] = str(given.get("file_path") or given["notebook_path"])
+            elif "command" in given:
+                self.commands[block["id"]] = str(given["command"])[:10_000]
+        elif block["type"] == "tool_result" and block.get("is_error"):
+            self.changed.pop(block["tool_use_id"], "")
+            self.failed.append(self.commands[block["tool_use_id"]])
 
-def recap(log: Log, lead: str, hot: Hot) -> list[str]:
-    """How a run ended and, unless its agent called it a success, what it was doing."""
-    why = f" ({excerpt(log.why, 160)})" if log.why and log.outcome != "unrecorded" else ""
-    lines = [f"{lead} {log.run}: {log.outcome}{why}"]
-    if log.outcome == "success" and not log.stamped:
+    def read_codex(self, event: dict[str, Any]) -> None:
+        item = event.get("item", {}) if event["type"] == "item_completed" else event
+        if item["type"] == "UserMessage":
+            self.ask(text_of(item["content"]))
+        elif item["type"] == "AgentMessage":
+            self.reply = typed_text(text_of(item["content"]))
+        elif item["type"] == "CommandExecution" and item["exit_code"]:
+            self.failed.append(str(item["command"][-1])[:10_000])
+        elif item["type"] == "FileChange" and item["status"] == "completed":
+            self.changed.update({str(path): str(path) for path in item["changes"]})
+        elif item["type"] == "task_complete":
+            error = item.get("error")
+            self.spoke, self.finished = True, not error
+            if error:
+                self.shown, self.cause = "fail", str(error["message"])
+
+    def lines(self, clean: Callable[[str], str]) -> list[str]:
+        """At most 2 KB in all, with every cut marked."""
+        paths = dict.fromkeys(path.removeprefix(os.path.join(self.root, "")) for path in self.changed.values())
+        omitted = [plural(self.omitted, "request")] * bool(self.omitted)
+        omitted += ["the middle of the transcript"] * self.skipped
+        parts = [
+            ("Asked", self.requests[:1]),
+            ("Asked", self.requests[1:]),
+            ("Changed", list(paths)[::-1]),
+            ("Failed", list(dict.fromkeys(reversed(self.failed)))),
+            ("Last reply", [self.reply]),
+            ("Summary", [self.summary]),
+            ("Omitted", omitted),
+        ]
+        lines = []
+        for label, texts in parts:
+            said = [clip(clean(presentable(text)[:2000]), 2000 if len(texts) == 1 else 120) for text in texts[:40]]
+            if any(said):
+                lines.append(clip_bytes(f"{label}: {'; '.join(said)}{'; …' * (len(texts) > 40)}", SKELETON_LINE))
         return lines
-    unseen = [record for record in log.entries[-3:] if not hot.find(record.id) and "blocked" not in record.fields]
-    lines += [f"  {record.id} {excerpt(record.text, 140)}" for record in unseen]
-    captured = "\n".join(record.text for record in log.all("capture"))
-    for label in SKELETON_LABELS[: 4 if log.outcome in FAILURES or not log.entries else 0]:
-        if said := re.findall(rf"(?m)^{label}: (.*)", captured):
-            lines.append(f"  {label}: {excerpt('; '.join(said[-2:]), 160)}")
-    return lines
 
 
-def render_brief(title: str, hot: Hot, notices: list[str], runs: list[str], items: list[str]) -> str:
-    """The brief. Each part has a bound of its own, and memory gets all the room that they leave."""
-    told = fit((excerpt(notice, 300) for notice in notices), 1200)
-    if len(told) < len(notices):
-        told.append(f"({len(notices) - len(told)} more notices: run `doctor`.)")
-    told += fit(runs, 1700) + (["JUDGMENT NEEDED:"] if items else []) + fit((f"- {item}" for item in items), 1500)
-    memory = memory_lines(hot, MAX_BRIEF - 300 - sum(map(units, told))) or ["Hot memory is empty."]
-    body = re.sub("(?i)=== (?=END BRIEF|BIMRI)", "= = ", "\n".join(memory + told))
-    return f"=== BIMRI BRIEF {title} ===\n{body}\n=== END BRIEF ==="
+def read_long_row(start: bytes) -> dict[str, Any]:
+    """A row too long to parse. If it is a request, its opening words stand for it."""
+    head = decode(start[:20_000])
+    if not re.search(r'"type": ?"user"', head[:2000]) or '"tool_result"' in head or '"isMeta":true' in head:
+        return {}
+    opening = re.search(r'"(?:content|text)": ?("(?:[^"\\]|\\[^u]|\\u\w{4}){0,1000})', head)
+    text = json.loads(opening[1] + '"') + "…" if opening else "(a request too long to read is omitted)"
+    return {"type": "user", "message": {"content": text}}
+
+
+def read_transcripts(store: Store, run: Run) -> Skeleton:
+    """What is new in a run's transcripts. This can take a moment, so it is done before the lock is taken."""
+    skeleton = Skeleton(store.work, run.forked)
+    for path in filter(os.path.isfile, run.transcripts):
+        skeleton.follow(path, store.ledger.offsets.get(path, 0))
+    return skeleton
+
+
+def capture(store: Store, run: Run, skeleton: Skeleton) -> None:
+    """Learn from a skeleton how the run stands, and journal it, without the lines of memory that it merely repeats."""
+    if any(store.ledger.offsets.get(path, 0) != offset for path, offset in skeleton.began.items()):
+        return  # another hook has read them meanwhile
+    if skeleton.spoke or skeleton.shown:
+        run.shown, run.finished, run.mid_turn = skeleton.shown, skeleton.finished, not skeleton.finished
+        run.cause = last_words(skeleton.cause[:2000]) if skeleton.shown == "fail" else ""
+
+    def clean(text: str) -> str:
+        known = [entry.text[:60] for entry in store.hot().entries()[:100] if len(entry.text) >= 20]
+        lines = [line for line in text.split("\n") if not any(map(line.__contains__, known))]
+        return store.rulings.scrub("\n".join(lines))
+
+    if store.settings.capture:
+        earlier = "\n".join(record.text for record in store.records(run.id, "capture"))
+        lines = [line for line in skeleton.lines(clean) if line not in earlier]
+        if lines:
+            store.record(run.id, Record({"capture": store.next_id(run.id, "C")}, "\n".join(lines)))
+    store.ledger.remember_offsets(skeleton.offsets)
+
+
+# ======================================================================================================================
+# Core: Memory, the class behind every door. It takes plain values and the locks, and returns typed results.
+# ======================================================================================================================
+
+HANDOFFS = 3
+FADED_RUNS = 3  # working runs for which a faded line stays in the brief
+ORPHAN_STEP = 0.5  # seconds, for reading dead runs' transcripts, and again for ending them
+NO_RUN = "no run"
+
+
+@dataclass
+class Arrival:
+    """What a client says of a conversation that begins."""
+
+    transcript: str = ""
+    source: str = ""
+
+
+@dataclass
+class Recap:
+    lead: str
+    log: Log
+    labels: list[str]
+    elsewhere: bool  # on a branch whose work is not here
+
+
+@dataclass
+class Brief:
+    run: str = NO_RUN
+    date: str = ""
+    cadence: str = ""
+    command: str = ""
+    tiers: dict[int, list[Line]] = {}
+    faded: int = 0
+    personal: list[Line] = []
+    notices: list[str] = []
+    recaps: list[Recap] = []
+    more_unfinished: int = 0
+    own: Log | None = None  # this run so far, since a context can lose what it has journaled
+    retired: list[str] = []  # entries of those runs that have been closed since
+    asks: list[str] = []
+    outdated: bool = False  # the store awaits `migrate`
+
+
+@dataclass
+class Closed:
+    run: str = ""  # nothing if the caller has none
+    outcome: str = ""  # nothing if it stays open
+    archived: int = 0
+    others: list[str] = []
+
+
+@dataclass
+class Result:
+    """One result of `recall`. These are its keys in JSON."""
+
+    id: str
+    text: str
+    date: str
+    file: str
+    line: int
+    place: str
+    age_days: int
+    texture: str
+    type: str
+    tags: list[str]
+    key: str | None
+    valid_from: str
+    uses: int
+    failures: int
+    superseded_by: str | None
+    closed: bool
+    blocked_by: str | None
+    context: bool
+    labels: list[str]
+    branch: str | None
+    source: str | None
+
+
+@dataclass
+class Details:
+    """What an entry opened by its ID has besides."""
+
+    history: list[str]
+    evidence: list[str]
+    falsify: str
+    outcome: str
+    about: str
+    related: list[dict[str, str]]
+
+
+@dataclass
+class Recalled:
+    results: list[Result] = []
+    details: list[Details] = []  # one for each result, if they were opened by ID
+
+
+@dataclass
+class Worklist:
+    archived: list[Archived] = []
+    settled: list[Settled] = []
+    proposals: list[Proposal] = []
+    more: int = 0
+
+
+@dataclass
+class Status:
+    """These are its keys in JSON."""
+
+    project: str
+    cadence: str
+    shared: bool
+    runs: int
+    open_runs: list[str]
+    owners: dict[str, str]
+    tiers: dict[str, int]
+    caps: dict[str, int]
+    outcomes: dict[str, int]
+    lately: dict[str, int]
+    latest: list[dict[str, str]]
+    failure_streak: int
+    last_failure: str | None
+    alarms: list[str]
+    notices: list[str]
+    judgment: list[str]
+    doubtful: list[str]
+    reminders: list[dict[str, Any]]
+    brief_tokens: int = 0
 
 
 def passage(text: str, query: str) -> str:
     """A short stretch of `text` that shows the first of the query's words in it."""
+    text = one_line(text)
     places = (text.lower().find(word) for word in query.lower().split() if word not in STOPWORDS)
     first = min((place for place in places if place >= 0), default=0)
     return clip(text, 280) if first <= 200 else "…" + clip(text[first - 80 : first + 400], 280)
 
 
-def describe(fact: Fact, now: float, query: str = "") -> dict[str, Any]:
-    """A result as JSON has it."""
-    return {
-        "id": fact.id,
-        "text": passage(one_line(fact.text), query),
-        "date": iso_date(fact.recorded or now),
-        "file": fact.path,
-        "line": fact.line,
-        "place": fact.place,
-        "age_days": days_between(fact.recorded or now, now),
-        "texture": fact.texture,
-        "type": fact.type,
-        "tags": fact.tags,
-        "key": fact.key or None,
-        "valid_from": iso_date(fact.valid or now),
-        "uses": len(fact.runs(*USES)),
-        "failures": len(fact.runs("failed")),
-        "superseded_by": fact.successor or None,
-        "closed": fact.closed,
-        "blocked_by": fact.get("blocked") or None,
-        "context": not fact.coverage,
-    }
+def describe(project: Project, fact: Fact, text: str) -> Result:
+    store, now = project.store, project.store.now
+    is_entry = kind_of(fact.id) == "entry"
+    forgotten = fact.id in store.rulings.ids("forgot")
+    return Result(
+        id=fact.id,
+        text=FORGOTTEN if forgotten else store.rulings.scrub(text),
+        date=iso_date(fact.recorded or now),
+        file=presentable(fact.path),
+        line=fact.line,
+        place=fact.place,
+        age_days=days_between(fact.recorded or now, now),
+        texture="tested" if fact.runs("worked") else "absorbed",
+        type=fact.type,
+        tags=fact.tags,
+        key=fact.key or None,
+        valid_from=fact.get("valid")[:10] or iso_date(fact.valid or now),
+        uses=len(fact.runs(*USES)),
+        failures=len(fact.runs("failed")),
+        superseded_by=fact.successor or None,
+        closed=fact.state not in ("current", "blocked"),
+        blocked_by=fact.get("blocked") or None,
+        context=not fact.coverage,
+        labels=project.labels(fact) if is_entry else [],
+        branch=read_position(store.origin(fact.id).position).branch or None if is_entry else None,
+        source=unquote(fact.get("source")) or None,
+    )
 
 
-def result_line(result: dict[str, Any]) -> str:
-    labels = {
-        f"{result['age_days']}d, {result['place']}, {result['texture']}": True,
-        f"failed {result['failures']}x": result["failures"],
-        "context": result["context"],
-        f"superseded by {result['superseded_by']}": result["superseded_by"],
-        "closed": result["closed"] and not result["superseded_by"],
-        f"refused by locked {result['blocked_by']}": result["blocked_by"],
-    }
-    key = f"{result['key']} (from {result['valid_from']}): " if result["key"] else ""
-    return f"{result['id']} ({', '.join(label for label, shown in labels.items() if shown)}) {key}{result['text']}"
-
-
-def render_results(results: list[dict[str, Any]]) -> str:
-    lines = fit(map(result_line, results), 8000)
-    if len(lines) < len(results):
-        lines.append(f"({len(results) - len(lines)} more omitted.)")
-    return "\n".join(lines) or "No match."
-
-
-def record_history(fact: Fact) -> list[str]:
+def history_of(fact: Fact) -> list[str]:
     events = [(line.date, f"archived by {line.run}: {line.reason}") for line in fact.archived if line.reason != COPY]
-    for when, run, kind, record in fact.events:
-        events.append((iso_date(when), f"{kind} in {run}" + (f": {record.text}" if record.text else "")))
+    for event in fact.events:
+        said = f": {event.record.text}" if event.record.text else ""
+        events.append((iso_date(event.time), f"{event.record.kind} in {event.run}{said}"))
     lines = [f"{date} {event}".strip() for date, event in sorted(events, key=lambda event: event[0])]
-    return ([f"({len(lines) - 12} earlier events)"] if len(lines) > 12 else []) + lines[-12:]
+    return [f"({len(lines) - 12} earlier events)"] * (len(lines) > 12) + lines[-12:]
 
 
-def render_record(result: dict[str, Any]) -> str:
-    """One entry in full: its text, where it stands, what became of it, and what cites it."""
-    lines = [result_line(result), f"From {result['file']}:{result['line']}, {result['date']}."]
-    lines += [f"{name.title()}: {', '.join(result[name])}" for name in ("tags", "evidence") if result[name]]
-    lines += [f"{name.title()}: {result[name]}" for name in ("falsify", "outcome", "about") if result[name]]
-    lines += [f"History: {event}" for event in result["history"]]
-    lines += [f"Related: {other['id']} {other['text']}" for other in result["related"]]
+def details_of(catalog: Catalog, project: Project, fact: Fact) -> Details:
+    """Related to an ID are the patterns that cite it, the entries that mention it and, for a run, its own entries."""
+    line, about = fact.entry or Entry(fact.id, 2, ""), fact.get("about")
+    related = [
+        {"id": other.id, "text": clip(other.text, 120)} for other in citing(catalog, fact.id) + catalog.of_run(fact.id)
+    ]
+    about = project.file_change(about) or about_path(about)
+    return Details(history_of(fact), line.evidence, line.falsify, fact.get("outcome"), about, related)
+
+
+def standing_notices(store: Store) -> list[str]:
+    """Faults that need a person. They are told until they are mended."""
+    notices = [f"{problem}. Until then nothing is archived for decay." for problem in store.problems]
+    if not store.hot().text.strip():
+        notices.append(f"{HOT} is missing or empty; `start` restores it.")
+    return notices + [f"{problem}." for problem in store.hot().problems()]
+
+
+def streak_alarm(streak: int, latest: Log | None) -> list[str]:
+    if streak < FAILURE_STREAK:
+        return []
+    cause = f" The latest: {excerpt(latest.reason, 200)}" if latest and latest.reason else ""
+    return [f"The last {streak} runs in a row ended in fail or overflow.{cause}"]
+
+
+def hot_lines(project: Project, entries: Iterable[Entry], aged: bool = True) -> list[Line]:
+    """Keyed facts by key, and then the important and the recent first."""
+    live = [entry for entry in entries if entry.status != "closed"]
+    live.sort(key=lambda entry: (-entry.importance, -number_of(entry.last)) if entry.tier == 2 else (0, 0))
+    live.sort(key=lambda entry: (not entry.key, entry.key))
+    lines = []
+    for entry in live[:200]:
+        labels = [entry.confidence] if entry.tier == 3 else project.labels(Fact(entry.id, hot=entry), aged)
+        labels = ["locked"] * entry.locked + ["watch"] * (entry.status == "watch") + labels
+        lines.append(Line(entry.id, labels, project.store.rulings.scrub(entry.statement[:MAX_QUERY]), entry.guess))
+    return lines + [Line(entry.id, [], "…" * MAX_QUERY) for entry in live[200:]]
+
+
+def long_faded(store: Store) -> set[str]:
+    """The faded lines that have had their time in the brief. It is counted in working runs, so a holiday takes none."""
+    ledger = store.ledger
+    flagged = [decay.entry for decay in store.decays(store.hot()) if decay.flagged and not decay.entry.is_core]
+    ledger.faded = {entry.id: ledger.faded.get(entry.id, ledger.worked) for entry in flagged}
+    return {id for id, since in ledger.faded.items() if ledger.worked - since >= FADED_RUNS}
+
+
+def handoffs(store: Store, project: Project) -> tuple[list[Recap], int]:
+    """How the last run ended, and the unfinished ones, this branch's first. Also how many of those are left out."""
+    ledger = store.ledger
+    unfinished = [run for run in reversed(ledger.handoffs) if run not in store.rulings.ids("done")]
+    unfinished.sort(key=lambda run: ledger.handoffs[run][0] not in ("", store.position.branch))
+    last = [ledger.last_active] if ledger.last_active not in store.rulings.ids("done") else []
+    recaps = []
+    for log in store.read_logs(dict.fromkeys(last + unfinished[:HANDOFFS])):
+        branch = project.foreign_branch(log.run, log.last("began").value, log.last("ended").value)
+        age = days_between(log.ended or store.now, store.now)
+        labels = [branch] * bool(branch) + [f"{age}d"] * (age > OLD_AGE and log.is_unfinished)
+        if log.run in unfinished[:HANDOFFS] or log.run not in unfinished and not branch:
+            recaps.append(Recap("Last run" if [log.run] == last else "Earlier run", log, labels, bool(branch)))
+    return recaps, max(0, len(unfinished) - HANDOFFS)
+
+
+def adopt_bullets(store: Store, run: str) -> None:
+    """A plain bullet that a person has typed into a tier becomes an entry where it stands."""
+    records = {}
+    for stray in store.hot().strays[:100] if not store.hot().fault else ():
+        if stray.bullet and stray.source not in records:
+            draft = Draft(store.masked(clip_bytes(stray.bullet, MAX_ENTRY)), core="rule" * (stray.tier == 1))
+            records[stray.source] = draft_record(store, run, store.next_id(run), draft)
+            records[stray.source].fields["source"] = HOT
+            store.record(run, records[stray.source])
+
+    def replace_bullets(hot: Hot) -> None:
+        for stray in hot.strays:
+            if stray.source in records:
+                entry = headline(records[stray.source], log_path(run), run)
+                entry.tier, entry.status = stray.tier, "rule" if stray.tier == 1 else "active"
+                hot.parts[hot.parts.index(stray.source)] = "" if hot.find(entry.id) else entry
+
+    if records:
+        store.edit(run, replace_bullets)
+
+
+def personal_store(now: float) -> Store:
+    return Store(os.path.join(data_folder(), "personal"), now)
+
+
+class Memory:
+    def __init__(self, store: Store, caller: Caller) -> None:
+        self.store, self.caller = store, caller
+        self.project = Project(store)
+        caller.choose_session(store.ledger.runs.values())
+
+    @cached_property
+    def session(self) -> Session:
+        return Session(self.store, self.caller.session)
+
+    # ---- Runs
+
+    def start(self, arrival: Arrival | None = None, note: bool = False) -> Brief:
+        """Open or join a run, end the orphans, do the upkeep, and make the brief. A failed write only adds a notice."""
+        store, caller = self.store, self.caller
+        if store.generation() == 3:
+            return Brief(command=store.command, outdated=True)
+        store.check(create=True)
+        if caller.role == "hook" and caller.session:
+            self.session.add(Word("start", items=[arrival.transcript] if arrival else []))
+        notices: list[str] = []
+        asks: list[str] = []
+        try:
+            skeletons = self.read_ahead()
+            with store.writing(create=True):
+                run = self.open_or_join(arrival or Arrival(), note, skeletons)
+                adopt_bullets(store, run.id)
+                upkeep(store, run.id, decay=True)
+                long_faded(store)
+                if run.cadence != "note":  # a curation run is not the loop's next run
+                    self.hand_over_news(run)
+                    asks = choose_asks(store, run.id)
+                if needs_run_flag(store, run, caller):
+                    notices.append(f"Pass --run {run.id} to every BIMRI command in this run.")
+        except TROUBLES as error:
+            if caller.run and not caller.writes_to:
+                raise
+            warn(error)
+            if caller.role == "hook":
+                self.note_failure(error)
+            notices.append(f"A write failed: {error}")
+        brief = self.brief(store.ledger.runs.get(caller.writes_to), notices)
+        brief.asks = asks
+        return brief
+
+    def read_ahead(self) -> dict[str, Skeleton]:
+        """The transcripts that a start will need, as many as one step allows."""
+        own, orphans = choose_run(self.store, self.caller)
+        runs = [run for run in [own, *reversed(orphans)] if run and run.transcripts]
+        return {run.id: read_transcripts(self.store, run) for run in within(ORPHAN_STEP, runs)}
+
+    def open_or_join(self, arrival: Arrival, note: bool, skeletons: dict[str, Skeleton]) -> Run:
+        store, caller = self.store, self.caller
+        if caller.run and not find_run(store, caller):
+            raise Refusal(f"{caller.run} is not open here. Run `start` without --run.", 2)
+        store.reclaim_runs()
+        joined, orphans = choose_run(store, caller)
+        for known in [joined, *orphans]:  # only these logs are read, however many runs are open
+            if known and (not (log := store.log(known.id)) or log.closed):
+                open_runs(store)
+                joined, orphans = choose_run(store, caller)
+                orphans = [orphan for orphan in orphans if store.log(orphan.id)]
+                joined = joined if joined and store.log(joined.id) else None
+                break
+        if joined:
+            capture(store, joined, skeletons.get(joined.id) or Skeleton(""))
+            join_run(store, joined, caller)
+        run = joined or open_run(store, caller, note)
+        caller.writes_to = run.id
+        if caller.role == "hook" and caller.session:
+            self.session.add(Word("run"))
+        self.end_orphans(orphans, skeletons)
+        if arrival.source in ("fork", "resume") and arrival.transcript not in ("", *run.transcripts):
+            size = int(
+                (file_stamp(arrival.transcript) or "0").split()[0]
+            )  # so much is the history that it goes on from
+            store.ledger.remember_offsets({arrival.transcript: size})
+            run.forked = store.now if arrival.source == "fork" and not size else run.forked
+        run.follow(arrival.transcript)
+        store.register(run)
+        return run
+
+    def end_orphans(self, orphans: list[Run], skeletons: dict[str, Skeleton]) -> None:
+        """One whose transcript is unread waits for the next start. One that cannot be written costs only itself."""
+        store, by = self.store, self.caller.writes_to
+        ready = [run for run in orphans if run.id in skeletons or not any(map(os.path.isfile, run.transcripts))]
+        for run in within(2 * ORPHAN_STEP, ready):
+            try:
+                capture(store, run, skeletons.get(run.id) or Skeleton(""))
+                end_run(store, run, ending_of(store, run, orphan=True), by)
+            except TROUBLES as error:
+                store.ledger.notices.append(f"{run.id} cannot be closed: {error}")
+        recover(store, by)
+
+    def hand_over_news(self, run: Run) -> None:
+        """Give a run what no brief has told yet."""
+        ledger, errors = self.store.ledger, self.store.files.text(HOOK_ERRORS)
+        if errors and ledger.hook_errors != fingerprint(errors):
+            ledger.hook_errors = fingerprint(errors)
+            ledger.notices.append("A hook failed, so a write may be missing: " + errors.strip().rpartition("\n")[2])
+        run.notices = list(dict.fromkeys(run.notices + ledger.notices))[-10:]
+        ledger.notices = []
+
+    def note_failure(self, error: object) -> None:
+        """A hook has nobody to tell, so it leaves word for the next brief."""
+        if os.path.isdir(os.path.join(self.store.root, ".bimri")) and self.store.generation() == 4:
+            self.store.files.jot(HOOK_ERRORS, f"{iso_time(self.store.now)} {excerpt(str(error), 240)}")
+
+    def brief(self, run: Run | None = None, notices: Sequence[str] = ()) -> Brief:
+        store = self.store
+        brief = Brief(run.id if run else NO_RUN, local_date(store.now), store.settings.cadence_class, store.command)
+        brief.notices = [*notices, *(run.notices if run else ())]
+        try:
+            faded = long_faded(store)
+            entries = [entry for entry in store.hot().entries() + store.withheld() if entry.id not in faded]
+            brief.notices += standing_notices(store) if store.exists else []
+        except TROUBLES as error:
+            faded, entries = set(), []
+            brief.notices.append(f"{HOT} cannot be read: {error}")
+        for tier in TIER_NAMES:
+            brief.tiers[tier] = hot_lines(self.project, (entry for entry in entries if entry.tier == tier))
+        brief.faded = len(faded)
+        brief.personal = self.personal_lines()
+        closed = (
+            log
+            for log in store.read_logs(run for run in reversed(store.ledger.recent) if run not in store.ledger.runs)
+            if log.closed
+        )
+        failures = list(takewhile(lambda log: log.outcome in FAILURES, closed))
+        brief.notices += streak_alarm(len(failures), failures[0] if failures else None)
+        brief.recaps, brief.more_unfinished = handoffs(store, self.project)
+        told = [recap.log for recap in brief.recaps if recap.log.outcome != "success" or recap.log.stamped]
+        brief.own = store.log(brief.run) if run else None
+        told += filter(None, [brief.own])
+        ids = [record.id for log in told for record in log.entries]
+        archived = store.archived(ids, min((log.started for log in told), default=0))
+        brief.retired = [line.entry.id for line in archived if not line.by_arithmetic and line.reason != COPY]
+        return brief
+
+    def personal_lines(self) -> list[Line]:
+        with suppress(*TROUBLES):
+            if not self.store.personal and os.path.exists(os.path.join(data_folder(), "personal", HOT)):
+                store = personal_store(self.store.now)
+                return hot_lines(Project(store), store.hot().entries(1), aged=False)
+        return []
+
+    def subagent_brief(self) -> Brief:
+        entries = [entry for entry in self.store.hot().entries() + self.store.withheld() if entry.tier == 1]
+        lines = hot_lines(self.project, entries, aged=False)
+        return Brief(command=self.store.command, tiers={1: lines}, personal=self.personal_lines())
+
+    def close(self, exit: Exit | None = None, arrival: Arrival | None = None, error: str = "") -> Closed:
+        """End the caller's run if it may, and hold the caps. A hook first leaves word, in case it loses the lock."""
+        store, caller = self.store, self.caller
+        if not store.exists or store.generation() == 3:
+            return Closed()
+        if caller.role == "hook" and caller.session:
+            self.session.add(Word("end"))
+        known = run_by_name(list(store.ledger.runs.values()), caller)
+        if known and arrival:
+            known.follow(arrival.transcript)
+        skeleton = read_transcripts(store, known) if known else None
+        done = [run for run, (branch, _) in store.ledger.handoffs.items() if branch not in ("", store.position.branch)]
+        done = [log.run for log in store.read_logs(done[-HANDOFFS:]) if self.has_work_of(log)]
+        with store.writing():
+            run = run_by_name(open_runs(store), caller) if arrival else find_run(store, caller)
+            if run is None:
+                return Closed(others=list(store.ledger.runs)[-5:])
+            run.follow(arrival.transcript if arrival else "")
+            run.finished = run.finished or bool(arrival)  # unless the transcript shows otherwise
+            capture(store, run, skeleton if skeleton and known and known.id == run.id else read_transcripts(store, run))
+            if error and not run.shown:
+                run.shown, run.cause = "fail", error
+            closing = may_close(store, run, caller)
+            if not arrival and not exit and (caller.session or caller.role == "hook" or not closing):
+                run.finished = True
+            if not closing:
+                return Closed(run.id)
+            return self.end_own(run, exit, done)
+
+    def has_work_of(self, log: Log) -> bool:
+        return not self.project.foreign_branch(log.run, log.last("began").value, log.last("ended").value)
+
+    def end_own(self, run: Run, exit: Exit | None, done: list[str]) -> Closed:
+        store = self.store
+        ending = ending_of(store, run, exit.code if exit else None)
+        if exit and ending.outcome in FAILURES:
+            ending.cause = ending.cause or exit.cause
+        end_run(store, run, ending, run.id, done)
+        recover(store, run.id)
+        if run.cadence != "note":
+            store.save_state(last_closed_at=iso_time(store.now))
+        archived = upkeep(store, run.id, decay=False)
+        return Closed(run.id, next(store.read_logs([run.id])).outcome, len(archived))
+
+    def compacted(self, transcript: str, summary: str) -> None:
+        """Capture what the conversation's context is about to lose."""
+        store = self.store
+        if known := run_by_name(list(store.ledger.runs.values()), self.caller):
+            known.follow(transcript)
+            skeleton = read_transcripts(store, known)
+            skeleton.summary = summary or skeleton.summary
+            with store.writing():
+                if run := run_by_name(open_runs(store), self.caller):
+                    run.follow(transcript)
+                    capture(store, run, skeleton)
+
+    def turn_ended(self) -> None:
+        """Note a normal end of turn and, if the lock is free, do what a sandboxed command could not."""
+        store = self.store
+        self.session.add(Word("stop"))
+        if store.files.stamp(BACKLOG) or store.git and store.safe.is_home and not store.safe.mode:
+            store.patience = 0
+            with suppress(*TROUBLES), store.locking():
+                tend_safe(store, BACKLOG_STEP)
+
+    def running_job(self, note: bool) -> str:
+        """A live run of a wrapper or a cron line, if there is one. Curation and the loop do not hold each other up."""
+        store = self.store
+        store.load()
+        for run in list(store.ledger.runs.values()):
+            log = store.log(run.id) if is_job(run) and (run.cadence == "note") == note else None
+            if log and not log.closed and liveness(store, run) == "alive":
+                return run.id
+        return ""
+
+    def run(self, command: list[str], timeout: float | None, exclusive: bool, curate: bool) -> int:
+        """Wrap an agent in a run, and return its exit status. It runs even if the store cannot be written."""
+        store, caller = self.store, self.caller
+        if curate and not (store.exists and self.maintain().proposals):
+            return 0
+        caller.writes_to = ""
+        with ExitStack() as stack:
+            if exclusive and store.generation() == 4:
+                with suppress(Refusal):
+                    stack.enter_context(locked(store.files.path(f"{LOCAL}/run.lock"), 60))
+                if busy := self.running_job(curate):
+                    warn(f"skipped, because {busy} is still running.")
+                    return 0
+            self.start(note=curate)
+        outer = (*SESSION_VARIABLES, "CLAUDE_PID", "BIMRI_RUN")  # they would name another run
+        environment = {name: value for name, value in os.environ.items() if name not in outer}
+        if caller.writes_to:
+            environment.update(BIMRI_RUN=caller.writes_to, BIMRI_ROOT=store.root)
+        ended = supervise(command, environment, timeout)
+        try:
+            if caller.writes_to:
+                after = Store(store.root, clock(), store.work)
+                Memory(after, Caller("wrapper", caller.writes_to)).close(ended)
+        except TROUBLES as error:
+            warn(error)
+        return ended.status
+
+    def outcome(self, outcome: str, why: str) -> str:
+        """Record how the caller's run went, and return its ID."""
+        store = self.store
+        why = re.sub(r"(stamped by R\w+)\.?$", r"(\1)", mask(why))  # or it would read as the engine's stamp
+        with store.writing(create=is_users_engine() and bool(self.caller.session)):
+            run = own_log(store, self.caller)
+            if not run:
+                raise Refusal("you have no open run to give an outcome. Run `start` first, or pass --run.")
+            store.record(run, Record({"outcome": outcome}, store.rulings.scrub(why)))
+            if run not in store.ledger.runs:
+                store.ledger.take_ending(next(store.read_logs([run])))
+        self.leave_word(Word("outcome"))
+        return run
+
+    def leave_word(self, word: Word) -> None:
+        """Tell the hooks of the caller's conversation, if it has any."""
+        run = run_by_name(list(self.store.ledger.runs.values()), self.caller) or self.store.ledger.runs.get(
+            self.caller.writes_to
+        )
+        key = self.caller.session or (run.session or "".join(run.guests[-1:]) if run else "")
+        if key and "@" not in key and not self.store.personal:
+            Session(self.store, key).add(word)
+
+    # ---- Writing
+
+    def check_draft(self, draft: Draft) -> None:
+        """Mask a draft, and refuse what cannot be journaled."""
+        store, guess = self.store, not draft.verbatim
+        draft.text = store.rulings.scrub(mask(draft.text, guess))
+        draft.headline = one_line(store.rulings.scrub(mask(draft.headline, guess)))
+        if not draft.text:
+            raise Refusal("there is no text to journal. Write: log 'what happened, and why'", 2)
+        stated = f"{draft.key}: {draft.text}"
+        if draft.key and mask(stated, guess) != stated:  # as in --key db-password
+            draft.text = MASK
+        if draft.locked and not draft.core:
+            raise Refusal("only a Tier 1 line can be locked. Add --core rule.", 2)
+        if draft.valid:
+            valid = parse_when(draft.valid, store.now)
+            if valid > store.now:
+                raise Refusal(
+                    "--valid-from says when a fact became true, so it cannot lie ahead. Put the date in the text.", 2
+                )
+            draft.valid = local_time(valid)
+        if draft.about:
+            path = relative(store.work, draft.about)
+            if not path or not os.path.isfile(draft.about):
+                raise Refusal(f"--about needs a file inside {store.work}, and {draft.about} is not one.")
+            draft.about = self.project.content_mark(quote(path))
+        if len(draft.headline) > MAX_HEADLINE:
+            draft.text += f"\nHeadline: {draft.headline}"
+        draft.hot = draft.hot or bool(draft.headline or draft.core or draft.key or draft.about)
+
+    def log(self, draft: Draft) -> Logged:
+        store, typed = self.store, draft.text
+        self.check_draft(draft)
+        store.check(create=True)
+        draft.more["anchors"] = self.project.find_anchors(draft.text)
+        if draft.supersedes and is_astray(store):
+            with store.writing():
+                pass
+        draft.key = inherited_key(store, draft)
+        with open_catalog(store, create=True) if draft.key else nullcontext() as catalog, store.writing(create=True):
+            if catalog:
+                catalog.sync()  # another writer may have set the key while we waited
+            logged = log_entry(store, self.caller, draft, catalog.timeline(draft.key) if catalog else [])
+            if draft.importance >= 4 and not logged.line and not draft.more["anchors"]:
+                store.ledger.news = [*store.ledger.news[-5:], logged.id]
+        logged.masked = draft.text.count(MASK) > typed.count(MASK)
+        self.leave_word(Word("wrote", items=[logged.id]))
+        return logged
+
+    def mark(self, action: str, ids: list[str], unlock: bool = False) -> list[Marked]:
+        """A run can only be closed: its unfinished work then leaves the brief."""
+        store = self.store
+        runs = [id for id in ids if kind_of(id) == "run" and action == "closed"]
+        entries = [id for id in ids if id not in runs]
+        vouched = vouched_for(self.project, action, entries)
+        with store.writing():
+            for run in runs:
+                if not store.log(run):
+                    raise Refusal(f"there is no run {run}. `history` lists them.")
+            marked = mark(store, self.caller, action, entries, unlock) if entries else []
+            if runs or vouched:
+                store.add_rulings([Record({"done": run}) for run in runs] + [Record({"holds": id}) for id in vouched])
+        return marked + [Marked(run, action) for run in runs]
+
+    def pattern(self, subject: str, evidence: list[str], falsify: str) -> Marked:
+        subject, falsify = (one_line(self.store.rulings.scrub(mask(text))) for text in (subject, falsify))
+        if not subject or not evidence:
+            raise Refusal("state the pattern, or the ID of one, and name the entries that show it with --evidence.", 2)
+        with self.store.writing():
+            return observe(self.store, self.caller, subject, evidence, falsify)
+
+    def take_in(self, paths: list[str], project: str, dry_run: bool) -> Intake:
+        """Import other tools' memories. The lock is taken for one batch at a time, so no hook waits long."""
+        store = self.store
+        if not paths:
+            return Intake(found=find_imports(store))
+        intake, earlier = Intake(), []
+        with open_catalog(store, not dry_run) if store.exists or not dry_run else nullcontext() as catalog:
+            if catalog:
+                earlier = list(catalog.facts(catalog.holding("=source:")).values())
+            drafts = import_drafts(store, earlier, paths, project or os.path.basename(store.root), intake)
+            batch: list[Draft] = []
+            for draft in with_progress(drafts, "Importing"):
+                batch.append(draft)
+                if dry_run:
+                    intake.imported.append(f"(new) {excerpt(draft.text, 100)}")
+                elif len(batch) == IMPORT_BATCH or draft is drafts[-1]:
+                    with store.writing(create=True):
+                        intake.imported += journal_batch(store, batch)
+                    batch = []
+            if catalog:
+                catalog.sync()
+        return intake
+
+    def redact(self, secret: str) -> Record | None:
+        """Returns the entry that tells of it, unless the string was nowhere."""
+        if not 6 <= len(secret) <= MAX_ENTRY or secret in MASK:
+            raise Refusal("give the leaked string on stdin, 6 characters to 64 KB long: redact < FILE")
+        with self.erasing():
+            files = redact(self.store, secret)
+            said = f"Redacted a leaked string in {plural(files, 'file')}."
+            return journal(self.store, self.caller, Draft(said, 2)) if files else None
+
+    def forget(self, ids: list[str]) -> None:
+        with self.erasing():
+            forget(self.store, self.caller, ids)
+
+    @contextmanager
+    def erasing(self) -> Iterator[None]:
+        with open_catalog(self.store) as catalog, self.store.writing():
+            catalog.discard()
+            yield
+
+    # ---- Reading
+
+    def recall(self, query: Query) -> Recalled:
+        store, project = self.store, self.project
+        query.text = store.rulings.scrub(mask(query.text))
+        if len(query.text) > MAX_QUERY:
+            raise Refusal(f"the query is over the limit of {MAX_QUERY:,} characters. Search for a few words.")
+        with open_catalog(store) as catalog:
+            opened = catalog.facts(query.ids)
+            details = [details_of(catalog, project, fact) for fact in opened.values()]
+            facts = [] if opened else self.search(catalog, query)
+        unknown = [id for id in query.ids if kind_of(id) == "entry" and id not in opened]
+        if unknown:
+            facts = [fact for fact in facts if unknown[0].lower() in fact.text.lower()]
+            if not facts:
+                raise Refusal(f"there is no entry {unknown[0]}. Search by words instead: recall 'some words'")
+        if opened:
+            self.note_recall([id for id in opened if kind_of(id) in ("entry", "pattern")])
+            return Recalled([describe(project, fact, fact.text[: 2 * MAX_ENTRY]) for fact in opened.values()], details)
+        if searched_in_vain(facts) and not query.is_narrowed:
+            self.note_recall(["?" + clip(query.text or query.key, 200)])
+        return Recalled([describe(project, fact, passage(fact.text, query.text)) for fact in facts])
+
+    def search(self, catalog: Catalog, query: Query) -> list[Fact]:
+        if not query.about:
+            return search(catalog, query)
+        work = self.store.work
+        path = relative(work, query.about) or "." * same_file(work, query.about)
+        if not path:
+            raise Refusal(f"--about needs a file or folder inside {work}, and {query.about} is not one.")
+        facts = entries_about(catalog, self.project, path)
+        words, tags = set(query_terms(query.text)), set(query.tags)
+        facts = [
+            fact for fact in facts if words <= fact.terms and tags <= set(fact.tags) and query.admits(fact, catalog)
+        ]
+        return sorted(facts, key=lambda fact: not fact.is_current)[: query.limit]
+
+    def note_recall(self, noted: list[str]) -> None:
+        """Inside a run, opening an entry is a use and a vain search is a miss. Neither may spoil the answer.
+
+        Reading changes no file that git tracks, so in a shared store they wait for the run's next write.
+        """
+        store = self.store
+        if store.ledger.stamp and not store.ledger.runs or not noted:
+            return
+        with suppress(*TROUBLES), store.locking() if store.shared else store.writing():
+            if run := find_run(store, self.caller):
+                run.waiting = list(dict.fromkeys(run.waiting + noted))[-100:]
+                if not store.shared:
+                    record_waiting(store, run)
+
+    def remind(self, occasion: Occasion) -> Reminders:
+        """What this context should hear now. It waits for no lock, and writes nothing outside .bimri/local/."""
+        store = self.store
+        segments = prompt_segments(occasion.prompt)
+        errors = list(
+            dict.fromkeys(line for text in occasion.errors for line in error_segments(text) or gate_lines(text)[-1:])
+        )
+        paths = list(dict.fromkeys(filter(None, (relative(store.work, path) for path in occasion.paths[:20]))))
+        if not store.settings.reminders or not (segments or errors or paths):
+            return Reminders()
+        store.patience = 0
+        with open_catalog(store, hurried=True) as catalog:
+            if not catalog.totals.documents:
+                return Reminders()
+            reminding = Reminding(catalog, self.session, occasion.agent)
+            reminding.of_text("request", segments, PER_PROMPT)
+            reminding.of_text("error", errors[:3], PER_ERROR)
+            reminding.of_files(paths)
+            return reminding.result
+
+    def history(self, since: float, limit: int) -> list[Log]:
+        """The latest runs, newest first."""
+        with open_catalog(self.store) as catalog:
+            return list(self.store.read_logs(run.id for run in reversed(catalog.history(limit, since))))
+
+    def timeline(self) -> list[PastRun]:
+        with open_catalog(self.store) as catalog:
+            return catalog.history()
+
+    def status(self) -> Status:
+        store, settings = self.store, self.store.settings
+        with open_catalog(store) as catalog:
+            counts, opened = catalog.count_outcomes(), catalog.runs_with("")
+            runs = catalog.history(1000)
+            if all(run.outcome in ("", *FAILURES) for run in runs):
+                runs = catalog.history()
+            store.ledger.settled += [record.value for record in catalog.settlements()]
+        store.catch_up()  # in memory only: `status` writes nothing
+        closed = [run for run in reversed(runs) if run.outcome]
+        outcomes = [run.outcome for run in closed]
+        failure = next(store.read_logs(run.id for run in closed if run.outcome in FAILURES), None)
+        hot = store.hot()
+        doubts = {entry.id: self.project.labels(Fact(entry.id, hot=entry), aged=False) for entry in hot.entries()[:200]}
+        return Status(
+            project=excerpt(str(store.state.get("project_id") or os.path.basename(store.root)), 80),
+            cadence=settings.cadence_class,
+            shared=store.shared,
+            runs=sum(counts.values()),
+            open_runs=opened,
+            owners={run: liveness(store, store.ledger.runs.get(run) or Run(run)) for run in opened},
+            tiers={str(tier): hot.size(tier) for tier in TIER_NAMES},
+            caps={str(tier): getattr(settings, f"tier{tier}_max") for tier in TIER_NAMES},
+            outcomes={outcome: counts.get(outcome, 0) for outcome in OUTCOMES},
+            lately={outcome: outcomes[:20].count(outcome) for outcome in OUTCOMES},
+            latest=[{"id": run.id, "outcome": run.outcome or "open"} for run in runs[-48:]],
+            failure_streak=failure_streak(outcomes),
+            last_failure=excerpt(f"{failure.run} {failure.outcome}: {failure.reason}", 400) if failure else None,
+            alarms=streak_alarm(failure_streak(outcomes), failure) + self.silence_alarm(runs),
+            notices=standing_notices(store),
+            judgment=self.judgment()[:100],
+            doubtful=[f"{id}: {excerpt(', '.join(labels), 200)}" for id, labels in doubts.items() if labels],
+            reminders=list(filter(None, map(read_object, store.files.text(REMINDED).split("\n")[::-1])))[:10],
+        )
+
+    def silence_alarm(self, runs: list[PastRun]) -> list[str]:
+        """A run that is dated ahead was under a wrong clock, and is no sign of life."""
+        now, period = self.store.now, PERIODS[self.store.settings.cadence_class]
+        starts = [run.started for run in runs if run.started <= now + period]
+        if period and runs and not starts:
+            return ["Every run is dated ahead, so a silent loop would go unnoticed. Check the clock."]
+        silence = now - max(starts, default=now)
+        return [f"The loop is silent: no run has started for {silence / HOUR:.0f} hours."] * (0 < 2 * period < silence)
+
+    def judgment(self) -> list[str]:
+        """The queue, as far as it is known without running a stage."""
+        store, ledger = self.store, self.store.ledger
+        items = [proposal.question(store.command) for proposal in agenda(store)]
+        for key, text in ledger.worklist.items():
+            if key in ledger.proposals and key not in ledger.settled:
+                items.append(f"{text} Proposal {ledger.proposals[key][0]} of `{store.command} maintain`.")
+        return items
+
+    # ---- Looking after the store
+
+    def maintain(self, only: str = "", apply: Sequence[str] = (), dismiss: Sequence[str] = ()) -> Worklist:
+        """The safe pass, then the stages that are due, then whatever is to be settled."""
+        store, caller, worklist = self.store, self.caller, Worklist()
+        with open_catalog(store) as catalog:
+            with store.writing():
+                listing = not (apply or dismiss) or "all" in (*apply, *dismiss) and not store.ledger.proposals
+                if listing:
+                    own = find_run(store, caller)
+                    worklist.archived = upkeep(store, own.id if own else store.latest, decay=True)
+                tend_safe(store, NEVER)
+                if store.ledger.index_stale:
+                    store.index.rebuild()
+            survey = Survey(store, catalog)  # outside the store's lock, so that no hook waits for it
+            stages = {only} if only else due_stages(survey) if listing else set()
+            proposals = propose(survey, stages)
+            with store.writing():
+                if listing and store.settings.maintenance_mode == "auto" and not survey.hot.fault:
+                    worklist.settled += settle_all(
+                        survey, caller, [found for found in proposals if found.certain], True
+                    )
+                    proposals = [found for found in proposals if survey.moved.isdisjoint(found.ids)]
+                listed = publish_worklist(survey, proposals, stages, only) if listing or only else proposals
+                chosen = {
+                    True: by_number(store, listed, list(apply), True),
+                    False: by_number(store, listed, list(dismiss), False),
+                }
+                for applying in sorted(chosen, reverse="all" not in apply):  # a number given by name comes before `all`
+                    worklist.settled += settle_all(survey, caller, chosen[applying], applying)
+                if stages:
+                    store.save_state(last_maintenance_run=store.ledger.count)
+        worklist.proposals = [found for found in listed if found.number and found.key not in survey.settled]
+        worklist.more = sum(not found.number and only in ("", found.stage) for found in proposals)
+        return worklist
+
+    def reindex(self) -> int:
+        """Rebuild every cache, and return how many files there are."""
+        store = self.store
+        with store.writing():
+            tend_safe(store, NEVER)
+            store.index.rebuild()
+        with open_catalog(store, fresh=True) as catalog:
+            return catalog.count_files()
+
+
+def clock() -> float:
+    setting = os.environ.get("BIMRI_NOW")
+    now = parse_time(setting) if setting else float(int(time.time()))
+    if now is None:
+        raise Refusal(f"BIMRI_NOW is {setting!r}. Unset it, or give an ISO 8601 time such as 2026-06-10T09:00:00Z.")
+    return now
+
+
+def open_store(root: str = "", start: str = "", cwd: str = "", whole_checkout: bool = False) -> Store:
+    """The store that the caller means. An agent that has left the project still finds its session's run."""
+    cwd = cwd or start or os.getcwd()
+    if root := root or os.environ.get("BIMRI_ROOT", ""):
+        return Store(os.path.abspath(root), clock(), cwd)
+    store = Store(find_root(start or cwd, whole_checkout or is_users_engine()), clock(), cwd)
+    if not start and not store.exists and is_store(ENGINE_FOLDER):
+        beside = Store(ENGINE_FOLDER, clock())
+        if run_by_name(list(beside.ledger.runs.values()), Caller()):
+            return beside
+    return store
+
+
+# ======================================================================================================================
+# Views: brief, reminders, results, status, report. Data in, text out; stored text passes through `defuse`.
+# ======================================================================================================================
+
+TIER_HEADINGS = {1: "Tier 1, core:", 2: "Tier 2, active:", 3: "Tier 3, patterns:"}
+PERSONAL_HEADING = "Personal, for all projects (mark or recall these with --personal):"
+REMINDER_HEADING = "BIMRI: notes from earlier work, which may bear on this:"
+BRIEF_LINE = 340
+
+
+def units(text: str) -> int:
+    """The length of a line as Claude Code counts it."""
+    return len(text.encode("utf-16-le", "replace")) // 2 + 1
+
+
+def byte_units(text: str) -> int:
+    return len(encode(text)) + 1
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=1, default=vars)
+
+
+def fit(lines: Iterable[str], room: int, measure: Callable[[str], int] = units) -> list[str]:
+    """The leading lines that fit."""
+    kept = []
+    for line in lines:
+        room -= measure(line)
+        if room < 0:
+            break
+        kept.append(line)
+    return kept
+
+
+def memory_lines(brief: Brief, room: int, measure: Callable[[str], int]) -> list[str]:
+    """Hot memory within `room`: Tier 1 first, and a count of whatever had to stay out."""
+    sections = [(TIER_HEADINGS[tier], lines) for tier, lines in brief.tiers.items()]
+    sections.insert(1, (PERSONAL_HEADING, brief.personal))
+    shown: list[str] = []
+    omitted = 0
+    for heading, lines in sections:
+        kept = [] if omitted else fit((line.render(BRIEF_LINE) for line in lines), room - 200, measure)
+        omitted += len(lines) - len(kept)
+        if kept:
+            shown += [heading, *kept]
+            room -= sum(map(measure, [heading, *kept]))
+    if omitted:
+        shown.append(f"({omitted} more omitted here: see {HOT}.)")
+    if brief.faded:
+        shown.append(f"({plural(brief.faded, 'faded line')} left out: see {HOT}.)")
+    return shown
+
+
+def record_line(record: Record, limit: int) -> str:
+    return f"  {record.id} {excerpt(record.text, limit, record.guess)}"
+
+
+def worth_repeating(log: Log, shown: Container[str]) -> list[Record]:
+    unseen = [record for record in log.entries if record.id not in shown and record.text != FORGOTTEN]
+    return [record for record in unseen if not record.get("blocked") and not record.get("repeats")]
+
+
+def recap_lines(recap: Recap, shown: Container[str]) -> list[str]:
+    """How a run ended and, unless its agent called it a success, what it was doing."""
+    log = recap.log
+    labels = f" ({excerpt(', '.join(recap.labels), 120)})" if recap.labels else ""
+    why = f" ({excerpt(log.reason, 260)})" if log.reason and log.outcome != "unrecorded" else ""
+    lines = [f"{recap.lead} {log.run}{labels}: {log.outcome}{why}"]
+    if log.outcome == "success" and not log.stamped or recap.elsewhere:
+        return lines
+    unseen = worth_repeating(log, shown)
+    chosen = sorted(unseen, key=lambda record: (record is unseen[-1], record.importance >= 4))[-3:]
+    lines += [record_line(record, 140) for record in unseen if record in chosen]
+    if log.outcome in FAILURES or not log.entries:
+        requests = log.captured("Asked")
+        lines += [f"  Asked: {excerpt(request, 160)}" for request in dict.fromkeys(requests[:1] + requests[-1:])]
+        for label in ("Changed", "Failed", "Last reply"):
+            lines += [f"  {label}: {excerpt(said, 160)}" for said in log.captured(label)[-1:]]
+    return lines
+
+
+def run_lines(brief: Brief, measure: Callable[[str], int]) -> list[str]:
+    shown = {line.id for lines in brief.tiers.values() for line in lines} | set(brief.retired)
+    lines = []
+    for recap in brief.recaps:
+        lines += fit(recap_lines(recap, shown), max(600, 1800 // len(brief.recaps)), measure)
+    if brief.more_unfinished:
+        lines.append(f"{brief.more_unfinished} earlier runs were cut short too, and are omitted here.")
+    stale = [recap.log.run for recap in brief.recaps if recap.log.is_unfinished and recap.labels]
+    if stale:
+        lines.append(f"To drop a run from here: {brief.command} mark closed {stale[0]}")
+    records = sorted(worth_repeating(brief.own, shown), key=lambda record: record.importance) if brief.own else []
+    own = fit((record_line(record, 240) for record in reversed(records)), 1500, measure)
+    if own:
+        lines += ["Journaled in this run:", *own]
+    if len(own) < len(records):
+        lines.append(f"  ({len(records) - len(own)} more: {brief.command} recall {brief.run})")
+    return lines
+
+
+def render_brief(brief: Brief, guide: str = "", measure: Callable[[str], int] = units) -> str:
+    """The brief. Each part has a bound of its own, and memory gets all the room that they leave."""
+    if brief.outdated:
+        return f"BIMRI: this memory has an older format. Run `{brief.command} migrate` once, then `start`."
+    told = fit((excerpt(notice, 300) for notice in brief.notices), 1200, measure)
+    if len(told) < len(brief.notices):
+        told.append(f"({len(brief.notices) - len(told)} more notices: run `doctor`.)")
+    told += run_lines(brief, measure)
+    if brief.asks:
+        told += ["JUDGMENT NEEDED:", *(f"- {ask}" for ask in brief.asks)]
+    room = MAX_BRIEF - 200 - sum(map(measure, [*told, guide]))
+    memory = memory_lines(brief, room, measure) or ["Hot memory is empty."]
+    title = f"=== BIMRI BRIEF {brief.run} | {brief.date} | {brief.cadence} ==="
+    return "\n".join([title, *memory, *told, "=== END BRIEF ===", guide]).rstrip()
+
+
+def render_subagent_brief(brief: Brief, measure: Callable[[str], int]) -> str:
+    how = f"Journal what later sessions must know: {brief.command} log 'TEXT'. Do not run start, outcome or close."
+    return "\n".join(["=== BIMRI BRIEF for a subagent ===", *memory_lines(brief, 6000, measure), how])
+
+
+def shown_ids(text: str) -> list[str]:
+    """The project's entries that a brief or an answer has a line for."""
+    if PERSONAL_HEADING in text:
+        text = re.sub(rf"{re.escape(PERSONAL_HEADING)}(?:\nR.*)*", "", text)
+    return [word for line in text.split("\n") for word in line.split()[:1] if kind_of(word) == "entry"]
+
+
+def shell_word(text: str) -> str:
+    plain = all(char.isalnum() or char in "/._-:+@\\" for char in text)
+    return text if plain else "'" + text.replace("'", "'\"'\"'") + "'"
+
+
+def render_reminders(reminders: Reminders, command: str) -> str:
+    if not reminders.lines:
+        return ""
+    lines = [REMINDER_HEADING, *(line.render(REMINDER_LENGTH) for line in reminders.lines)]
+    if reminders.more:
+        lines.append(f"({reminders.more} more: {command} recall --about {shell_word(excerpt(reminders.about, 200))})")
     return "\n".join(lines)
 
 
-def render_worklist(proposals: list[dict[str, Any]], more: int, command: str) -> str:
-    if not proposals:
-        return "Nothing to curate."
+# ---- What the writing commands answer
+
+
+def describe_location(line: Entry | None) -> str:
+    if not line:
+        return "is in the archive"
+    if line.tier == 3:
+        return f"is {line.confidence} (obs:{line.observations})"
+    if line.status == "decision" and line.tier == 2:
+        return "waits in Tier 2, because Tier 1 is full: close a Tier 1 line, then `mark core` it"
+    return f"is in Tier {line.tier}"
+
+
+def render_logged(logged: Logged, command: str) -> str:
+    """The ID comes first."""
+    others = ", ".join(logged.superseded)
+    verdicts = {
+        "published": describe_location(logged.line),
+        "confirmed": "confirmed: it holds that value already",
+        "refreshed": f"says that already, and is refreshed. It {describe_location(logged.line)}",
+        "history": f"journaled as history; {others} became true later, and stays current",
+    }
+    said = [f"{logged.id} {verdicts.get(logged.verdict, logged.verdict)}."]
+    if others and logged.verdict != "history":
+        said.append(f"It supersedes {others}.")
+    if logged.masked:
+        said.append("Part of it looked secret, and is masked; if it is none, log it again with --verbatim.")
+    if logged.clipped:
+        said.append(f"Its headline is clipped to {MAX_HEADLINE} characters; the log has it all.")
+    if logged.local:
+        said.append("Tier 1 is full. An entry about one file needs no flag: it comes back when that file is opened.")
+    if logged.like:
+        said.append(f"It is like {cite_line(logged.like)}. If it replaces that: {command} mark closed {logged.like.id}")
+    return " ".join(said)
+
+
+def render_marked(results: list[Marked]) -> str:
     lines = []
-    for proposal in proposals:
-        lines.append(f"{proposal['n']}. {proposal['kind']}: {proposal['text']}")
-        if proposal["command"]:
-            lines.append(f"   Complete and run: {proposal['command']}")
-    settle = f"Settle with `{command} maintain --apply N...` or `--dismiss N...`."
-    return "\n".join([*lines, settle + (f" {more} more will follow." if more else "")])
+    for marked in results:
+        plain = marked.action in USES or kind_of(marked.id) == "run"
+        said = f"marked {marked.action}" if plain else describe_location(marked.line)
+        lines.append(f"{marked.id} {said}." + f" It replaces {marked.replaces}." * bool(marked.replaces))
+    return "\n".join(lines)
 
 
-# outcome: its mark in the strip, its colour in a terminal and on the page
+def render_closed(closed: Closed) -> str:
+    if not closed.run:
+        hint = f" If one of {', '.join(closed.others)} is yours, pass --run."
+        return "No open run to close." + hint * bool(closed.others)
+    if not closed.outcome:
+        return f"{closed.run} stays open: whoever opened it will close it."
+    tidied = f" Archived {plural(closed.archived, 'line')} over the caps."
+    return f"{closed.run} closed: {closed.outcome}." + tidied * bool(closed.archived)
+
+
+def render_intake(intake: Intake, dry_run: bool) -> str:
+    lines = [f"Skipped in {excerpt(skipped.path, 200)}: {excerpt(skipped.why, 300)}." for skipped in intake.skipped]
+    count = f"{len(intake.imported)} new, {intake.unchanged} unchanged"
+    if dry_run:
+        return "\n".join([*intake.imported[:20], *lines, f"Would import {count}. Nothing was changed (--dry-run)."])
+    span = f" ({intake.imported[0]} to {intake.imported[-1]})" if intake.imported else ""
+    return "\n".join([*lines, f"Imported {count}{span}."])
+
+
+def render_found(paths: list[str], command: str) -> list[str]:
+    return [f"Found notes of another tool: {command} import {shell_word(excerpt(path, 1000))}" for path in paths]
+
+
+# ---- recall, history and maintain
+
+
+def result_line(result: Result) -> str:
+    labels = [f"{result.age_days}d", result.place, result.texture]
+    labels += [label for label in result.labels if not label[:-1].isdecimal()]
+    if result.failures:
+        labels.append(f"failed {result.failures}x")
+    if result.context:
+        labels.append("context")
+    if result.closed:
+        labels.append(f"superseded by {result.superseded_by}" if result.superseded_by else "closed")
+    if result.blocked_by:
+        labels.append(f"refused by locked {result.blocked_by}")
+    key = f"{result.key} (from {result.valid_from}): " if result.key else ""
+    return defuse(f"{result.id} ({', '.join(labels)}) {key}{result.text}")
+
+
+def render_record(result: Result, details: Details) -> str:
+    """One entry in full: its text, where it stands, what became of it, and what cites it."""
+    facts = [
+        ("Source", result.source),
+        ("Tags", ", ".join(result.tags)),
+        ("Evidence", ", ".join(details.evidence)),
+        ("Falsify", details.falsify),
+        ("Outcome", details.outcome),
+        ("About", details.about),
+        *(("History", event) for event in details.history),
+        *(("Related", f"{other['id']} {other['text']}") for other in details.related),
+    ]
+    lines = [f"From {result.file}:{result.line}, {result.date}."] + [f"{name}: {said}" for name, said in facts if said]
+    return "\n".join([result_line(result), *map(defuse, lines)])
+
+
+def render_recalled(recalled: Recalled, as_json: bool) -> str:
+    if as_json:
+        whole = [{**vars(result), **vars(details)} for result, details in zip(recalled.results, recalled.details)]
+        return to_json(whole or recalled.results)
+    if recalled.details:
+        return "\n\n".join(map(render_record, recalled.results, recalled.details))
+    lines = fit(map(result_line, recalled.results), 8000)
+    if len(lines) < len(recalled.results):
+        lines.append(f"({len(recalled.results) - len(lines)} more omitted.)")
+    return "\n".join(lines) or "No match."
+
+
+def run_json(log: Log) -> dict[str, object]:
+    return {
+        "run": log.run,
+        "started": iso_time(log.started),
+        "outcome": log.outcome if log.closed else "open",
+        "why": presentable(log.reason),
+        "branch": log.position.branch or None,
+        "commit": log.position.commit or None,
+        "entries": [record.id for record in log.entries],
+    }
+
+
+def is_idle(log: Log) -> bool:
+    return log.closed and log.outcome in ("success", "unrecorded") and not log.did_work and not log.all("capture")
+
+
+def deeds_of(log: Log) -> list[str]:
+    """What a run journaled or, failing that, was asked."""
+    lines = [record_line(record, 120).strip() for record in log.entries[:5]]
+    lines += [f"({len(log.entries) - 5} more)"] * (len(log.entries) > 5)
+    return lines or [f"Asked: {excerpt(request, 120)}" for request in log.captured("Asked")[-1:]]
+
+
+def render_history(logs: list[Log]) -> str:
+    lines = []
+    for idle, group in groupby(logs, is_idle):
+        runs = list(group)
+        if idle:
+            span = runs[0].run if len(runs) == 1 else f"{runs[-1].run} to {runs[0].run}"
+            lines.append(f"{span}: {plural(len(runs), 'idle run')}")
+            continue
+        for log in runs:
+            where = excerpt(f" on {log.position.branch or 'no branch'} {log.position.commit[:7]}", 100)
+            why = f": {excerpt(log.reason, 200)}" if log.reason and log.outcome != "unrecorded" else ""
+            head = [log.run, local_time(log.started)[:16].replace("T", " "), *[where] * bool(log.position.render())]
+            lines.append(f"{' '.join(head)}, {log.outcome if log.closed else 'open'}{why}")
+            lines += [f"  {deed}" for deed in deeds_of(log)]
+    return "\n".join(lines) or "No runs."
+
+
+def done_lines(worklist: Worklist, command: str) -> list[str]:
+    lines = [f"Archived {line.entry.id} ({line.reason})." for line in worklist.archived]
+    for settled in worklist.settled:
+        result = settled.result
+        if isinstance(result, Logged):
+            said = render_logged(result, command)
+        elif isinstance(result, list):
+            said = render_marked(result)
+        elif result:
+            said = f"{settled.proposal.ids[0]} is now {result}."
+        else:
+            said = "dismissed." if settled.verdict == "dismissed" else "skipped, as an earlier one changed its entries."
+        lines.append(f"{settled.proposal.number or 'auto'} {settled.proposal.kind}: {said}")
+    return lines
+
+
+def worklist_json(worklist: Worklist, command: str) -> str:
+    proposals = [
+        {
+            "n": proposal.number,
+            "kind": proposal.kind,
+            "ids": proposal.ids,
+            "text": proposal.text,
+            "stage": proposal.stage,
+            "command": proposal.command and f"{command} {proposal.command}",
+        }
+        for proposal in worklist.proposals
+    ]
+    return to_json({"proposals": proposals, "done": done_lines(worklist, command), "more": worklist.more})
+
+
+def render_worklist(worklist: Worklist, settling: bool, command: str) -> str:
+    lines = done_lines(worklist, command)
+    if settling:
+        numbers = ", ".join(str(proposal.number) for proposal in worklist.proposals)
+        return "\n".join((lines or ["Nothing to settle."]) + [f"Still open: {numbers}."] * bool(numbers))
+    for proposal in worklist.proposals:
+        lines.append(f"{proposal.number}. {proposal.kind}: {proposal.text}")
+        if proposal.command:
+            lines.append(f"   Complete and run: {command} {proposal.command}")
+    how = f"Settle with `{command} maintain --apply N...` or `--dismiss N...`."
+    how += f" {worklist.more} more will follow." * bool(worklist.more)
+    return "\n".join([*lines, how if worklist.proposals else "Nothing to curate."])
+
+
+# ---- status, and its page
+
+
+@dataclass
+class Look:
+    sign: str
+    code: int  # its colour in a terminal, and on the page
+    colour: str
+
+
 LOOKS = {
-    "success": ("+", 32, "#2f9e63"),
-    "partial": ("~", 33, "#e0b03a"),
-    "overflow": ("!", 35, "#9b5de5"),
-    "fail": ("x", 31, "#dc4b4b"),
-    "unrecorded": (".", 2, "#9aa3ad"),
-    "open": ("o", 36, "#3b9bd6"),
+    "success": Look("+", 32, "#2f9e63"),
+    "partial": Look("~", 33, "#e0b03a"),
+    "overflow": Look("!", 35, "#9b5de5"),
+    "fail": Look("x", 31, "#dc4b4b"),
+    "unrecorded": Look(".", 2, "#9aa3ad"),
+    "open": Look("o", 36, "#3b9bd6"),
 }
 
 
@@ -3767,490 +8609,525 @@ def percent(count: int, counts: dict[str, int]) -> str:
     return f"{count / max(1, sum(counts.values())):.0%}"
 
 
-def render_status(status: dict[str, Any], colour: bool) -> str:
+def reminder_lines(status: Status) -> list[str]:
+    lines = []
+    for shown in status.reminders:
+        trigger = f' "{shown["trigger"]}"' if shown.get("trigger") else ""
+        ids = " ".join(map(str, shown.get("ids", ())))
+        lines.append(excerpt(f"{shown.get('time')} {ids} for the {shown.get('on')}{trigger}", 300))
+    return lines
+
+
+def render_status(status: Status, colour: bool) -> str:
     def paint(text: str, code: int) -> str:
         return f"\x1b[{code}m{text}\x1b[0m" if colour else text
 
-    title = f"{status['project']} | {status['cadence']} | {plural(status['runs'], 'run')}"
-    lines = [paint(f"BIMRI {title}", 1), ""]
+    def sign(outcome: str) -> str:
+        return paint(LOOKS[outcome].sign, LOOKS[outcome].code)
+
+    lines = [paint(f"BIMRI {status.project} | {status.cadence} | {plural(status.runs, 'run')}", 1), ""]
     for tier, name in TIER_NAMES.items():
-        size, cap = status["tiers"][str(tier)], status["caps"][str(tier)]
+        size, cap = status.tiers[str(tier)], status.caps[str(tier)]
         filled = min(20, round(20 * size / cap))
         bar = paint("█" * filled, 33 if size > cap else 32) + paint("░" * (20 - filled), 2)
         lines.append(f"Tier {tier}  {bar} {size:>3}/{cap:<3} {name}")
-    lines += [f"Brief   about {status['brief_tokens']:,} tokens", "", f"{'Outcomes':<14}{'overall':>12}{'last 20':>12}"]
+    lines += [f"Brief   about {status.brief_tokens:,} tokens", "", "Outcomes           overall     last 20"]
     for outcome in OUTCOMES:
-        cells = "".join(
-            f"{counts[outcome]:>7}{percent(counts[outcome], counts):>5}"
-            for counts in (status["outcomes"], status["lately"])
-        )
-        lines.append(f"{paint(LOOKS[outcome][0], LOOKS[outcome][1])} {outcome:<12}{cells}")
-    strip = "".join(paint(*LOOKS[run["outcome"]][:2]) for run in status["latest"])
-    lines += ["", f"Latest  {strip} {status['latest'][-1]['id']}"] if strip else [""]
-    owners = [f"{id} (owner {owner})" for id, owner in list(status["owners"].items())[-8:]]
-    more = len(status["owners"]) - len(owners)
-    lines.append(f"Open    {', '.join(owners) or 'none'}" + (f", and {more} more" if more else ""))
-    for heading, name, code in (("Alarms", "alarms", 31), ("Notices", "notices", 33), ("For judgment", "judgment", 1)):
-        if status[name]:
-            lines += ["", paint(heading, code), *(f"- {line}" for line in status[name][:30])]
+        columns = (status.outcomes, status.lately)
+        cells = "".join(f"{counts[outcome]:>7}{percent(counts[outcome], counts):>5}" for counts in columns)
+        lines.append(f"{sign(outcome)} {outcome:<12}{cells}")
+    lines.append("")
+    if status.latest:
+        lines.append(f"Latest  {''.join(sign(run['outcome']) for run in status.latest)} {status.latest[-1]['id']}")
+    if status.last_failure:
+        lines.append(f"Failed  {status.last_failure}")
+    owners = [f"{id} (owner {owner})" for id, owner in status.owners.items()]
+    lines.append(f"Open    {', '.join(owners[-8:]) or 'none'}" + f", and {len(owners) - 8} more" * (len(owners) > 8))
+    for heading, code, items in (
+        ("Alarms", 31, status.alarms),
+        ("Notices", 33, status.notices),
+        ("For judgment", 1, status.judgment),
+        ("Doubtful lines", 1, status.doubtful),
+        ("Latest reminders", 1, reminder_lines(status)[:5]),
+    ):
+        if items:
+            lines += ["", paint(heading, code), *(f"- {item}" for item in items[:30])]
     return "\n".join(lines)
 
 
 REPORT_MARK = "<!doctype html>\n<!-- BIMRI report -->"
 REPORT_STYLE = """
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
-body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { margin: 0 } h2 { margin: 1.8rem 0 .5rem; font-size: 1.1rem } p { margin: .3rem 0 }
+ul { margin: 0; padding: 0 1rem }
 table { border-collapse: collapse; width: 100% } th { text-align: left; opacity: .6; font-weight: 500 }
 td, th { padding: .25rem .7rem .25rem 0; border-bottom: 1px solid #8883; vertical-align: top; white-space: nowrap }
-td:last-child { white-space: normal; overflow-wrap: anywhere; width: 100% }
+td:last-child { white-space: normal; width: 100% } small { display: block; opacity: .75 }
 svg text { fill: currentColor; font-size: 12px; opacity: .7 } .alarm { color: #dc4b4b; font-weight: 600 }
+.key { display: inline-block; margin-right: 1rem }
+@media (max-width: 40rem) {
+  th { display: none } tr { display: block; padding: .3rem 0; border-bottom: 1px solid #8883 }
+  td { display: inline-block; border: 0; padding: 0 .7rem 0 0 } td:last-child { display: block; width: auto }
+  svg text { font-size: 26px }
+}
 """
 
 
-def swatch(colour: str, width: float = 10) -> str:
-    return f'<svg width="{width:.0f}" height="10"><rect width="{width:.0f}" height="10" rx="2" fill="{colour}"/></svg> '
+def swatch(outcome: str, width: float = 10) -> str:
+    size = f'width="{width:.0f}" height="10"'
+    return f'<svg {size}><rect {size} rx="2" fill="{LOOKS[outcome].colour}"/></svg> '
 
 
-def outcome_chart(history: list[tuple[str, float, str]]) -> str:
+def outcome_chart(history: list[PastRun]) -> str:
     """Runs per period as stacked bars. A period is as many days as it takes to fit the history in sixty bars."""
-    dated = [(int(when // DAY), outcome or "open") for _, when, outcome in history if when]
-    if not dated:
+    days = [int(run.started // DAY) for run in history if run.started]
+    if not days:
         return "<p>No runs yet.</p>"
-    first, last = min(dated)[0], max(dated)[0]
-    days = (last - first) // 60 + 1
+    first, last = min(days), max(days)
+    period = (last - first) // 60 + 1
     bars: dict[int, Counter[str]] = defaultdict(Counter)
-    for day, outcome in dated:
-        bars[(day - first) // days][outcome] += 1
-    tallest, step = max(sum(bar.values()) for bar in bars.values()), 960 / max(12, max(bars) + 1)
-    shapes = []
+    for run in history:
+        if run.started:
+            bars[int(run.started // DAY - first) // period][run.outcome or "open"] += 1
+    tallest = max(sum(bar.values()) for bar in bars.values())
+    step = 960 / max(12, max(bars) + 1)
+    shapes = ""
     for place, bar in bars.items():
-        top = 150.0
-        for outcome in (outcome for outcome in LOOKS if bar[outcome]):
-            top -= (height := 128 * bar[outcome] / tallest)
+        top = 160.0
+        for outcome in filter(bar.get, LOOKS):
+            height = 128 * bar[outcome] / tallest
+            top -= height
             box = f'x="{place * step:.1f}" y="{top:.1f}" width="{step * 0.84:.1f}" height="{height:.1f}"'
-            tip = f"{iso_date((first + place * days) * DAY)}: {bar[outcome]} {outcome}"
-            shapes.append(f'<rect {box} fill="{LOOKS[outcome][2]}"><title>{tip}</title></rect>')
+            tip = f"{iso_date((first + place * period) * DAY)}: {bar[outcome]} {outcome}"
+            shapes += f'<rect {box} fill="{LOOKS[outcome].colour}"><title>{tip}</title></rect>'
     return (
-        f'<svg viewBox="0 0 960 170" role="img" aria-label="Outcomes over time">{"".join(shapes)}'
-        f'<text y="12">Runs per {plural(days, "day").removeprefix("1 ")}, at most {tallest}</text>'
-        f'<text y="166">{iso_date(first * DAY)}</text>'
-        f'<text x="{max(200, (max(bars) + 0.84) * step):.0f}" y="166" text-anchor="end">'
+        f'<svg viewBox="0 0 960 190" role="img" aria-label="Outcomes over time">{shapes}'
+        f'<text y="22">Runs per {plural(period, "day").removeprefix("1 ")}, at most {tallest}</text>'
+        f'<text y="184">{iso_date(first * DAY)}</text>'
+        f'<text x="{max(340, (max(bars) + 0.84) * step):.0f}" y="184" text-anchor="end">'
         f"{iso_date(last * DAY)}</text></svg>"
     )
 
 
-def render_report(
-    status: dict[str, Any], history: list[tuple[str, float, str]], hot: Hot, decays: list[Decay], logs: list[Log]
-) -> str:
-    """One self-contained page. Every word that came from the store passes through `text`."""
+def as_html(words: str) -> str:
+    """Every word of the page that came from the store passes through here."""
     import html
 
-    def text(words: str) -> str:
-        return html.escape(excerpt(words, 400))
+    return html.escape(excerpt(words, 400))
 
-    def table(title: str, heads: str, rows: Iterable[Sequence[object]]) -> str:
-        cells = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>\n" for row in rows)
-        head = "".join(f"<th>{name}</th>" for name in heads.split(","))
-        return f"<h2>{title}</h2>\n" + (f"<table><tr>{head}</tr>\n{cells}</table>" if cells else "<p>None yet.</p>")
 
-    def tier(number: int) -> str:
-        return f"Tier {number}: {TIER_NAMES[number]} ({hot.size(number)} of {status['caps'][str(number)]})"
+def html_table(title: str, heads: str, rows: Iterable[Sequence[object]]) -> str:
+    cells = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>\n" for row in rows)
+    head = "".join(f"<th>{name}</th>" for name in heads.split(","))
+    return f"<h2>{title}</h2>\n" + (f"<table><tr>{head}</tr>\n{cells}</table>" if cells else "<p>None yet.</p>")
 
-    def active(decay: Decay) -> tuple[str, ...]:
-        bar = swatch(LOOKS["partial" if decay.flagged else "open"][2], 2 + 16 * decay.weight)
-        return decay.entry.id, f"{bar}{decay.weight:g}", decay.entry.last, text(decay.entry.statement)
 
-    def pattern(entry: Entry) -> tuple[str, ...]:
-        evidence = f"<br><small>Evidence: {text(', '.join(entry.evidence))}</small>"
-        return entry.id, f"{entry.confidence} ({entry.observations})", text(entry.text) + evidence
+def html_list(title: str, items: list[str]) -> str:
+    listed = "".join(f"<li>{as_html(item)}</li>" for item in items)
+    return f"<h2>{title}</h2>\n<ul>{listed}</ul>" if items else ""
 
-    counts = status["outcomes"]
-    legend = (f"{swatch(LOOKS[name][2])}{name} {count} ({percent(count, counts)})" for name, count in counts.items())
-    runs = [
-        (log.run, iso_time(log.started)[:16].replace("T", " "), swatch(LOOKS[outcome][2]) + outcome, text(log.why))
-        for log in logs
-        for outcome in [log.outcome if log.closed else "open"]
+
+def run_row(log: Log) -> list[str]:
+    outcome = log.outcome if log.closed else "open"
+    deeds = "".join(f"<small>{as_html(deed)}</small>" for deed in deeds_of(log))
+    return [
+        log.run,
+        iso_time(log.started)[:16].replace("T", " "),
+        swatch(outcome) + outcome,
+        as_html(log.reason) + deeds,
     ]
+
+
+def render_report(status: Status, history: list[PastRun], hot: Hot, decays: list[Decay], logs: list[Log]) -> str:
+    """One self-contained page."""
+
+    def title(tier: int) -> str:
+        return f"Tier {tier}: {TIER_NAMES[tier]} ({hot.size(tier)} of {status.caps[str(tier)]})"
+
+    def active(decay: Decay) -> list[str]:
+        bar = swatch("partial" if decay.flagged else "open", 2 + 16 * decay.weight)
+        return [decay.entry.id, f"{bar}{decay.weight:g}", decay.entry.last, as_html(decay.entry.statement)]
+
+    def pattern(entry: Entry) -> list[str]:
+        evidence = f"<small>Evidence: {as_html(', '.join(entry.evidence))}</small>"
+        return [entry.id, f"{entry.confidence} ({entry.observations})", as_html(entry.text) + evidence]
+
+    counts = status.outcomes
+    legend = (f'<span class="key">{swatch(name)}{name} {n} ({percent(n, counts)})</span>' for name, n in counts.items())
+    failures = [f"{log.run} {log.outcome}: {log.reason}" for log in logs if log.outcome in FAILURES]
+    core = ([entry.id, entry.status, as_html(entry.statement)] for entry in hot.entries(1))
     parts = [
         f'{REPORT_MARK}\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
-        f"<title>BIMRI: {text(status['project'])}</title><style>{REPORT_STYLE}</style>",
-        f"<h1>{text(status['project'])}</h1>",
-        f"<p>{status['cadence']} · {plural(status['runs'], 'run')} ·",
-        f"a brief of about {status['brief_tokens']:,} tokens</p>",
-        *(f'<p class="alarm">{text(alarm)}</p>' for alarm in status["alarms"]),
-        f"<h2>Outcomes</h2>{outcome_chart(history)}",
-        f"<p>{' &emsp; '.join(legend)}</p>",
-        table(tier(1), "ID,Kind,Entry", ((entry.id, entry.status, text(entry.statement)) for entry in hot.entries(1))),
-        table(tier(2), "ID,Weight,Last used,Entry", map(active, sorted(decays, key=lambda decay: -decay.weight))),
-        table(tier(3), "ID,Confidence,Hypothesis", map(pattern, hot.entries(3))),
-        table("Recent runs", "Run,Started (UTC),Outcome,Reason", runs),
+        f"<title>BIMRI: {as_html(status.project)}</title><style>{REPORT_STYLE}</style>",
+        f"<h1>{as_html(status.project)}</h1>",
+        f"<p>{status.cadence} · {plural(status.runs, 'run')} · a brief of about {status.brief_tokens:,} tokens</p>",
+        *(f'<p class="alarm">{as_html(alarm)}</p>' for alarm in status.alarms + status.notices),
+        f"<h2>Outcomes</h2>{outcome_chart(history)}<p>{''.join(legend)}</p>",
+        html_list("Why the last runs failed", failures[:5] or list(filter(None, [status.last_failure]))),
+        html_list("Awaiting judgment", status.judgment[:WORKLIST]),
+        html_list("Doubtful lines", status.doubtful),
+        html_list("Latest reminders", reminder_lines(status)[:5]),
+        html_table(title(1), "ID,Kind,Entry", core),
+        html_table(title(2), "ID,Weight,Last used,Entry", map(active, sorted(decays, key=lambda decay: -decay.weight))),
+        html_table(title(3), "ID,Confidence,Hypothesis", map(pattern, hot.entries(3))),
+        html_table("What the runs did", "Run,Started (UTC),Outcome,Work", map(run_row, logs[:15])),
     ]
     return "\n".join(parts) + "\n</html>\n"
 
 
 # ======================================================================================================================
-# Clients: hook payloads, transcripts, the table of clients
+# Clients: the table of clients; hook events
 # ======================================================================================================================
 
-# `|| true`, because Python exits 2 when the script is missing, and a client takes that as an order to block.
-# `allow` is where a client keeps permission rules, and their form. Claude Code ignores those of settings.json in an
-# untrusted folder, so they go into settings.local.json as well.
-CLIENTS: dict[str, dict[str, Any]] = {
-    "claude": {
-        "settings": (".claude/settings.json", ".claude/settings.local.json"),
-        "command": f'python3 "${{CLAUDE_PROJECT_DIR}}/{ENGINE}" hook || true',
-        "events": ("SessionStart", "SessionEnd", "SubagentStart"),
-        "timeout": 10,
-        "allow": ("permissions", "allow", "Bash({} *)"),
-        "instructions": ("CLAUDE.md", "@AGENTS.md"),
-        "directory": "CLAUDE_PROJECT_DIR",
-        "headless": "claude -p",
-    },
-    "codex": {
-        "settings": (".codex/hooks.json",),
-        "command": f'until [ -f {ENGINE} ] || [ "$PWD" = / ]; do cd ..; done; '
-        f"python3 {ENGINE} hook --client codex || true",
-        "events": ("SessionStart", "SessionEnd"),
-        "timeout": 10,
-        "headless": "codex exec",
-    },
-    "gemini": {
-        "settings": (".gemini/settings.json",),
-        "command": f'python3 "${{GEMINI_PROJECT_DIR}}/{ENGINE}" hook --client gemini || true',
-        "events": ("SessionStart", "SessionEnd"),
-        "timeout": 10000,
-        "allow": ("tools", "allowed", "run_shell_command({})"),
-        "instructions": ("GEMINI.md", "@./AGENTS.md"),
-        "directory": "GEMINI_PROJECT_DIR",
-        "headless": "gemini -p",
-    },
+# A wired hook runs the Loader chapter alone. `exit 0`, because a client takes Python's status 2 as an order to block.
+LOADER = "exec(open(__file__, 'rb').read().partition(b'# End of the loader')[0])"
+LOAD_NAMED = f"import sys; __file__ = sys.argv.pop(1); {LOADER}"
+LOAD_NEAREST = (
+    f"import os; __file__ = next(filter(os.path.isfile, ('../' * n + '{ENGINE}' for n in range(40)))); {LOADER}"
+)
+EVERYDAY = ("start", "close", "log", "mark", "pattern", "outcome", "recall", "status", "maintain", "history")
+COPILOT_TOOLS = "view|edit|create|bash"  # Copilot CLI runs Claude Code's hooks, but has no PostToolBatch
+
+
+@dataclass
+class Client:
+    folder: str  # of its settings, in a project and at home
+    settings: list[str]  # the first has the hooks; all have the permission rules
+    events: list[str]
+    headless: str
+    home: str = ""  # the variable that moves its folder
+    directory: str = ""  # the variable that names the project
+    timeout: int = 10
+    allow: list[str] = []  # where it keeps permission rules
+    rules: list[str] = []  # their forms
+    instructions: str = ""  # the file that it reads instead of AGENTS.md, and the line that imports that
+    imports: str = ""
+
+
+CLIENTS = {
+    "claude": Client(
+        ".claude",
+        ["settings.json", "settings.local.json"],  # in an untrusted folder only the rules of the second count
+        ["SessionStart", "SessionEnd", "SubagentStart", "UserPromptSubmit", "PostToolBatch", "PostToolUse", "Stop"],
+        "claude -p",
+        home="CLAUDE_CONFIG_DIR",
+        directory="CLAUDE_PROJECT_DIR",
+        allow=["permissions", "allow"],
+        rules=["Bash({} *)", "PowerShell({} *)"],
+        instructions="CLAUDE.md",
+        imports="@AGENTS.md",
+    ),
+    "codex": Client(
+        ".codex",
+        ["hooks.json"],
+        ["SessionStart", "SessionEnd", "SubagentStart", "UserPromptSubmit", "PostToolUse", "Stop"],
+        "codex exec",
+        home="CODEX_HOME",
+    ),
+    "gemini": Client(
+        ".gemini",
+        ["settings.json"],
+        ["SessionStart", "SessionEnd", "BeforeAgent", "AfterTool", "AfterAgent"],
+        "gemini -p",
+        directory="GEMINI_PROJECT_DIR",
+        timeout=10000,
+        allow=["tools", "allowed"],
+        rules=["run_shell_command({})"],
+        instructions="GEMINI.md",
+        imports="@./AGENTS.md",
+    ),
 }
-EVERYDAY = ("start", "close", "log", "mark", "pattern", "outcome", "recall", "status", "maintain")
-TRANSCRIPT_HEAD, TRANSCRIPT_TAIL, TRANSCRIPT_LINE = 1 << 20, 8 << 20, 1 << 20  # bytes
+
+# ---- Payloads
+
+TOOL_EVENTS = (b'"PostTool', b'"AfterTool"')
+PATH_KEYS = ("file_path", "notebook_path", "absolute_path", "path")
+READERS = "cat head tail sed less more nl bat awk grep rg type Get-Content apply_patch"
+FAILED_COMMAND = r"\A\s*Exit code [1-9]|\nExit Code: [1-9]|completed with exit code [1-9]"
 
 
-def read_payload() -> dict[str, str]:
+def read_payload() -> dict[str, Any]:
     """One JSON object from stdin, which may stay open: so no waiting for its end, and no waiting for ever."""
-    import threading
+    import _thread
 
     received = bytearray()
     parsed: list[object] = []
+    done = _thread.allocate_lock()
 
     def read() -> None:
         with suppress(OSError):
-            while not parsed and len(received) <= MAX_PAYLOAD and (chunk := os.read(0, MAX_PAYLOAD)):
-                received.extend(chunk)
+            while not parsed and (chunk := os.read(0, 1 << 20)):
+                received.extend(
+                    chunk if len(received) <= MAX_PAYLOAD else b""
+                )  # the rest is drained, to spare the client
                 with suppress(ValueError, RecursionError):
-                    parsed.append(json.loads(decode(bytes(received))))
+                    if chunk.rstrip().endswith(b"}") and len(received) <= MAX_PAYLOAD:
+                        parsed.append(json.loads(decode(bytes(received))))
+        done.release()
 
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
-    reader.join(0.7)
-    if len(received) > MAX_PAYLOAD or not parsed or not isinstance(parsed[0], dict):
-        raise Refusal("its payload was over 1 MB" if len(received) > MAX_PAYLOAD else "its payload was no JSON object")
-    return {name: value for name, value in parsed[0].items() if isinstance(value, str)}
-
-
-class Skeleton:
-    """The bare course of a conversation, from Claude Code's transcript. It takes no tool output."""
-
-    def __init__(self, root: str) -> None:
-        self.root = root
-        self.parts: dict[str, list[str]] = {label: [] for label in SKELETON_LABELS}
-        self.calls: dict[str, tuple[str, str]] = {}  # tool call: the label and text that it stands for
-        self.shown, self.finished, self.spoke = "", False, False
-
-    def say(self, label: str, text: str) -> None:
-        if words := re.sub(r"(?s)=== BIMRI BRIEF.*?(?:=== END BRIEF ===|\Z)", "", text[:100_000]).strip():
-            self.parts[label] = [*self.parts[label][:1], *self.parts[label][1:][-2:], words]
-
-    def follow(self, path: str, offset: int) -> int:
-        """Read on from `offset`, and say how far. Only the ends of a long file are read, and a torn last line waits."""
-        with suppress(OSError), open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            start = offset = file.seek(offset if offset <= size else 0)
-            while file.tell() < size and (line := file.readline(TRANSCRIPT_LINE)):
-                with suppress(ValueError, RecursionError, AttributeError, KeyError, TypeError):  # the format may change
-                    row, offset = json.loads(line), file.tell()
-                    self.read(row)
-                if start + TRANSCRIPT_HEAD < file.tell() < size - TRANSCRIPT_TAIL:
-                    file.seek(size - TRANSCRIPT_TAIL)
-        return offset
-
-    def read(self, row: dict[str, Any]) -> None:
-        kind, content = row.get("type"), row.get("message", {}).get("content", [])
-        if kind == "attachment" and row["attachment"]["type"] == "max_turns_reached":
-            self.shown = "overflow"
-        elif row.get("isApiErrorMessage"):
-            self.shown = "fail"
-        elif row.get("isCompactSummary"):
-            self.say("Summary", str(content).rpartition("\nSummary:")[2])
-        elif kind in ("user", "assistant") and not row.get("isMeta") and not row.get("isSidechain"):
-            if isinstance(content, str) and content.startswith(("<command-", "<local-command-")):
-                return
-            self.spoke, self.finished = True, False
-            for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
-                self.read_block(block, kind == "assistant")
-
-    def read_block(self, block: dict[str, Any], assistant: bool) -> None:
-        if block["type"] == "text":
-            self.say("Last reply" if assistant else "Asked", block["text"])
-            self.shown, self.finished = "", assistant
-        elif block["type"] == "tool_use":
-            self.finished, given = False, block["input"]
-            if block["name"] in ("Write", "Edit", "MultiEdit", "NotebookEdit"):
-                path = str(given.get("file_path") or given["notebook_path"])
-                self.calls[block["id"]] = "Changed", path.removeprefix(os.path.join(self.root, ""))
-            elif "command" in given:
-                self.calls[block["id"]] = "Ran", str(given["command"])[:10_000]
-        elif block["type"] == "tool_result" and block.get("is_error"):
-            label, text = self.calls.pop(block["tool_use_id"], ("", ""))
-            self.say("Failed", text if label == "Ran" else "")
-
-    def lines(self, known: Collection[str]) -> list[str]:
-        """At most 2 KB in all, without the lines of memory that a reply merely repeats."""
-
-        def fresh(text: str) -> str:
-            return "\n".join(line for line in mask(text).split("\n") if not any(echo in line for echo in known))
-
-        changed = list(dict.fromkeys(text for label, text in self.calls.values() if label == "Changed"))
-        parts = {**self.parts, "Changed": changed[:40], "Last reply": self.parts["Last reply"][-1:]}
-        lines = []
-        for label, said in parts.items():
-            if text := "; ".join(filter(None, (excerpt(fresh(text), 380 // min(3, len(said))) for text in said))):
-                lines.append(encode(f"{label}: {text}")[: MAX_SKELETON // 5 - 20].decode(errors="ignore"))
-        return lines
+    done.acquire()
+    _thread.start_new_thread(read, ())
+    for _ in range(8):
+        size = len(received)
+        if done.acquire(timeout=0.7) or len(received) == size:
+            break
+    if parsed and isinstance(parsed[0], dict):
+        return parsed[0]
+    if len(received) <= MAX_PAYLOAD:
+        raise Refusal("its payload was no JSON object")
+    if any(event in received[:5000] for event in (*TOOL_EVENTS, b'"tool_', b'"UserPromptSubmit"')):
+        return {}
+    raise Refusal("its payload was over 16 MB")
 
 
-def capture(store: Store, run: Run, summary: str = "") -> None:
-    """Learn from the run's transcripts how it ended, and journal a skeleton of what is new in them."""
-    skeleton, offsets = Skeleton(store.root), store.ledger.offsets
-    skeleton.say("Summary", summary)
-    read = {path: skeleton.follow(path, offsets.get(path, 0)) for path in run.transcripts if os.path.isfile(path)}
-    if skeleton.spoke or skeleton.shown:
-        run.shown, run.finished = skeleton.shown, skeleton.finished
-    earlier = "\n".join(record.text for record in store.records(run.id, "capture"))
-    known = [entry.text[:60] for entry in store.hot().entries() if len(entry.text) >= 20][:100]
-    lines = [line for line in skeleton.lines(known) if line not in earlier]
-    if lines and store.settings["capture"]:
-        store.record(run.id, Record({"capture": store.next_id(run.id, "C")}, "\n".join(lines)))
-        store.expect_curation("refine")
-    store.ledger.offsets = dict([*((p, n) for p, n in offsets.items() if p not in read), *read.items()][-100:])
+def paths_in_command(command: str) -> list[str]:
+    """The files that a shell command reads, or that a patch changes."""
+    paths = re.findall(r"(?m)^\*\*\* (?:Update|Add|Delete) File: (.+)", command) if "*** " in command else []
+    folder = ""
+    for part in [] if paths else re.split(r"[|;&\n]+", command[:4000]):
+        program, *words = [word.strip("'\"") for word in re.findall(r"""'[^']*'|"[^"]*"|\S+""", part)] or [""]
+        if program == "cd" and words:
+            folder = os.path.join(folder, words[0])
+        elif base_name(program) in READERS.split():
+            paths += [os.path.join(folder, word) for word in words]
+    return paths
 
 
-def note_hook_failure(root: str, now: float, error: object) -> None:
-    """A hook has nobody to tell, so it leaves word for the next brief. It takes no lock: that may be what failed."""
-    path = os.path.join(root, HOOK_ERRORS)
-    with suppress(Refusal, OSError):
-        if len(earlier := read_text(path)) > 20_000:
-            replace(path, encode("\n".join(earlier.split("\n")[-20:])), sync=False)
-        if os.path.isdir(os.path.join(root, ".bimri")):
-            append(path, f"{iso_time(now)} {excerpt(str(error), 240)}\n", sync=False)
+def codex_failed(transcript: str, call: str) -> bool | None:
+    """Codex tells hooks no exit status, but its transcript has one by then."""
+    with suppress(OSError), open(transcript, "rb") as file:
+        file.seek(max(0, os.path.getsize(transcript) - TRANSCRIPT_LINE))
+        for row in file.read(TRANSCRIPT_LINE).split(b"\n"):
+            if encode(call) in row and (status := re.search(rb'"exit_code": ?(-?\d+)', row)):
+                return status[1] != b"0"
+    return None
 
 
-# ======================================================================================================================
-# Sessions: what a run is told when it begins, and what `status` knows
-# ======================================================================================================================
+class Hook:
+    """One event of one client."""
 
+    def __init__(self, payload: dict[str, Any], client: str, for_user: bool, root: str) -> None:
+        self.payload, self.client, self.for_user = payload, client, for_user
+        self.event = self.get("hook_event_name") or "SubagentStart" * ("agentName" in payload)  # Copilot names none
+        self.folder = os.environ.get(CLIENTS[client].directory, "") or self.get("cwd") or os.getcwd()
+        self.agent = self.get("agent_id")
+        self.measure = byte_units if client == "codex" else units
+        session = self.get("parent_agent_id") or self.get("session_id") or self.get("sessionId")
+        store = open_store(root, self.folder, self.get("cwd"), for_user)
+        store.patience = 5
+        owner = "copilot" if os.environ.get("COPILOT_PROJECT_DIR") else client
+        self.memory = Memory(store, Caller("hook", session=session[:200], client=owner))
+        self.memory.caller.session = session[:200]
 
-def standing_notices(store: Store) -> list[str]:
-    paused = [f"{problem}. Until then nothing is archived for decay." for problem in store.problems]
-    missing = [] if store.hot().text.strip() else [f"{HOT} is missing or empty; `start` restores it."]
-    return paused + missing + [f"{problem}." for problem in store.hot().problems()]
+    def get(self, name: str) -> str:
+        value = self.payload.get(name)
+        return value if isinstance(value, str) else ""
 
+    def is_first(self) -> bool:
+        """Whether no twin has this event, as when a hook is wired both for the user and in the project."""
+        store, session = self.memory.store, self.memory.session
+        changes = [
+            file_stamp(self.get("transcript_path")),
+            os.environ.get("BIMRI_NOW"),
+            len(session.course("stop", "end")),
+        ]
+        event = fingerprint(repr([self.event, self.get("source"), self.agent, changes]))
+        moment = int(time.time())
+        agent = f"event {self.agent}"  # apart from the context, which a start resets
+        recent = [
+            word for word in session.context(agent) if moment - word.size < 10 and word.items[0].startswith(event)
+        ]
+        item = recent[-1].items[0] if recent else f"{event} {moment // 10}"
+        return (
+            not store.files.stamp(".bimri") or session.claim(Word("event", agent, [item], moment), default=[item]) != []
+        )
 
-def streak_alarm(latest_first: Iterable[str]) -> list[str]:
-    streak = failure_streak(latest_first)
-    return [f"The last {streak} runs in a row ended in fail or overflow."] if streak >= FAILURE_STREAK else []
+    def told(self, text: str, reset: bool = False) -> str:
+        """Note which entries a context has heard of, so that no reminder repeats them."""
+        if self.memory.store.files.stamp(".bimri"):
+            if reset:
+                self.memory.session.add(Word("reset", self.agent))
+            self.memory.session.add(Word("shown", self.agent, shown_ids(text)))
+        return text
 
-
-def run_lines(store: Store, lost: list[str]) -> list[str]:
-    """Any streak of failures, how the last run ended, and what the dead ones were doing."""
-    lines = streak_alarm(log.outcome for log in store.read_logs(reversed(store.ledger.recent)) if log.closed)
-    closed = [log for log in store.read_logs(store.ledger.recent[-8:]) if log.closed]
-    last = sorted(closed, key=lambda log: log.ended)[-1:]
-    lost = [run for run in lost if run not in [log.run for log in last]]
-    if len(lost) > 2:
-        lines.append(f"{len(lost) - 2} earlier runs were cut short too, and are omitted here.")
-    for log in (*last, *store.read_logs(lost[-2:])):
-        lines += recap(log, "Last run" if log in last else "Earlier run", store.hot())
-    return lines
-
-
-def brief(store: Store, run: Run | None, notices: list[str]) -> str:
-    told = run or Run("no run")
-    title = f"{told.id} | {iso_date(store.now)} | {store.settings['cadence_class']}"
-    items = choose_items(store.ledger, agenda(store, store.hot()), told.id)
-    notices = notices + told.notices + standing_notices(store)
-    return render_brief(title, store.hot(), notices, run_lines(store, told.lost), items)
-
-
-def hand_over_news(store: Store, run: Run) -> None:
-    """Give a run what no brief has told yet. Curation comes up once a day, or an hourly agent would do no work."""
-    ledger, errors = store.ledger, read_text(store.path(HOOK_ERRORS))
-    if errors and ledger.hook_errors != fingerprint(errors):
-        ledger.hook_errors = fingerprint(errors)
-        ledger.notices.append("A hook failed, so a write may be missing: " + errors.strip().rpartition("\n")[2])
-    if (0 < ledger.curation_due <= store.now or store.notes(INBOX)) and abs(store.now - ledger.reminded) >= DAY:
-        ledger.reminded = store.now
-        ledger.notices.append(f"Curation is due: {store.command} maintain")
-    run.notices, run.lost = (run.notices + ledger.notices)[-10:], run.lost + ledger.lost
-    ledger.notices, ledger.lost = [], []
-
-
-def enter(store: Store, caller: Caller, transcript: str, note: bool) -> tuple[Run, list[Run]]:
-    """The run that the caller joins or opens, and the orphans that it finds."""
-    if caller.run and not find_run(store, caller):
-        raise Refusal(f"{caller.run} is not open here. Run `start` without --run.", 2)
-    run, orphans = choose_run(store, caller)
-    if run:
-        capture(store, run)
-        join_run(store, run, caller)
-    run = run or open_run(store, caller, note)
-    run.follow(transcript)
-    return run, orphans
-
-
-def begin(store: Store, caller: Caller, transcript: str = "", note: bool = False) -> tuple[Run | None, str]:
-    """Open or join a run, end the orphans, do the upkeep, and make the brief. A failed write only adds a notice."""
-    if store.generation() == 3:
-        return None, f"BIMRI: this memory has an older format. Run `{store.command} migrate` once, then `start`."
-    store.check(create=True)
-    run = None
-    try:
-        with store.writing(create=True):
-            run, orphans = enter(store, caller, transcript, note)
-            for orphan in orphans:
-                capture(store, orphan)
-            end_orphans(store, orphans, run.id)
-            upkeep(store, run.id, decay=True)
-            if run.cadence != "note":  # a curation run is not the loop's next run
-                hand_over_news(store, run)
-            hint = f"Pass --run {run.id} to every BIMRI command in this run."
-            return run, brief(store, run, [hint] if needs_run_flag(store, run, caller) else [])
-    except (Refusal, OSError) as error:
-        if caller.run and not run:
-            raise
-        warn(error)
-        if caller.role == "hook":
-            note_hook_failure(store.root, store.now, error)
-        return run, brief(store, run, [f"A write failed: {error}"])
-
-
-def act_on_event(store: Store, payload: dict[str, str]) -> str:
-    """Act on one hook event, and return what the model should be told."""
-    event, transcript = payload.get("hook_event_name"), payload.get("transcript_path", "")
-    caller = Caller("hook", session=payload.get("session_id", "")[:200])
-    if event == "SessionStart" and caller.session:
-        return begin(store, caller, transcript)[1]
-    if not is_store(store.root) or store.generation() != 4:
+    def remind(self, occasion: Occasion) -> str:
+        """Whatever stands in a reminder's way, silence is the answer: nothing was going to be written."""
+        with suppress(Exception):
+            return render_reminders(self.memory.remind(occasion), self.memory.store.command)
         return ""
-    if event == "SessionStart":  # with no session to close it, a run would only become a false orphan
-        return brief(store, None, [])
-    if event == "SubagentStart":
-        how = f"Journal what later sessions must know: {store.command} log 'TEXT'. Do not run start, outcome or close."
-        return "\n".join(["=== BIMRI BRIEF for a subagent ===", *memory_lines(store.hot(), 6000, [1]), how])
-    if event in ("SessionEnd", "PreCompact", "PostCompact") and caller.session:
-        with store.writing():
-            if run := run_by_name(open_runs(store), caller):
-                run.follow(transcript)
-                run.finished = run.finished or event == "SessionEnd"  # unless the transcript shows otherwise
-                capture(store, run, payload.get("compact_summary", ""))
-                if event == "SessionEnd" and may_close(run, caller):
-                    close_run(store, run)
+
+    def read_call(self, call: dict[str, Any], occasion: Occasion) -> None:
+        given, cwd = call.get("tool_input"), self.get("cwd") or self.folder
+        given = given if isinstance(given, dict) else {}
+        command = text_of(given.get("command") or given.get("cmd"))
+        answer = text_of(call.get("tool_response") or call.get("tool_result") or call.get("error"))
+        if "bimri" in command and (ids := shown_ids(answer[:20_000].replace("Output: ", ""))):
+            self.memory.session.add(Word("wrote" if " log " in command else "shown", self.agent, ids))
+        named = [os.path.join(cwd, text_of(given[key])) for key in PATH_KEYS if key in given]
+        read = [os.path.join(cwd, path) for path in paths_in_command(command)] if command else []
+        occasion.paths += filter(os.path.isfile, (path for path in named + read if "\0" not in path))
+        if not command:
+            return
+        failed = "xit code" in answer.lower() and bool(re.search(FAILED_COMMAND, answer))
+        if self.client == "codex" and error_segments(answer):
+            known = codex_failed(self.get("transcript_path"), self.get("tool_use_id") or "?!")
+            failed = not read if known is None else known
+        if failed:
+            occasion.errors.append(
+                re.sub(r"(?im)^(?:exit code|process group|</?untrusted|<shellid).*|^Output: ", "", answer)
+            )
+
+
+def on_start(hook: Hook) -> str:
+    """With no session to close it, a run would only become a false orphan. A user's hook makes no store."""
+    memory, store = hook.memory, hook.memory.store
+    guide = ""
+    if hook.for_user and "BIMRI:START" not in Folder(hook.folder).text("AGENTS.md"):
+        guide = read_text(os.path.join(data_folder(), "guide.md"))
+    if not memory.caller.session or hook.for_user and not store.exists:
+        briefed = store.exists and store.generation() == 4 or hook.for_user and not is_home(store.root)
+        return render_brief(memory.brief(), guide, hook.measure) if briefed else ""
+    if store.generation() == 4 and hook.get("source") and not hook.is_first():
+        return ""
+    brief = memory.start(Arrival(hook.get("transcript_path"), hook.get("source")))
+    text = render_brief(brief, guide, hook.measure)
+    return text if brief.outdated else hook.told(text, reset=hook.get("source") != "resume")
+
+
+def on_subagent(hook: Hook) -> str:
+    if hook.agent and not hook.is_first():
+        return ""
+    text = render_subagent_brief(hook.memory.subagent_brief(), hook.measure)
+    return hook.told(text) if hook.agent else text
+
+
+def on_prompt(hook: Hook) -> str:
+    prompt = hook.get("prompt")
+    typed = typed_text(prompt if len(prompt) < 50_000 else f"{prompt[:25_000]}\n{prompt[-25_000:]}")
+    if not hook.agent:
+        hook.memory.session.add(Word("prompt"))
+    return hook.remind(Occasion(hook.agent, typed))
+
+
+def on_tools(hook: Hook) -> str:
+    occasion = Occasion(hook.agent)
+    calls = hook.payload.get("tool_calls", [hook.payload])
+    for call in calls[:50] if isinstance(calls, list) else ():
+        if isinstance(call, dict):
+            hook.read_call(call, occasion)
+    return hook.remind(occasion)
+
+
+def on_stop(hook: Hook) -> str:
+    if not hook.agent:
+        hook.memory.turn_ended()
     return ""
 
 
-def gather_status(store: Store, history: list[tuple[str, float, str]]) -> dict[str, Any]:
-    hot, settings = store.hot(), store.settings
-    outcomes = [outcome for _, _, outcome in history if outcome]
-    opened = [run for run, _, outcome in history if not outcome]
-    alarms = streak_alarm(reversed(outcomes))
-    silence = store.now - max((when for _, when, _ in history), default=store.now)
-    if 0 < 2 * PERIODS[settings["cadence_class"]] < silence:
-        alarms.append(f"The loop is silent: no run has started for {silence / HOUR:.0f} hours.")
-    if store.stamp() != store.ledger.stamp:
-        store.rescan()  # in memory only: `status` writes nothing
-    return {
-        "project": excerpt(str(store.state.get("project_id") or os.path.basename(store.root)), 80),
-        "cadence": settings["cadence_class"],
-        "shared": store.shared,
-        "runs": len(history),
-        "open_runs": opened,
-        "owners": {run: liveness(store.ledger.runs.get(run) or Run(run)) for run in opened},
-        "tiers": {str(tier): hot.size(tier) for tier in TIER_NAMES},
-        "caps": {str(tier): settings[f"tier{tier}_max"] for tier in TIER_NAMES},
-        "outcomes": {outcome: outcomes.count(outcome) for outcome in OUTCOMES},
-        "lately": {outcome: outcomes[-20:].count(outcome) for outcome in OUTCOMES},
-        "latest": [{"id": run, "outcome": outcome or "open"} for run, _, outcome in history[-48:]],
-        "failure_streak": failure_streak(reversed(outcomes)),
-        "alarms": alarms,
-        "notices": standing_notices(store),
-        "judgment": list(agenda(store, hot).values())[:100],
-        "brief_tokens": round(len(brief(store, None, [])) / 3.6 / 10) * 10,  # IDs make it denser than prose
-    }
+def on_compact(hook: Hook) -> str:
+    hook.memory.compacted(hook.get("transcript_path"), hook.get("compact_summary"))
+    return ""
+
+
+def on_end(hook: Hook) -> str:
+    """Of an API error, Copilot's hooks see a reason, and those of Codex and Gemini only a turn that never ends."""
+    transcript = hook.get("transcript_path")
+    unended = hook.client != "claude" and hook.memory.session.course("prompt", "stop")[-1:] == ["prompt"]
+    silent = unended and not (hook.client == "codex" and os.path.isfile(transcript))
+    error = "the client reported an error" if hook.get("reason") == "error" else "the last turn did not end" * silent
+    hook.memory.close(arrival=Arrival(transcript), error=error)
+    return ""
+
+
+EVENTS: dict[str, Callable[[Hook], str]] = {
+    "SessionStart": on_start,
+    "SubagentStart": on_subagent,
+    "UserPromptSubmit": on_prompt,
+    "BeforeAgent": on_prompt,
+    "PostToolBatch": on_tools,
+    "PostToolUse": on_tools,
+    "AfterTool": on_tools,
+    "Stop": on_stop,
+    "AfterAgent": on_stop,
+    "PreCompact": on_compact,
+    "PostCompact": on_compact,
+    "SessionEnd": on_end,
+}
+
+
+def act_on(hook: Hook) -> str:
+    """What the model should be told of one event, as its client takes it."""
+    store, handler = hook.memory.store, EVENTS.get(hook.event)
+    if not handler or not store.settings.enabled and not store.damage and not store.problems:
+        return ""
+    if hook.for_user and hook.client == "claude" and os.path.exists(os.path.join(hook.folder, ENGINE)):
+        wiring = Folder(hook.folder).text(".claude/settings.json")
+        if (
+            ENGINE in wiring and f'"{hook.event}"' in wiring
+        ):  # the project's own hook has it, perhaps of an older engine
+            return ""
+    usable = store.exists and store.generation() == 4 and (hook.memory.caller.session or handler is on_subagent)
+    told = handler(hook) if usable or handler is on_start else ""
+    output: dict[str, object] = {"hookSpecificOutput": {"hookEventName": hook.event, "additionalContext": told}}
+    if hook.client == "claude" and os.environ.get("COPILOT_CLI"):
+        output["additionalContext"] = told
+    return json.dumps(output) if told else ""
 
 
 # ======================================================================================================================
-# Set-up: init, migrate, redact, doctor
+# Set-up: init, migrate, doctor
 # ======================================================================================================================
 
 # ---- init works out every file's new text first, so that one refusal leaves all of them alone
 
-SKILL = ".claude/skills/bimri/SKILL.md"
+SKILL = "skills/bimri/SKILL.md"
 PROTOCOL = "BIMRI-PROTOCOL.md"
+GUIDE = "AGENTS.md"
 ORIGINALS = f"{BACKUPS}/before-init"
+CODEX_LIMIT = 32 * 1024  # bytes of AGENTS.md that Codex reads
+IGNORED_IF_PRIVATE = f"/{HOT}\n/.bimri\n"
+IGNORED_IF_SHARED = f"!/{HOT}\n!/.bimri/\n!/.bimri/**\n/{LOCAL}/\n/{BACKUPS}/\n/{INDEX}\n/.bimri/**/.*.tmp\n"
 ALWAYS_IGNORED = "/.claude/settings.local.json\n/.bimri.md.tmp\n"
-IGNORED = {False: f"/{HOT}\n/.bimri/\n", True: f"/{LOCAL}/\n/{BACKUPS}/\n/{INDEX}\n/.bimri/**/.*.tmp\n"}
 UNION = "".join(f"/{path} merge=union\n" for path in (HOT, f"{ARCHIVE}/*.md", f"{LOGS}/*.md"))
-OUR_HOOK = (  # a command that does nothing but call the engine
-    r"(?:cd [^&;|]+&& *)?[^&;|]*bimri(?:-engine\.py)?[\"']? +(?:hook|start|close)\b"
-    r"[^&;|]*(?:&\d *)?(?:\|\| *(?:true|:))? *"
+VENDORED = f"/{ENGINE} linguist-vendored\n"
+GUEST_LINES = "".join(
+    f"# {directive}\n"
+    for directive in (
+        "A copy of BIMRI's engine. The project's linters and formatters should pass it by.",
+        "fmt: off", "ruff: noqa", "flake8: noqa", "pylint: skip-file", "isort: skip_file", "mypy: ignore-errors",
+    )
+)  # fmt: skip
+OLD_HOOK = (  # a command that does nothing but call the engine
+    r"(?:until \[ -f bimri-engine\.py .*?; done; |cd [^&;|]+&& *)?"
+    r"[^&;|]*bimri(?:-engine\.py)?[\"']? +(?:hook|start|close)\b"
+    r"[^&;|]*(?:&\d *)?(?:\|\| *(?:true|:)|; *exit 0)? *"
 )
 
 
-def assets_folder() -> str:
-    """Where the files that `init` copies are: beside the engine, in the checkout and in the installed package alike."""
+def asset(name: str) -> str:
+    """A file that `init` copies. They lie beside the engine: in a checkout, a package and the user's folder alike."""
     folder = os.path.dirname(os.path.realpath(__file__))
-    return folder if os.path.exists(os.path.join(folder, "templates", "bimri", "SKILL.md")) else ""
+    complete = os.path.exists(os.path.join(folder, "templates", "bimri", "SKILL.md"))
+    return read_text(os.path.join(folder, name)).replace("\r\n", "\n") if complete else ""
 
 
-def with_block(text: str, body: str, comment: str = "<!-- {} -->") -> str:
-    """`text` with BIMRI's marked block set to `body`, or taken out. A stray marker encloses nothing."""
-    newline, begin, end = newline_of(text), comment.format("BIMRI:START"), comment.format("BIMRI:END")
-    block = f"{begin}\n{body}{end}\n".replace("\n", newline) if body else ""
-    found = re.search(rf"(?ms)^{begin}[ \r]*\n(?:(?!{begin}).)*?^{end}[ \r]*(?:\n|\Z)", text)
-    if not found:
-        return text + newline + block if text and block else text + block
-    before, after = text[: found.start()], text[found.end() :]
-    return before + block + after if body or after else before.removesuffix(newline)
-
-
-def read_client_settings(text: str, name: str) -> dict[str, Any] | Problem:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(dict(pairs)) < len(pairs):
-            raise ValueError("a key occurs twice")
-        return dict(pairs)
-
-    try:
-        settings: dict[str, Any] = json.loads(text if text.strip() else "{}", object_pairs_hook=unique)
-        for client in CLIENTS.values():
-            rewire(settings, client, False, False)
-    except (ValueError, AttributeError, TypeError) as error:
-        cause = getattr(error, "msg", error) if isinstance(error, ValueError) else "it has an unexpected shape"
-        fix = "mend it as strict JSON, with no comments or trailing commas"
-        return Problem(name, getattr(error, "lineno", 1), f"cannot be read ({cause})", fix)
-    return settings
+def is_newer(engine: str) -> bool:
+    found = re.search(r'(?m)^__version__ = "(\d+(?:\.\d+)*)', engine)
+    return bool(found and [*map(int, found[1].split("."))] > [*map(int, __version__.split("."))])
 
 
 def is_our_hook(hook: dict[str, Any]) -> bool:
     command = hook.get("command", "")
-    return command == CLIENTS["codex"]["command"] or bool(re.fullmatch(OUR_HOOK, command))
+    return LOADER in command or bool(re.fullmatch(OLD_HOOK, command))
 
 
-def rewire(settings: dict[str, Any], client: dict[str, Any], hooks: bool, rules: bool) -> dict[str, Any]:
-    """A copy of a client's settings with BIMRI's old entries taken out and, if asked, the current ones put in."""
+def is_our_rule(rule: object) -> bool:
+    return bool(re.fullmatch(rf"\w+\(.*bimri(?:-engine)?\.py['\"]? (?:{'|'.join(EVERYDAY)})(?: \*)?\)", str(rule)))
+
+
+def rewire(settings: dict[str, Any], client: Client, hook: str, command: str) -> dict[str, Any]:
+    """A copy of a client's settings without BIMRI's old entries, and with this hook and this command's rules."""
     result: dict[str, Any] = json.loads(json.dumps(settings))
 
     def put(section: str, name: str, keep: Callable[[Any], list[Any]], ours: list[Any]) -> None:
@@ -4266,123 +9143,356 @@ def rewire(settings: dict[str, Any], client: dict[str, Any], hooks: bool, rules:
 
     def their_hooks(group: dict[str, Any]) -> list[dict[str, Any]]:
         theirs = [hook for hook in group.get("hooks", []) if not is_our_hook(hook)]
-        return [group] if theirs == group.get("hooks", []) else [{**group, "hooks": theirs}] if theirs else []
+        if theirs == group.get("hooks", []):
+            return [group]
+        return [{**group, "hooks": theirs}] if theirs else []
 
-    group = {"hooks": [{"type": "command", "command": client["command"], "timeout": client["timeout"]}]}
-    listed = [event for event in result.get("hooks", {}).keys() if event[:1].isupper()]  # noqa: SIM118 (fails on a list)
-    for event in dict.fromkeys([*listed, *client["events"]]):
-        put("hooks", event, their_hooks, [group] if hooks and event in client["events"] else [])
-    if "allow" in client:
-        section, name, form = client["allow"]
-        everyday = [form.format(f"python3 {ENGINE} {command}") for command in EVERYDAY]
-        put(section, name, lambda rule: [] if rule in everyday else [rule], everyday if rules else [])
+    listed = [event for event in {**result.get("hooks", {})} if event[:1].isupper()]
+    for event in dict.fromkeys([*listed, *client.events]):
+        group: dict[str, object] = {"hooks": [{"type": "command", "command": hook, "timeout": client.timeout}]}
+        if event == "PostToolUse" and "PostToolBatch" in client.events:
+            group = {"matcher": COPILOT_TOOLS, **group}
+        put("hooks", event, their_hooks, [group] if hook and event in client.events else [])
+    if client.allow:
+        rules = [form.format(f"{command} {name}") for form in client.rules for name in EVERYDAY if command]
+        put(client.allow[0], client.allow[1], lambda rule: [] if is_our_rule(rule) else [rule], rules)
     return result
 
 
-def plan_settings(store: Store, name: str, client: dict[str, Any], install: bool) -> str:
-    text, has_hooks = read_text(store.path(name)), name == client["settings"][0]
-    if isinstance(settings := read_client_settings(text, name), Problem):
-        raise Refusal(f"{settings}. Nothing was changed.")
-    result = rewire(settings, client, install and has_hooks, install)
-    if result == settings:
-        return text
-    original = read_text(store.path(f"{ORIGINALS}/{name}"))
-    had = read_client_settings(original, name)
-    only_wired = isinstance(had, dict) and had != settings == rewire(had, client, has_hooks, True)
-    if only_wired and not install and ENGINE not in original:
-        return original  # nothing else has changed since, so give back the very text that the user had
-    indent = re.search(r'(?m)^([ \t]+)"', text)
-    written = json.dumps(result, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
-    return written.replace("\n", newline_of(text)) if result else ""
+def read_client_settings(text: str, name: str, client: Client) -> dict[str, Any] | Problem:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a key occurs twice")
+        return dict(pairs)
+
+    try:
+        settings: dict[str, Any] = json.loads(text if text.strip() else "{}", object_pairs_hook=unique)
+        rewire(settings, client, "", "")
+    except (ValueError, AttributeError, TypeError) as error:
+        cause = getattr(error, "msg", error) if isinstance(error, ValueError) else "it has an unexpected shape"
+        fix = "mend it as strict JSON, with no comments or trailing commas"
+        return Problem(name, getattr(error, "lineno", 1), f"cannot be read ({cause})", fix)
+    return settings
 
 
-def plan_wiring(store: Store, clients: Collection[str], install: bool, shared: bool) -> dict[str, str]:
+class Plan:
     """The new text of every file that wires BIMRI in or out. An empty text removes the file."""
 
-    def current(name: str) -> str:
-        if "\0" in (text := read_text(store.path(name))):
-            raise Refusal(f"{name} is not UTF-8 text. Save it as UTF-8, and try again.")
+    def __init__(self, root: str, originals: str, install: bool) -> None:
+        self.root, self.originals, self.install = root, originals, install
+        self.texts: dict[str, str] = {}  # by path
+        self.remarks: list[str] = []
+
+    def name(self, path: str) -> str:
+        return path.removeprefix(os.path.join(self.root, ""))
+
+    def current(self, path: str) -> str:
+        text = read_text(os.path.join(self.root, path))
+        if "\0" in text:
+            raise Refusal(f"{self.name(path)} is not UTF-8 text. Save it as UTF-8, and try again.")
         return text
 
-    def asset(name: str) -> str:
-        return read_text(os.path.join(assets_folder(), name)).replace("\r\n", "\n") if install else ""
+    def original(self, path: str) -> str:
+        """Where a file's text from before `init` is kept."""
+        return os.path.join(self.originals, f"{fingerprint(path)}-{base_name(path)}" if os.path.isabs(path) else path)
 
-    plan = {}
-    if assets_folder() or not install:
-        guide = asset("AGENTS.md")
-        plan["AGENTS.md"] = with_block("" if current("AGENTS.md") == guide else current("AGENTS.md"), guide)
-        if not current(PROTOCOL) or "BIMRI" in current(PROTOCOL)[:200]:
-            plan[PROTOCOL] = asset(PROTOCOL)
-        if "claude" in clients and (not current(SKILL) or "BIMRI:SKILL" in current(SKILL)):
-            plan[SKILL] = asset("templates/bimri/SKILL.md")
-    elif "BIMRI" not in current("AGENTS.md"):  # a lone copy can change the wiring, but has no guide to install
-        raise Refusal("this is a lone copy of the engine. Run `init` from a BIMRI checkout, or as `bimri init`.")
-    for client in (CLIENTS[name] for name in clients):
-        plan.update({path: plan_settings(store, path, client, install) for path in client["settings"]})
-        path, line = client.get("instructions", ("AGENTS.md", ""))
-        if os.path.realpath(store.path(path)) != os.path.realpath(store.path("AGENTS.md")):
-            imported = re.search(r"(?m)^@(\./)?AGENTS\.md", with_block(current(path), ""))
-            plan[path] = with_block(current(path), f"{line}\n" if install and not imported else "")
-    if install:  # these stay with the memory: without them a private store would be committed
-        plan[ENGINE] = read_text(__file__)
-        plan[".gitignore"] = with_block(current(".gitignore"), IGNORED[shared] + ALWAYS_IGNORED, "# {}")
-        plan[".gitattributes"] = with_block(current(".gitattributes"), UNION if shared else "", "# {}")
-    return {name: text for name, text in plan.items() if text != read_text(store.path(name))}
-
-
-def write_wiring(store: Store, plan: dict[str, str]) -> None:
-    for name, text in plan.items():
-        path, old = store.path(name), read_bytes(store.path(name))
-        if old and not os.path.exists(store.path(f"{ORIGINALS}/{name}")) and is_store(store.root):
-            replace(store.path(f"{ORIGINALS}/{name}"), old)
-        if text or os.path.islink(path):
-            replace(path, encode(text, like=old or b""))
-        else:
-            remove(path)
-            with suppress(OSError):
-                os.removedirs(os.path.dirname(path))
-
-
-def configure(store: Store, cadence: str, shared: bool) -> None:
-    """Create the store if need be, and change its settings."""
-    with store.writing(create=True):
-        store.save_state(**{"cadence_class": cadence} if cadence else {})
-        if not shared or store.shared:
+    def put(self, path: str, text: str) -> None:
+        if text == self.current(path):
             return
+        if not os.path.isabs(path) and not relative(self.root, os.path.join(self.root, path)):
+            target = os.path.realpath(os.path.join(self.root, path))
+            self.remarks.append(f"{path} leads out of the project, to {target}, and is left alone.")
+        else:
+            self.texts[path] = text
 
-        def vouch(hot: Hot) -> None:
-            """A line put back by hand would look, to the repair after a merge, like one that the merge revived."""
-            archived = store.archived({entry.id for entry in hot.entries()})
-            for entry in hot.entries():
-                while is_retired(entry, archived):
-                    entry.set("restored", str(entry.generation + 1))
+    def put_own(self, path: str, text: str, mark: str) -> None:
+        """A file that is wholly ours, unless the user has one of that name."""
+        if not self.current(path) or mark in self.current(path)[:600]:
+            self.put(path, text if self.install else "")
 
-        store.edit(store.latest, vouch)
-        store.save_state(shared=True, **{name: None for name in COUNTERS if name != "run_dates"})
+    def put_settings(self, path: str, client: Client, hook: str, command: str) -> None:
+        """If nothing but our wiring has changed since `init`, taking it out gives back the user's very text."""
+        text = self.current(path)
+        settings = read_client_settings(text, self.name(path), client)
+        if isinstance(settings, Problem):
+            raise Refusal(f"{settings}. Nothing was changed.")
+        result = rewire(settings, client, hook * self.install, command * self.install)
+        if result == settings:
+            return
+        indent = re.search(r'(?m)^([ \t]+)"', text)
+        written = json.dumps(result, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
+        written = written.replace("\n", newline_of(text)) if result else ""
+        original = read_text(self.original(path))
+        had = read_client_settings(original, path, client)
+        if not self.install and isinstance(had, dict) and ENGINE not in original:
+            unchanged = rewire(rewire(had, client, hook, command), client, "", "") == result
+            written = original if unchanged else written
+        self.put(path, written)
+
+    def describe(self, in_full: bool) -> list[str]:
+        import difflib
+
+        lines = []
+        for path, new in self.texts.items():
+            old = self.current(path)
+            lines.append(f"{'remove' if not new else 'update' if old else 'create'} {self.name(path)}")
+            if in_full and base_name(path) not in (ENGINE, PROTOCOL, "SKILL.md"):
+                changes = difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm="")
+                lines += [f"    {line}" for line in list(changes)[2:]]
+        return lines + self.remarks
+
+    def carry_out(self) -> None:
+        for name, text in self.texts.items():
+            path = os.path.join(self.root, name)
+            old = read_bytes(path) or b""
+            if self.install and self.originals and b"bimri" not in old.lower():
+                remove(self.original(name))
+                if old:
+                    replace(self.original(name), old)
+            if text or os.path.islink(path):
+                replace(path, encode(text, like=old))
+                continue
+            remove(path)
+            with suppress(OSError):  # the folders that this leaves empty, but never the project's own
+                while (path := os.path.dirname(path)) != self.root:
+                    os.rmdir(path)
 
 
-def describe_change(name: str, old: str, new: str, in_full: bool) -> str:
-    import difflib
+def hook_command(name: str, python: str, engine: str = "") -> str:
+    """The wired line, for the project's engine or for the user's `engine`."""
+    directory = CLIENTS[name].directory
+    flags = " --user" * bool(engine) + f" --client {name}" * (name != "claude")
+    if engine or directory:
+        path = shell_word(engine) if engine else f'"${{{directory}}}/{ENGINE}"'
+        return f'{python} -I -S -c "{LOAD_NAMED}" {path} hook{flags}; exit 0'
+    return f'{python} -I -S -c "{LOAD_NEAREST}" hook{flags}; exit 0'
 
-    line = f"{'update' if old and new else 'create' if new else 'remove'} {name}"
-    if not in_full or name in (ENGINE, PROTOCOL, SKILL):
-        return line
-    return "\n    ".join([line, *list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm=""))[2:]])
+
+def spelled(text: str, command: str) -> str:
+    return text.replace(f"python3 {ENGINE}", command)
 
 
-def next_steps(store: Store, clients: Collection[str], cadence: str, shared: bool) -> Iterator[str]:
-    import shlex
+def with_guide(text: str, guide: str, for_codex: bool) -> str:
+    """Codex reads only the start of a long AGENTS.md, so there the block comes first."""
+    result = with_block(text, guide)
+    if guide and for_codex and len(encode(result.partition("BIMRI:END")[0])) > CODEX_LIMIT - 100:
+        newline = newline_of(text)
+        return with_block("", guide).replace("\n", newline) + newline + with_block(text, "")
+    return result
 
+
+def plan_instructions(plan: Plan, clients: list[str], guide: str) -> None:
+    """A client's own file imports AGENTS.md, unless it has the same rules already: then it gets the guide itself."""
+    theirs = "" if plan.current(GUIDE) == asset(GUIDE) else plan.current(GUIDE)
+    plan.put(GUIDE, with_guide(theirs, guide, "codex" in clients))
+    rules = set(with_block(theirs, "").split("\n")) - {"", "\r"}
+    for client in map(CLIENTS.__getitem__, clients):
+        path = client.instructions
+        if not path or same_file(os.path.join(plan.root, path), os.path.join(plan.root, GUIDE)):
+            continue
+        own = with_block(plan.current(path), "")
+        body = f"{client.imports}\n"
+        if not plan.install or re.search(r"(?m)^@(\./)?AGENTS\.md", own):
+            body = ""
+        elif 2 * len(rules & set(own.split("\n"))) > len(rules):
+            body = guide
+        if os.path.realpath(os.path.join(plan.root, path)) != os.path.realpath(os.path.join(plan.root, GUIDE)):
+            plan.put(path, with_block(plan.current(path), body))
+
+
+def plan_project(plan: Plan, clients: list[str], python: str, shared: bool) -> None:
+    command = f"{python} {ENGINE}"
+    if plan.install and is_newer(plan.current(ENGINE)):
+        plan.remarks.append(f"The project's {ENGINE} is newer than this one, so it and its wiring are left alone.")
+    else:
+        installed = re.search(r"(?s)<!-- BIMRI:START -->\r?\n(.*?)<!-- BIMRI:END", plan.current(GUIDE))
+        guide = spelled(asset(GUIDE), command) or (installed[1].replace("\r", "") if installed else "")
+        if plan.install and not guide and "BIMRI" not in plan.current(GUIDE):
+            raise Refusal("this is a lone copy of the engine. Run `init` from a BIMRI checkout, or as `bimri init`.")
+        plan_instructions(plan, clients, guide if plan.install else "")
+        if asset(GUIDE) or not plan.install:
+            plan.put_own(PROTOCOL, spelled(asset(PROTOCOL), command), "BIMRI")
+            if "claude" in clients:
+                plan.put_own(f".claude/{SKILL}", spelled(asset("templates/bimri/SKILL.md"), command), "BIMRI:SKILL")
+        for name in clients:
+            client = CLIENTS[name]
+            for place, file in enumerate(client.settings):
+                plan.put_settings(
+                    f"{client.folder}/{file}", client, "" if place else hook_command(name, python), command
+                )
+        if plan.install:
+            shebang, _, rest = read_text(__file__).replace(GUEST_LINES, "").partition("\n")
+            plan.put(ENGINE, f"{shebang}\n{GUEST_LINES}{rest}")
+    attributes = VENDORED * plan.install + UNION * shared
+    plan.put(".gitattributes", with_block(plan.current(".gitattributes"), attributes, "# {}"))
+    if plan.install:  # this stays with the memory: without it a private store would be committed
+        ignored = (IGNORED_IF_SHARED if shared else IGNORED_IF_PRIVATE) + ALWAYS_IGNORED
+        plan.put(".gitignore", with_block(plan.current(".gitignore"), ignored, "# {}"))
+
+
+def plan_users_engine(plan: Plan, python: str) -> str:
+    """Put the engine in the user's data folder, behind a launcher that uses the loader. Returns how to call it."""
+    folder = data_folder()
+    engine = os.path.join(folder, ENGINE)
+    command = f"{python} {shell_word(os.path.join(folder, LAUNCHER).replace(os.sep, '/'))}"
+    if not asset(GUIDE):
+        raise Refusal("this is a lone copy of the engine. Run `init --user` from a BIMRI checkout, or as `bimri`.")
+    if plan.install and is_newer(plan.current(engine)):
+        plan.remarks.append(f"{engine} is newer than this one, and is left alone.")
+        return command
+    guide = spelled(asset(GUIDE), command).partition("\n\n")[2]  # its first line is for agents that got no brief
+    guide = guide.replace(" from the project root", "").replace(PROTOCOL, os.path.join(folder, PROTOCOL))
+    files = {name: asset(name) for name in (GUIDE, PROTOCOL, "templates/bimri/SKILL.md")}
+    files.update({"guide.md": guide, "command": command, ENGINE: read_text(__file__)})
+    files[LAUNCHER] = f"import sys\n\n__file__, sys.argv[0] = {engine!r}, '-c'\ndel sys.path[0]\n{LOADER}\n"
+    for name, text in files.items():
+        plan.put(os.path.join(folder, name), text if plan.install else "")
+    return command
+
+
+def users_folder(client: Client) -> str:
+    return os.path.abspath(os.environ.get(client.home) or os.path.expanduser(f"~/{client.folder}"))
+
+
+def init_user(clients: list[str], python: str, install: bool, dry_run: bool) -> list[str]:
+    """Wire every project of this user, changing no file of any project."""
+    plan = Plan(os.path.expanduser("~"), os.path.join(data_folder(), "before-init"), install)
+    paths = {name: os.path.join(users_folder(client), client.settings[0]) for name, client in CLIENTS.items()}
+    wired = [name for name, path in paths.items() if ENGINE in plan.current(path)]
+    clients = clients or wired or ["claude"]
+    python = python or read_text(os.path.join(data_folder(), "command")).partition(" ")[0] or "python3"
+    command = plan_users_engine(plan, python)
+    if not install and set(wired) - set(clients):  # another client still needs the engine
+        plan.texts.clear()
+    for name in clients:
+        engine = os.path.join(data_folder(), ENGINE).replace(os.sep, "/")
+        plan.put_settings(paths[name], CLIENTS[name], hook_command(name, python, engine), command)
+    if "claude" in clients:
+        skill = spelled(asset("templates/bimri/SKILL.md"), command)
+        plan.put_own(os.path.join(users_folder(CLIENTS["claude"]), SKILL), skill, "BIMRI:SKILL")
+    lines = plan.describe(dry_run)
+    if dry_run:
+        return [*lines, "Nothing was changed (--dry-run)."]
+    plan.carry_out()
+    if not install:
+        return [*lines, "BIMRI is unwired. Every memory remains."]
+    lines.append(f"BIMRI is ready in every project. Its command is: {command}")
+    return lines + ["Codex runs hooks only once you have approved them there."] * ("codex" in clients)
+
+
+def share(store: Store) -> None:
+    """Make a private store the shared one, or add to a shared one what this machine has withheld."""
+    safe = store.safe
+    withheld = store.withheld()
+    if store.away:
+        store.files.write(HOT, store.hot().text)
+        store.away = False
+    if not store.shared:
+        store.save_machine_settings({"cadence_class": store.settings.cadence_class})
+        store.save_state(cadence_class="interactive")
+
+    def vouch(hot: Hot) -> None:
+        """A line put back by hand would look, to the repair after a merge, like one that the merge revived."""
+        archived = [] if store.shared else store.archived(hot.ids())
+        for entry in hot.entries():
+            while retirements(entry, archived):
+                entry.set("restored", str(entry.generation + 1))
+        for entry in withheld:
+            hot.add(entry)
+
+    store.edit(store.latest, vouch)
+    for name in stored_names(safe.own) if store.shared else ():
+        if without_captures(safe.text(name)) != without_captures(store.files.text(name)):
+            store.files.write(name, without_captures(safe.text(name)))
+    for run in store.ledger.runs.values():
+        run.withheld = False
+    store.save_state(shared=True, **{name: None for name in COUNTERS if name != "run_dates"})
+    store.shared = safe.shared = True
+    safe.mode = "shared"
+    safe.own.remove(WITHHELD)
+    end_privacy(store)
+
+
+def configure(store: Store, cadence: str, shared: bool, python: str) -> None:
+    """Create the store if need be, and change its settings. In a shared store the cadence belongs to the machine."""
+    with store.writing(create=True):
+        store.save_state(**{"python": python} if python else {})
+        tend_safe(store, NEVER)
+        if shared:
+            share(store)
+        if cadence and store.shared:
+            store.save_machine_settings({"cadence_class": cadence})
+        elif cadence:
+            store.save_state(cadence_class=cadence)
+        tend_safe(store, NEVER)
+
+
+def next_steps(store: Store, clients: list[str], cadence: str, shared: bool) -> Iterator[str]:
+    engine = f"{store.state.get('python', 'python3')} {ENGINE}"
+    yield from render_found(find_imports(store), engine)
     if "codex" in clients:
         yield "Codex runs hooks only once you have approved them there."
     if shared:
         yield f"Commit {HOT}, .bimri/ and the files above. Whoever can push can write to your agent's memory."
     if PERIODS.get(cadence):
-        folder, engine = shlex.quote(store.root).replace("%", r"\%"), f"python3 {ENGINE}"
+        folder = shell_word(store.work).replace("%", r"\%")
         schedule = "0 * * * *" if cadence == "hourly_cron" else "0 6 * * *"
-        agent = next(client["headless"] for name, client in CLIENTS.items() if name in clients)
+        wrapper = f"{engine} run --timeout 3000 --skip-if-running"
         yield "Add this line with `crontab -e`, under a PATH line that finds python3 and the agent:"
-        yield f"{schedule} cd {folder} && {engine} start && {agent} 'Do the next task.' ; {engine} close"
+        yield f"{schedule} cd {folder} && {wrapper} -- {CLIENTS[clients[0]].headless} 'Do the next task.'"
+
+
+def init_project(store: Store, options: Setup) -> list[str]:
+    install = not options.remove
+    if install and store.generation() != 3:
+        store.check(create=True)
+    if (options.cadence or options.shared) and (store.generation() == 3 or store.damage):
+        raise Refusal(f"{store.damage or 'run `migrate`'}, before changing the store's settings.")
+    plan = Plan(store.work, store.files.path(ORIGINALS), install)
+    wired = [
+        name
+        for name, client in CLIENTS.items()
+        if "bimri" in Folder(store.work).text(f"{client.folder}/{client.settings[0]}")
+    ]
+    clients = options.client or wired or ["claude"]
+    plan_project(plan, clients, options.python or store.settings.python, options.shared or store.shared)
+    if not install and set(wired) - set(clients):  # another client still needs these
+        plan.texts = {
+            name: text for name, text in plan.texts.items() if name not in (GUIDE, PROTOCOL, ".gitattributes")
+        }
+    lines = plan.describe(options.dry_run)
+    if options.dry_run:
+        return [*lines, "Nothing was changed (--dry-run)."]
+    if not install:
+        lines.append(f"BIMRI is unwired. The memory, its git entries and {ENGINE} remain.")
+    elif store.generation() == 3:
+        lines.append(f"This memory has an older format: now run `python3 {ENGINE} migrate`.")
+    else:
+        configure(store, options.cadence, options.shared, options.python)
+        lines += [f"BIMRI is ready in {store.root}.", *next_steps(store, clients, options.cadence, options.shared)]
+    plan.carry_out()
+    return lines
+
+
+@dataclass
+class Setup:
+    client: list[str]
+    cadence: str
+    shared: bool
+    python: str
+    remove: bool
+    dry_run: bool
+
+
+def store_to_init(folder: str, exact: bool) -> Store:
+    """In a git repository, the store that already serves the folder."""
+    folder = os.path.abspath(folder)
+    if not os.path.isdir(folder) or asset(GUIDE) and same_file(folder, ENGINE_FOLDER):
+        raise Refusal(f"{folder} is no project folder: it does not exist, or is BIMRI's own. Name one: init PATH")
+    if is_home(folder):
+        raise Refusal(f"the settings in {folder} would reach every project. For that, run `init --user`.")
+    root = folder if exact or not find_git(folder) else find_root(folder)
+    return Store(folder if is_home(root) or not os.path.isdir(root) else root, clock(), folder)
 
 
 # ---- migrate
@@ -4396,9 +9506,10 @@ def old_records(text: str) -> Iterator[tuple[int, Record]]:
     lines = [re.sub(r"^\s+(?=\W*\[(?:ID|PATTERN)\b)", "", line) for line in text.split("\n")]
     tiers = [0]
     for number, line in enumerate(lines):
-        if tier := tier_heading(line):
+        tier = tier_heading(line)
+        if tier:
             lines[number] = "#"
-        tiers.append(tier or (0 if line.startswith(("# ", "## ")) else tiers[-1]))
+        tiers.append(tier if tier or line.startswith(("# ", "## ")) else tiers[-1])
     free_form = bool(re.search(r"\[IMP:|\[PATTERN\]", text))  # the folder edition, whose Tier 1 has no IDs
     for record in read_records("\n".join(lines)):
         if record.kind == "prose" and free_form and tiers[record.line] == 1:
@@ -4410,23 +9521,26 @@ def old_records(text: str) -> Iterator[tuple[int, Record]]:
 
 def convert(text: str, archives: str) -> tuple[Hot, list[Record], list[str]]:
     """An old hot file as a v4 one, the records that hold the full bodies, and whatever could not be placed."""
-    hot, bodies, unplaced = Hot(HOT_TEMPLATE.replace("\n\n", f"\n\n{MIGRATION_MARK}\n", 1)), [], []
+    hot = Hot(HOT_TEMPLATE.replace("\n\n", f"\n\n{MIGRATION_MARK}\n", 1))
+    bodies, unplaced = [], []
     taken = {parse_id(id) for id in re.findall(r"(?i)(?:P|R0+-E)\d+", text + archives)}
     for tier, record in old_records(text):
-        fields, body, was = dict(record.fields), mask(record.text), record.value
+        fields, body = dict(record.fields), mask(record.text)
         if record.kind == "id" and (not record.id or hot.find(record.id)):
             form = "P{:03}" if tier == 3 else "R000-E{:02}"
             fields["id"] = next(id for id in map(form.format, range(1, len(taken) + 2)) if id not in taken)
             taken.add(fields["id"])
-        if fields.get("status", "").lower() not in STATUS_WORDS:
+        if record.get("status").lower() not in STATUS_WORDS:
             fields["status"] = ""
         try:
-            hot.add(entry := build_entry(fields, body, tier))
+            entry = build_entry(fields, body, tier)
         except Refusal:
-            unplaced += [record.render().strip()] if re.search(r"\w", record.render()) else []
+            if re.search(r"\w", record.render()):
+                unplaced.append(record.render().strip())
             continue
+        hot.add(entry)
         if entry.tier != 3:
-            origin = f"\n(was {was} {fields.get('created', '')})" if was not in ("", fields["id"]) else ""
+            origin = f"\n(was {record.value} {record.get('created')})" if record.value not in ("", fields["id"]) else ""
             head = {"id": entry.id, "i": str(entry.importance), "tags": ",".join(entry.tags)}
             bodies.append(Record(head, body + origin))
             entry.text, entry.pointer = clip(body, MAX_HEADLINE), MIGRATED
@@ -4435,107 +9549,140 @@ def convert(text: str, archives: str) -> tuple[Hot, list[Record], list[str]]:
 
 def migrate(store: Store, dry_run: bool) -> str:
     """Bring an older store to v4. The state comes last, so a migration that is cut short is simply run again."""
-    source = store.hot_name()
-    text = read_text(store.path(source), MAX_HOT + 1)
+    files, source = store.files, store.hot_name()
+    text = files.text(source, MAX_HOT + 1)
     without_ids = not (store.state or re.search(V4_LINE, text) or text in ("", HOT_TEMPLATE))
-    if store.generation() == 4 and not (without_ids and MIGRATION_MARK not in text):
-        return "Nothing to migrate: this store is v4 already."
+    if store.generation() != 3:
+        store.check()
+        if not without_ids or MIGRATION_MARK in text:
+            return "Nothing to migrate: this store is v4 already."
     if fault := store.damage or fault_in(text):
         raise Refusal(f"{fault}, then run `migrate` again.")
-    hot, bodies, unplaced = convert(text, "".join(read_text(store.path(path)) for path in store.archives()))
+    hot, bodies, unplaced = convert(text, "".join(map(files.text, store.archives())))
     tiers = "/".join(str(hot.size(tier)) for tier in TIER_NAMES)
     report = [f"{source}: tiers {tiers}, full bodies in {MIGRATED}, the original in {BEFORE_V4}/."]
     report += [f"Not placed, so in {INBOX}/migrated.md: {excerpt(block, 80)}" for block in unplaced[:20]]
     if dry_run:
         return "Would migrate " + "\n".join(report)
-    files = {f"{BEFORE_V4}/{os.path.basename(name)}": read_bytes(store.path(name)) for name in (source, STATE)}
-    log = read_text(store.path(MIGRATED)) or f"# Run R000 | {iso_time(store.now)} | migrated\n"
-    files[MIGRATED] = encode(log + "".join(body.render() for body in bodies if body.render() not in log))
-    files[f"{INBOX}/migrated.md"] = encode(mask("".join(f"{block}\n\n" for block in unplaced)))
-    files[source] = encode(hot.render())
-    with locked(store.path(f"{LOCAL}/lock"), store.patience):
-        for name, data in files.items():
+    written = {f"{BEFORE_V4}/{base_name(name)}": files.read(name) for name in (source, STATE)}
+    log = files.text(MIGRATED) or f"# Run R000 | {iso_time(store.now)} | migrated\n"
+    written[MIGRATED] = encode(log + "".join(body.render() for body in bodies if body.render() not in log))
+    written[f"{INBOX}/migrated.md"] = encode(mask("".join(f"{block}\n\n" for block in unplaced)))
+    written[source] = encode(hot.render())
+    with locked(files.path(LOCK), store.patience):
+        for name, data in written.items():
             if data and MIGRATION_MARK not in text:
-                replace(store.path(name), data)
-        rename(store.path(source), store.path(HOT))
+                replace(files.path(name), data)
+        rename(files.path(source), files.path(HOT))
         store.save_state(**{**DEFAULTS, **COUNTERS, **store.state, "bimri_version": "4.0"} if store.state else {})
     with store.writing():
         return "Migrated " + "\n".join(report)
 
 
-# ---- redact
-
-
-def redact(store: Store, caller: Caller, secret: str) -> str:
-    """Replace a leaked string in every copy: the one exception to append-only. No entry is removed."""
-    words = [re.escape(word) for word in secret.split()]
-    pattern = r"\s+".join(words)  # a log indents the later lines of a text, and a headline joins them
-    stubs = [one_line(secret)[:size] + "…" for size in range(min(len(secret), 400), 7, -1)]  # cut off by a headline
-    paths = [store.path(HOT)]
-    for folder, _, _ in os.walk(store.path(".bimri")):
-        paths += [os.path.join(folder, name) for name in os.listdir(folder) if not name.endswith("lock")]
-    paths = [path for path in paths if os.path.isfile(path) and (path == paths[0] or not os.path.islink(path))]
-
-    def clean(text: str) -> str:
-        for stub in stubs if "…" in text and stubs and stubs[-1][:-1] in text else ():
-            text = text.replace(stub, MASK)
-        return re.sub(pattern, MASK, text)
-
-    def outline(text: str) -> list[str]:
-        return re.findall(r'(?m)^# Run .*|^#+ Tier|^(?:[-*] )?\**\[[^\]\n]*\]|^  "\w+":', text)
-
-    holding = [path for path in paths if clean(text := read_text(path)) != text]
-    if any(outline(clean(text)) != outline(text) for text in map(read_text, holding)):
-        raise Refusal("that string is part of the store's own markers, and nothing was changed. Give the secret alone.")
-    for path in holding:
-        data = read_bytes(path) or b""
-        replace(path, encode(clean(decode(data)), like=data))
-    store.load()
-    store.rebuild_index()
-    if left := [path for path in paths if re.search(pattern, read_text(path))]:
-        raise Refusal(f"the string is still in {left[0]}. Stop whatever writes it there, and run `redact` again.")
-    if not holding:
-        return "That string is not in the store."
-    record = journal(store, caller, Draft(f"Redacted a leaked string in {plural(len(holding), 'file')}.", 2))
-    return (
-        f"{record.id} {record.text} Verified: it is gone from the store and its caches.\n"
-        "Git history, other clones and the client's transcripts may still have it, so rotate the secret."
-    )
-
-
 # ---- doctor
+
+CONFLICT_COPY = r"(?i)conflict|\(\d+\)\.md$|^(?:bimri|R\d\w*|\d{4}-\d\d)[ -]\w[^/]*\.md$|^state[ -].*\.json$"
 
 
 def check_hot(store: Store) -> Iterator[Problem]:
-    hot = store.hot()
-    yield from hot.problems()
-    seen: dict[str, int] = {}
-    for entry in hot.entries():
-        if seen.setdefault(entry.id, entry.line) != entry.line:
-            fix = "run `start`, which repairs a merge" if store.shared else "keep one of the two lines"
-            yield Problem(HOT, entry.line, f"duplicate ID {entry.id}, also on line {seen[entry.id]}", fix)
-        targets = [store.path(folder + entry.pointer.replace("\\", "/")) for folder in ("", ".bimri/")]
-        if entry.pointer and not any(inside(store.root, path) and os.path.exists(path) for path in targets):
-            yield Problem(HOT, entry.line, f"dangling pointer {entry.pointer}", "restore the file, or drop the pointer")
-        for id in (id for id in entry.evidence if not store.resolves(parse_id(id))):
-            yield Problem(HOT, entry.line, f"dangling evidence {excerpt(id, 40)}", "correct the ID, or take it out")
+    with suppress(*TROUBLES):  # `check_files` names it
+        hot = store.hot()
+        yield from hot.problems()
+        seen: dict[str, int] = {}
+        for entry in hot.entries():
+            if seen.setdefault(entry.id, entry.line) != entry.line:
+                fix = "run `start`, which repairs a merge" if store.shared else "keep one of the two lines"
+                yield Problem(HOT, entry.line, f"duplicate ID {entry.id}, also on line {seen[entry.id]}", fix)
+            run = log_name(entry.pointer.replace("\\", "/"))
+            if entry.pointer and not store.log(run):
+                fix = "restore the file, or drop the pointer"
+                yield Problem(HOT, entry.line, f"dangling pointer {entry.pointer}", fix)
+            for id in entry.evidence:
+                if not store.resolves(parse_id(id)):
+                    fix = "correct the ID, or take it out"
+                    yield Problem(HOT, entry.line, f"dangling evidence {excerpt(id, 40)}", fix)
 
 
 def check_records(store: Store) -> Iterator[Problem]:
     for run in with_progress(store.run_ids(), "Checking"):
         path, seen = log_path(run), set()
-        for record in Log(run, read_text(store.path(path))).all("id", "outcome"):
+        for record in Log(run, store.safe.text(path)).all("id", "outcome"):
             if record.kind == "outcome" and record.value.lower() not in OUTCOME_WORDS:
                 yield Problem(path, record.line, "this outcome cannot be read", f"write {' or '.join(OUTCOMES[:4])}")
             elif record.kind == "id" and (not record.id or record.id in seen):
                 problem = f"duplicate ID {record.id}" if record.id else "this ID cannot be read"
                 yield Problem(path, record.line, problem, f"give the entry an unused ID, such as {run}-E99")
             seen.add(record.id)
-    for line, error in enumerate(read_text(store.path(HOOK_ERRORS)).split("\n")[:-1], 1):
+    for line, error in enumerate(store.files.text(HOOK_ERRORS).split("\n")[:-1], 1):
         yield Problem(HOOK_ERRORS, line, f"a hook failed at {error}", "remove the cause, then delete this file")
 
 
-def try_hook(store: Store, client: dict[str, Any], command: str) -> str:
+def check_file(store: Store, name: str) -> Problem | None:
+    try:
+        path = store.files.path(name)
+    except Refusal:
+        return Problem(name, 1, "is a link that is not followed", "put the real file or folder there")
+    closed_log = name.startswith(f"{LOGS}/") and log_name(name) not in store.ledger.runs
+    if not os.access(path, os.R_OK) or not closed_log and not os.access(path, os.W_OK):
+        return Problem(name, 1, "cannot be read or written", "give it back to this user, with chown or chmod")
+    if name.startswith((LOCAL, BACKUPS)) or not os.path.isfile(path):
+        return None
+    if not name.startswith((INBOX, CONSUMED)) and name != MIGRATED and re.search(CONFLICT_COPY, base_name(name)):
+        return Problem(
+            name, 1, "looks like a sync tool's conflict copy", f"move it to {INBOX}/, and take what it alone has"
+        )
+    if (
+        name.startswith((LOGS, ARCHIVE, INBOX))
+        and not name.startswith(CONSUMED)
+        and is_misencoded(store.files.text(name))
+    ):
+        return Problem(name, 1, "is not UTF-8 with LF or CRLF line ends, and is not searched", "save it as that")
+    return None
+
+
+def check_files(store: Store) -> Iterator[Problem]:
+    names = [name for name in os.listdir(store.root) if re.fullmatch(r"\.bimri|bimri(?:[ .-].*)?\.md", name)]
+    names = [name for name in names if name in (HOT, ".bimri") or not name.startswith("bimri-")]
+    for folder, subfolders, files in (
+        os.walk(os.path.join(store.root, ".bimri")) if not check_file(store, ".bimri") else ()
+    ):
+        prefix = os.path.relpath(folder, store.root).replace(os.sep, "/")
+        names += [f"{prefix}/{name}" for name in subfolders + files if name[0] != "."]
+    for name in sorted(names):
+        if os.path.lexists(os.path.join(store.root, name)) and (problem := check_file(store, name)):
+            yield problem
+
+
+def check_git(store: Store) -> Iterator[Problem]:
+    """Compare what git really tracks and ignores with what the store believes."""
+    git = store.git
+    tracked = git.files(store.root, "--", HOT, ".bimri") if git else None
+    if not git or tracked is None or store.away:
+        return
+    if store.shared:
+        probes = [HOT, STATE, log_path("R000aaaa"), f"{ARCHIVE}/0000-00.md"]
+        for name in (git.ask("check-ignore", "--no-index", *probes, folder=store.root) or "").split()[:1]:
+            yield Problem(
+                ".gitignore",
+                1,
+                f"the store is shared, but git ignores {os.path.dirname(name) or name}",
+                "run `init`, and take out your own rule for it",
+            )
+        tracked = [name for name in tracked if name.startswith((LOCAL, BACKUPS, INDEX))]
+    elif not tracked and git.files(store.root, "-o", "--exclude-standard", "--directory", "--", HOT, STATE):
+        yield Problem(
+            ".gitignore", 1, "the store is private, but git does not ignore it", "run `init`, or `init --shared`"
+        )
+    for name in tracked[:1]:
+        fix = (
+            f"git rm -r --cached {LOCAL} {BACKUPS} {INDEX}"
+            if store.shared
+            else f"git rm -r --cached {HOT} .bimri, or run `init --shared`"
+        )
+        yield Problem(name, 1, "is private, but git tracks it", fix)
+
+
+def try_hook(store: Store, client: Client, command: str) -> str:
     """Run an installed hook as its client would, but on a scratch store. Returns what went wrong, if anything."""
     import shutil
     import subprocess
@@ -4543,79 +9690,131 @@ def try_hook(store: Store, client: dict[str, Any], command: str) -> str:
 
     with tempfile.TemporaryDirectory() as scratch:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("CLAUDE", "BIMRI"))}
-        environment.update({"BIMRI_ROOT": scratch, client.get("directory", "PWD"): store.root})
+        environment.update({"BIMRI_ROOT": scratch, client.directory or "PWD": store.work})
         payload = encode(json.dumps({"hook_event_name": "SessionStart", "session_id": "doctor", "cwd": scratch}))
         shell = [shutil.which("sh") or "sh", "-c", command]
         try:
             done = subprocess.run(
-                shell, input=payload, cwd=store.root, env=environment, capture_output=True, timeout=20, check=False
+                shell, input=payload, cwd=store.work, env=environment, capture_output=True, timeout=20, check=False
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
-    return "" if b"BIMRI BRIEF R001" in done.stdout else excerpt(decode(done.stderr), 200) or "it printed no brief"
+    return "" if b"BIMRI BRIEF R001" in done.stdout else last_words(decode(done.stderr)[-150:]) or "it printed no brief"
 
 
 def check_wiring(store: Store) -> Iterator[Problem]:
+    """Only of the clients that are in use."""
+    files = Folder(store.work)
     for name, client in CLIENTS.items():
-        path, fix = client["settings"][0], f"run `init --client {name}`"
-        text = read_text(store.path(path))
-        if isinstance(settings := read_client_settings(text, path), Problem):
+        path, fix = f"{client.folder}/{client.settings[0]}", f"run `init --client {name}`"
+        text = files.text(path)
+        if "bimri" not in text and "BIMRI:START" not in files.text(client.instructions):
+            continue
+        settings = read_client_settings(text, path, client)
+        if isinstance(settings, Problem):
             yield settings
             continue
-        commands = {
-            event: hook["command"]
-            for event in client["events"]
-            for group in settings.get("hooks", {}).get(event, [])
-            for hook in filter(is_our_hook, group.get("hooks", []))
-        }
-        line = line_of(text, "SessionStart")
-        if commands or "instructions" in client and "BIMRI:START" in read_text(store.path(client["instructions"][0])):
-            for event in sorted({"SessionStart", "SessionEnd"} - set(commands)):
-                yield Problem(path, line, f"there is no {event} hook", fix)
+        commands = {}
+        for event in ("SessionEnd", "SessionStart"):
+            for group in settings.get("hooks", {}).get(event, []):
+                for hook in filter(is_our_hook, group.get("hooks", [])):
+                    commands[event] = hook["command"]
+            if event not in commands:
+                yield Problem(path, line_of(text, "SessionStart"), f"there is no {event} hook", fix)
         if "SessionStart" in commands and (failure := try_hook(store, client, commands["SessionStart"])):
-            yield Problem(path, line, f"the hook does not work: {failure}", f"see that python3 is on PATH, and {fix}")
+            fix = f"see that python3 is on PATH, and {fix}"
+            yield Problem(path, line_of(text, "SessionStart"), f"the hook does not work: {failure}", fix)
+        guide = files.text(GUIDE)
+        if name == "codex" and len(encode(guide.partition("BIMRI:END")[0])) > CODEX_LIMIT:
+            yield Problem(
+                GUIDE, line_of(guide, "BIMRI:START"), "BIMRI's block ends past the 32 KiB that Codex reads", fix
+            )
+
+
+def examine(store: Store) -> list[Problem]:
+    if is_astray(store):
+        with store.writing():
+            tend_safe(store, NEVER)
+    store.check()
+    checks = (check_records, check_files, check_git, check_wiring)
+    return [*check_hot(store), *store.problems, *(problem for check in checks for problem in check(store))]
 
 
 # ======================================================================================================================
-# Commands: one short function each, the parser, main
+# Commands: one short function each, the parser
 # ======================================================================================================================
 
-
-MARKS = "used|worked|failed|active|watch|closed|core"
 RESULTS = "success|partial|overflow|fail"
 
 
-def clock() -> float:
-    now = parse_time(setting) if (setting := os.environ.get("BIMRI_NOW")) else float(int(time.time()))
-    if now is None:
-        raise Refusal(f"BIMRI_NOW is {setting!r}. Unset it, or give an ISO 8601 time such as 2026-06-10T09:00:00Z.")
-    return now
+@dataclass
+class Options:
+    """A command as it was given. Each flag is a field."""
+
+    name: str = ""
+    words: list[str] = []
+    role: str = "agent"
+    status: int = 0  # to exit with
+    mistake: str = ""  # in a hook's flags, which must not stop it
+    root: str = ""
+    run: str = ""
+    session: str = ""
+    personal: bool = False
+    json: bool = False
+    dry_run: bool = False
+    timeout: float = 0.0
+    skip_if_running: bool = False
+    curate: bool = False
+    i: str = ""
+    tags: list[str] = []
+    hot: bool = False
+    headline: str = ""
+    core: str = ""
+    key: str = ""
+    type: str = ""
+    supersedes: list[str] = []
+    valid_from: str = ""
+    about: str = ""
+    locked: bool = False
+    unlock: bool = False
+    verbatim: bool = False
+    evidence: list[str] = []
+    falsify: str = ""
+    n: float = 0.0
+    since: str = ""
+    as_of: str = ""
+    known_at: str = ""
+    stage: str = ""
+    apply: list[str] = []
+    dismiss: list[str] = []
+    check: bool = False
+    html: str = ""
+    client: list[str] = []
+    cadence: str = ""
+    shared: bool = False
+    remove: bool = False
+    user: bool = False
+    python: str = ""
+    project: str = ""
 
 
-def open_store(args: SimpleNamespace, start: str = "") -> Store:
-    """The store that the caller means. An agent that has left the project still finds its session's run."""
-    if root := args.root or os.environ.get("BIMRI_ROOT"):
-        return Store(os.path.abspath(root), clock())
-    root, home = find_root(start or os.getcwd()), os.path.dirname(os.path.abspath(__file__))
-    if not start and not is_store(root) and is_store(home):
-        store = Store(home, clock())
-        if run_by_name(list(store.ledger.runs.values()), Caller()):
-            return store
-    return Store(root, clock())
-
-
-def identify(args: SimpleNamespace) -> tuple[Store, Caller]:
+def memory_for(options: Options) -> Memory:
     """Plain `start` and `close` are hooks when the client's project directory is set: only hooks get it."""
-    project = os.environ.get("CLAUDE_PROJECT_DIR", "") if args.name in ("start", "close") else ""
-    return open_store(args, project), Caller("hook" if project else "agent", args.run, args.session)
+    if options.personal:
+        return Memory(personal_store(clock()), Caller("wrapper"))
+    project = os.environ.get("CLAUDE_PROJECT_DIR", "") if options.name in ("start", "close") else ""
+    role = "hook" if project and options.role == "agent" else options.role
+    return Memory(open_store(options.root, project), Caller(role, options.run, options.session))
 
 
-def given_text(words: Sequence[str]) -> str:
-    """Text from the command line or, for `-`, from stdin: within its limit, with one kind of line end, masked."""
-    data = sys.stdin.buffer.read(MAX_ENTRY + 2) if words == ["-"] else encode(" ".join(words))
-    if len(data.removesuffix(b"\n")) > MAX_ENTRY:
+def given_text(*words: str) -> str:
+    """Text within its limit, with one kind of line end."""
+    text = " ".join(words)
+    if len(text.encode(errors="replace").removesuffix(b"\n")) > MAX_ENTRY:
         raise Refusal("the text is over the limit of 64 KB. Put it in a file, and journal the file's path.")
-    return mask(re.sub("\r\n?", "\n", decode(data)).replace("\0", " ").strip())
+    if "\x1b" in text:
+        text = re.sub(COLOUR_CODE, "", text)
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ").removeprefix("\ufeff").strip()
 
 
 def one_of(text: str, choices: str) -> str:
@@ -4632,7 +9831,7 @@ def read_ids(text: str) -> list[str]:
 
 
 def read_run(text: str) -> str:
-    if not re.fullmatch(LOG_NAME, f"{parse_id(text)}.md"):
+    if kind_of(parse_id(text)) != "run":
         raise Refusal(f"{excerpt(text, 60)!r} is not a run ID such as R047.", 2)
     return parse_id(text)
 
@@ -4645,8 +9844,8 @@ def read_name(text: str) -> str:
 
 def read_tags(text: str) -> list[str]:
     tags = [read_name("-".join(tag.split()).lstrip("#")) for tag in text.split(",") if tag.strip("# ")]
-    reserved = ("locked,", *(f"{name}:" for name in PROPERTIES))
-    if len(tags) > 20 or any(f"{tag},".startswith(reserved) for tag in tags):
+    reserved = [tag for tag in tags if tag == "locked" or ":" in tag and tag.partition(":")[0] in PROPERTIES]
+    if len(tags) > 20 or reserved:
         raise Refusal("give up to 20 tags; `locked` and names such as `key:` have flags of their own.", 2)
     return tags
 
@@ -4657,477 +9856,645 @@ def read_number(text: str) -> float:
     return float(text)
 
 
-# ---- Runs
+def read_python(text: str) -> str:
+    if not re.fullmatch(PYTHON, text):
+        raise Refusal(
+            f"{excerpt(text, 60)!r} is not a command such as python3 or `py -3`, with no space in its path.", 2
+        )
+    return text
 
 
-def command_start(args: SimpleNamespace) -> str:
+def command_start(options: Options) -> str:
     """Open or join a run, and print the brief."""
-    return begin(*identify(args))[1]
+    memory = memory_for(options)
+    text = render_brief(memory.start())
+    memory.leave_word(Word("shown", items=shown_ids(text)))
+    return text
 
 
-def command_close(args: SimpleNamespace) -> str:
+def command_close(options: Options) -> str:
     """End your run, and hold the caps."""
-    store, caller = identify(args)
-    if not is_store(store.root) or store.generation() == 3:
-        return "No open run to close."
-    with store.writing():
-        run = find_run(store, caller)
-        if run is None:
-            others = list(store.ledger.runs)[-5:]
-            return "No open run to close." + (f" If one of {', '.join(others)} is yours, pass --run." if others else "")
-        capture(store, run)
-        run.finished = run.finished or bool(caller.session or caller.role == "hook")
-        if not may_close(run, caller):
-            run.finished = True
-            return f"{run.id} stays open: whoever opened it will close it."
-        archived = close_run(store, run)
-        outcome = next(store.read_logs([run.id])).outcome
-    tidied = f" Archived {plural(len(archived), 'line')} over the caps." if archived else ""
-    return f"{run.id} closed: {outcome}.{tidied}"
+    return render_closed(memory_for(options).close())
 
 
-def command_run(args: SimpleNamespace) -> tuple[str, int]:
-    """Wrap an agent, named after --, in start and close.
-
-    Stdout and stdin are the agent's, and it runs even if the store cannot be written.
-    """
-    store, caller, note = open_store(args), Caller("wrapper"), bool(args.curate)
-    if note and not (is_store(store.root) and curate(store, caller, "", [], [])[1]):
-        return "", 0
-    exclusive = args.skip_if_running and store.generation() == 4
-    with locked(store.path(f"{LOCAL}/run.lock"), 60) if exclusive else nullcontext():
-        if exclusive and (busy := running_job(store, note)):
-            warn(f"skipped, because {busy} is still running.")
-            return "", 0
-        run, _ = begin(store, Caller("wrapper"), note=note)
-    outer = ("CLAUDE_CODE_SESSION_ID", "CLAUDE_PID", "CODEX_THREAD_ID", "BIMRI_RUN")  # they would name another run
-    environment = {name: value for name, value in os.environ.items() if name not in outer}
-    if run:
-        environment.update(BIMRI_RUN=run.id, BIMRI_ROOT=store.root)
-    status, cut_short = supervise(args.words, environment, args.timeout or None)
-    try:
-        store.now = clock()
-        with store.writing():
-            if run and (own := run_by_name(open_runs(store), Caller(run=run.id))):
-                capture(store, own)
-                close_run(store, own, -1 if cut_short else status)
-    except (Refusal, OSError) as error:
-        warn(error)
-    return "", status
+def command_run(options: Options) -> str:
+    """Wrap an agent, named after --, in start and close."""
+    memory = Memory(open_store(options.root), Caller("wrapper"))
+    options.status = memory.run(options.words, options.timeout or None, options.skip_if_running, options.curate)
+    return ""
 
 
-def command_outcome(args: SimpleNamespace) -> str:
+def command_outcome(options: Options) -> str:
     """Record how your run went."""
-    store, caller = identify(args)
-    outcome, why = one_of(OUTCOME_WORDS.get(args.words[0], args.words[0]), RESULTS), given_text(args.words[1:])
-    with store.writing():
-        if not (run := own_log(store, caller)):
-            raise Refusal("you have no open run to give an outcome. Run `start` first, or pass --run.")
-        why = re.sub(r"(stamped by R\w+)\.?$", r"(\1)", why)  # or it would read as the engine's stamp
-        store.record(run, Record({"outcome": outcome}, why))
-        if outcome in FAILURES:
-            store.expect_curation("consolidate")
-    return f"{run} outcome: {outcome}."
+    word, *why = options.words
+    outcome = one_of(OUTCOME_WORDS.get(word, word), RESULTS)
+    return f"{memory_for(options).outcome(outcome, given_text(*why))} outcome: {outcome}."
 
 
-def command_hook(args: SimpleNamespace) -> str:
+def command_hook(options: Options) -> str:
     """Act on one hook payload from stdin.
 
     Whatever goes wrong, it exits 0 and leaves word for the next brief: a hook must never hurt a session.
     """
-    project = os.environ.get(CLIENTS[(args.client or ["claude"])[0]].get("directory", ""), "")
-    failure, told = args.mistake, ""
+    if os.environ.get("BIMRI_OFF", "") not in ("", "0"):
+        return ""
+    client = (options.client or ["claude"])[0]
+    failure, told, payload = options.mistake, "", {}
     try:
         payload = read_payload()
-        store = open_store(args, project := project or payload.get("cwd") or os.getcwd())
-        store.patience = 5
-        told = act_on_event(store, payload)
+        if options.user and not is_users_engine():
+            adopt_plugin(payload.get("hook_event_name") == "SessionStart")
+        told = act_on(Hook(payload, client, options.user, options.root))
     except Exception as error:
         failure = f"{error}"
     with suppress(Exception):
-        if failure and (store := open_store(args, project)).generation() == 4:
-            note_hook_failure(store.root, store.now, failure)
-    output = {"hookEventName": payload["hook_event_name"], "additionalContext": told} if told else {}
-    return json.dumps({"hookSpecificOutput": output}) if output else ""
+        if failure:
+            Hook(payload, client, options.user, options.root).memory.note_failure(failure)
+    return told
 
 
-# ---- Writing and reading memory
+def adopt_plugin(starting: bool) -> None:
+    """The plugin's folder moves with each version. So the agent is given the user's engine, which this keeps fresh."""
+    if starting:
+        plan = Plan(data_folder(), "", install=True)
+        plan_users_engine(plan, read_text(os.path.join(data_folder(), "command")).partition(" ")[0] or "python3")
+        plan.carry_out()
+    global ENGINE_FOLDER
+    ENGINE_FOLDER = data_folder()
 
 
-def draft_from(args: SimpleNamespace, store: Store) -> Draft:
-    text, title = given_text(args.words), one_line(given_text((args.headline,)))
-    if not text:
-        raise Refusal("there is no text to journal. Write: log 'what happened, and why'", 2)
-    if args.key and mask(f"{args.key}: {text}") != f"{args.key}: {text}":  # as in --key db-password
-        text = MASK
-    if args.locked and not args.core:
-        raise Refusal("only a Tier 1 line can be locked. Add --core rule.", 2)
-    valid = parse_when(args.valid_from, store.now) if args.valid_from else None
-    if valid and valid > store.now:
-        raise Refusal("--valid-from says when a fact became true, so it cannot lie ahead. Put the date in the text.", 2)
-    about = ""
-    if args.about:
-        if not os.path.isfile(args.about) or not inside(store.root, args.about):
-            raise Refusal(f"--about needs a file inside {store.root}, and {args.about} is not one.")
-        path = os.path.relpath(os.path.realpath(args.about), os.path.realpath(store.root)).replace(os.sep, "/")
-        about = content_mark(store, re.sub(r"[\s,;\[\]@%*`]", lambda match: f"%{ord(match[0]):04X}", path))
-    draft = Draft(
-        text + (f"\nHeadline: {title}" if len(title) > MAX_HEADLINE else ""),
-        int(args.i or (5 if args.core else 3)),
-        tags=",".join(args.tags), key=args.key, type=args.type, about=about, supersedes=",".join(args.supersedes),
-        valid=iso_time(valid) if valid else "", at=iso_time(store.now) if args.key or args.supersedes else "",
-    )  # fmt: skip
-    draft.hot = bool(args.hot or title or args.core or args.key or about)
-    draft.headline, draft.core, draft.locked, draft.unlock = title, args.core, args.locked, args.unlock
-    return draft
-
-
-def command_log(args: SimpleNamespace) -> str:
+def command_log(options: Options) -> str:
     """Journal an entry (- reads it from stdin), and print its ID."""
-    store, caller = identify(args)
-    draft = draft_from(args, store)
-    with open_catalog(store, create=True) if args.key else nullcontext() as catalog, store.writing(create=True):
-        if catalog:
-            catalog.sync()  # another writer may have set the key while we waited
-        said = log_entry(store, caller, draft, catalog.timeline(args.key) if catalog else [])
-    return f"{said} Part of it looked secret, and is masked." if MASK in draft.text else said
+    draft = Draft(
+        given_text(*options.words),
+        int(options.i or 0),
+        tags=options.tags,
+        key=options.key,
+        type=options.type,
+        about=options.about,
+        supersedes=options.supersedes,
+        valid=options.valid_from,
+        hot=options.hot,
+        headline=given_text(options.headline),
+        core=options.core,
+        locked=options.locked,
+        unlock=options.unlock,
+        verbatim=options.verbatim,
+    )
+    memory = memory_for(options)
+    return render_logged(memory.log(draft), memory.store.command)
 
 
-def command_mark(args: SimpleNamespace) -> str:
+def command_mark(options: Options) -> str:
     """Record a use, or change the standing of entries."""
-    store, caller = identify(args)
-    action, ids = one_of(args.words[0], MARKS), read_ids(" ".join(args.words[1:]))
-    with store.writing():
-        return mark(store, caller, action, ids, bool(args.unlock))
+    action = one_of(options.words[0], "|".join(MARKS))
+    ids = read_ids(" ".join(options.words[1:]))
+    return render_marked(memory_for(options).mark(action, ids, options.unlock))
 
 
-def command_pattern(args: SimpleNamespace) -> str:
+def command_pattern(options: Options) -> str:
     """Start a pattern, or strengthen one."""
-    store, caller = identify(args)
-    subject, falsify = one_line(given_text(args.words)), one_line(given_text((args.falsify,)))
-    if not subject or not args.evidence:
-        raise Refusal("state the pattern, or the ID of one, and name the entries that show it with --evidence.", 2)
-    with store.writing():
-        return observe(store, caller, subject, args.evidence, falsify)
+    subject, falsify = given_text(*options.words), given_text(options.falsify)
+    return render_marked([memory_for(options).pattern(subject, options.evidence, falsify)])
 
 
-def query_from(args: SimpleNamespace, now: float) -> Query:
-    text = given_text(args.words)
-    if len(text) > MAX_QUERY:
-        raise Refusal(f"the query is over the limit of {MAX_QUERY:,} characters. Search for a few words.")
-    query = Query(text, min(int(args.n) or 1, 100) if args.n else 10)
-    query.tags, query.key, query.type = args.tags, args.key, args.type
-    query.since = parse_when(args.since, now) if args.since else query.since
-    query.as_of = parse_when(args.as_of, now, end_of_day=True) if args.as_of else query.as_of
-    query.known_at = parse_when(args.known_at, now, end_of_day=True) if args.known_at else query.known_at
-    if not (args.words or query.tags or query.key or query.type or query.since or query.in_the_past):
-        raise Refusal("say what to recall: some words, an ID, or a filter such as --key.", 2)
-    return query
-
-
-def whole_record(catalog: Catalog, fact: Fact) -> dict[str, Any]:
-    """One ID in full, with the patterns that cite it, the entries that mention it and, for a run, its own entries."""
-    now, entry = catalog.store.now, fact.entry
-    inner = catalog.facts(catalog.ids("id > ? AND id < ? LIMIT 40", f"{fact.id}-", f"{fact.id}."))
-    return {
-        **describe(fact, now),
-        "text": fact.text[: 2 * MAX_ENTRY],
-        "history": record_history(fact),
-        "evidence": entry.evidence if entry else [],
-        "falsify": entry.falsify if entry else "",
-        "outcome": fact.get("outcome"),
-        "about": entry and changed_file(catalog.store, entry) or about_path(fact.get("about")),
-        "related": [{"id": f.id, "text": clip(f.text, 120)} for f in (*citing(catalog, fact.id), *inner.values())],
-    }
-
-
-def command_recall(args: SimpleNamespace) -> str:
+def command_recall(options: Options) -> str:
     """Search everything, or open entries by their IDs."""
-    store, caller = identify(args)
-    query = query_from(args, store.now)
-    ids = query.ids
-    with open_catalog(store) as catalog:
-        opened = catalog.facts(ids)
-        records = [whole_record(catalog, fact) for fact in opened.values()]
-        facts = [] if opened else search(catalog, query)
-    unknown = [id for id in ids if "-E" in id and id not in opened]
-    if unknown and not (facts := [fact for fact in facts if unknown[0].lower() in fact.text.lower()]):
-        raise Refusal(f"there is no entry {unknown[0]}. Search by words instead: recall 'some words'")
-    if opened:
-        note_recall(store, caller, [id for id in opened if "-E" in id or id.startswith("P")], "")
-        return to_json(records) if args.json else "\n\n".join(map(render_record, records))
-    if in_vain(facts) and not (query.tags or query.since or query.type or query.in_the_past):
-        note_recall(store, caller, [], clip(query.text or query.key, 200))
-    results = [describe(fact, store.now, query.text) for fact in facts]
-    return to_json(results) if args.json else render_results(results)
+    memory = memory_for(options)
+    now = memory.store.now
+    limit = min(int(options.n) or 1, 100) if options.n else 100 if options.about else 10
+    query = Query(given_text(*options.words), limit, options.tags, options.key, options.type, about=options.about)
+    query.since = parse_when(options.since, now) if options.since else 0.0
+    query.as_of = parse_when(options.as_of, now, end_of_day=True) if options.as_of else NEVER
+    query.known_at = parse_when(options.known_at, now, end_of_day=True) if options.known_at else NEVER
+    if not (options.words or query.key or query.is_narrowed):
+        raise Refusal("say what to recall: some words, an ID, or a filter such as --key.", 2)
+    return render_recalled(memory.recall(query), options.json)
 
 
-# ---- Curation
+def command_history(options: Options) -> str:
+    """Show what the runs did, newest first."""
+    memory = memory_for(options)
+    since = parse_when(options.since, memory.store.now) if options.since else 0.0
+    logs = memory.history(since, max(1, int(options.n)) if options.n else 1000 if since else 20)
+    return to_json(list(map(run_json, logs))) if options.json else render_history(logs)
 
 
-def command_maintain(args: SimpleNamespace) -> str:
+def command_maintain(options: Options) -> str:
     """Archive what is spent, and list what curation proposes."""
-    store, caller = identify(args)
-    done, listed, more = curate(store, caller, HEARTBEATS.get(args.stage, args.stage), args.apply, args.dismiss)
-    proposals = [
-        {"n": p.number, "kind": p.kind, "ids": p.ids, "text": p.text, "stage": p.stage,
-         "command": p.command and f"{store.command} {p.command}"}
-        for p in listed
-    ]  # fmt: skip
-    if args.json:
-        return to_json({"proposals": proposals, "done": done, "more": more})
-    if args.apply or args.dismiss:
-        done = done or ["Nothing to settle."]
-        return "\n".join(done + ([f"Still open: {', '.join(str(p.number) for p in listed)}."] if listed else []))
-    return "\n".join([*standing_notices(store)[:5], *done, render_worklist(proposals, more, store.command)])
+    memory = memory_for(options)
+    worklist = memory.maintain(HEARTBEATS.get(options.stage, options.stage), options.apply, options.dismiss)
+    if options.json:
+        return worklist_json(worklist, memory.store.command)
+    settling = bool(options.apply or options.dismiss)
+    notices = [] if settling else standing_notices(memory.store)[:5]
+    return "\n".join([*notices, render_worklist(worklist, settling, memory.store.command)])
 
 
-# ---- Looking after the store
+def write_report(memory: Memory, status: Status, path: str) -> str:
+    ours = os.path.isfile(path) and read_text(path, 100).startswith(REPORT_MARK)
+    if os.path.lexists(path) and not ours:
+        raise Refusal(f"{path} exists and is not an earlier report, so it stays. Choose another name.")
+    hot = memory.store.hot()
+    page = render_report(status, memory.timeline(), hot, memory.store.decays(hot), memory.history(0.0, 50))
+    replace(path, encode(page))
+    return f"Wrote {path}."
 
 
-def command_status(args: SimpleNamespace) -> tuple[str, int]:
-    """Show sizes, caps and outcomes."""
-    store = open_store(args)
-    with open_catalog(store) as catalog:
-        history = catalog.history()
-    status = gather_status(store, history)
-    if args.html:
-        ours = os.path.isfile(args.html) and read_text(args.html, 100).startswith(REPORT_MARK)
-        if os.path.lexists(args.html) and not ours:
-            raise Refusal(f"{args.html} exists and is not an earlier report, so it stays. Choose another name.")
-        hot, logs = store.hot(), list(store.read_logs(run for run, _, _ in reversed(history[-15:])))
-        replace(args.html, encode(render_report(status, history, hot, store.decays(hot), logs)))
+def command_status(options: Options) -> str:
+    """Show sizes, caps, outcomes, and what awaits judgment."""
+    memory = memory_for(options)
+    status = memory.status()
+    status.brief_tokens = round(len(render_brief(memory.brief())) / 36) * 10  # IDs make it denser than prose
+    options.status = int(options.check and bool(status.alarms))
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
-    shown = f"Wrote {args.html}." if args.html else render_status(status, colour)
-    return to_json(status) if args.json else shown, bool(args.check and status["alarms"])
+    shown = write_report(memory, status, options.html) if options.html else render_status(status, colour)
+    return to_json(status) if options.json else shown
 
 
-def command_index(args: SimpleNamespace) -> str:
+def command_index(options: Options) -> str:
     """Rebuild every cache from the truth."""
-    store = open_store(args)
-    with store.writing():
-        store.rebuild_index()
-    with open_catalog(store, fresh=True) as catalog:
-        return f"Rebuilt {INDEX} and the search cache from {plural(len(catalog.files), 'file')}."
+    return f"Rebuilt {INDEX} and the search cache from {plural(memory_for(options).reindex(), 'file')}."
 
 
-def command_doctor(args: SimpleNamespace) -> tuple[str, int]:
-    """Check the store and the wiring."""
-    store = open_store(args)
-    store.check()
-    found = [*check_hot(store), *store.problems, *check_records(store), *check_wiring(store)]
-    if args.json:
-        return to_json({"ok": not found, "problems": [vars(problem) for problem in found]}), bool(found)
-    lines = [f"{p.path}:{p.line}: {p.problem}\n  Fix: {p.fix}" for p in found]
-    return "\n".join(lines) or "All is well.", bool(found)
+def command_doctor(options: Options) -> str:
+    """Check the store, git and the wiring."""
+    found = examine(memory_for(options).store)
+    options.status = int(bool(found))
+    if options.json:
+        return to_json({"ok": not found, "problems": found})
+    lines = [f"{excerpt(bad.path, 300)}:{bad.line}: {excerpt(bad.problem, 500)}\n  Fix: {bad.fix}" for bad in found]
+    return "\n".join(lines) or "All is well."
 
 
-def command_init(args: SimpleNamespace) -> str:
-    """Wire BIMRI into a project, upgrade it, or take it out."""
-    store = Store(os.path.abspath("".join(args.words) or args.root or os.environ.get("BIMRI_ROOT") or "."), clock())
-    if not os.path.isdir(store.root) or os.path.realpath(store.root) == assets_folder():
-        raise Refusal(f"{store.root} is no project folder: it does not exist, or is BIMRI's own. Name one: init PATH")
-    wired = [name for name, client in CLIENTS.items() if "bimri" in read_text(store.path(client["settings"][0]))]
-    clients = args.client or wired or ["claude"]
-    if not args.remove and store.generation() != 3:
-        store.check(create=True)
-    if (args.cadence or args.shared) and (store.generation() == 3 or store.damage):
-        raise Refusal(f"{store.damage or 'run `migrate`'}, before changing the store's settings.")
-    plan = plan_wiring(store, clients, not args.remove, args.shared or store.shared)
-    if args.remove and set(wired) - set(clients):  # another client still needs these
-        plan = {name: text for name, text in plan.items() if name not in ("AGENTS.md", PROTOCOL)}
-    lines = [describe_change(name, read_text(store.path(name)), text, args.dry_run) for name, text in plan.items()]
-    if args.dry_run:
-        return "\n".join([*lines, "Nothing was changed (--dry-run)."])
-    if args.remove:
-        lines.append(f"BIMRI is unwired. The memory, its git entries and {ENGINE} remain.")
-    elif store.generation() == 3:
-        lines.append(f"This memory has an older format: now run `python3 {ENGINE} migrate`.")
-    else:
-        configure(store, args.cadence, args.shared)
-        lines += [f"BIMRI is ready in {store.root}.", *next_steps(store, clients, args.cadence, args.shared)]
-    write_wiring(store, plan)
-    return "\n".join(lines)
+def command_init(options: Options) -> str:
+    """Wire BIMRI into a project or into all of yours, upgrade it, or take it out."""
+    if options.user and (options.words or options.shared or options.cadence):
+        raise Refusal("--user is for every project, so it takes no folder, --shared or --cadence.", 2)
+    if options.user:
+        return "\n".join(init_user(options.client, options.python, not options.remove, options.dry_run))
+    named = options.root or os.environ.get("BIMRI_ROOT", "")
+    store = store_to_init("".join(options.words) or named or ".", exact=bool(named and not options.words))
+    setup = Setup(options.client, options.cadence, options.shared, options.python, options.remove, options.dry_run)
+    return "\n".join(init_project(store, setup))
 
 
-def command_migrate(args: SimpleNamespace) -> str:
+def command_import(options: Options) -> str:
+    """Journal other tools' memories; with no path, list those of this project."""
+    memory = memory_for(options)
+    intake = memory.take_in(options.words, options.project, options.dry_run)
+    if options.json:
+        return to_json({name: value for name, value in vars(intake).items() if name != "found" or not options.words})
+    if options.words:
+        return render_intake(intake, options.dry_run)
+    return "\n".join(render_found(intake.found, memory.store.command)) or "Found nothing to import. Name a path."
+
+
+def command_migrate(options: Options) -> str:
     """Bring an older store to v4."""
-    store = open_store(args)
-    if store.generation() != 3:
-        store.check()
-    return migrate(store, args.dry_run)
+    return migrate(open_store(options.root), options.dry_run)
 
 
-def command_redact(args: SimpleNamespace) -> str:
+OTHER_COPIES = "Git history, other clones and the client's transcripts may still have it"
+
+
+def command_redact(options: Options) -> str:
     """Replace a leaked string, read from stdin, in every copy."""
-    store, caller = identify(args)
-    secret = decode(sys.stdin.buffer.readline() if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_ENTRY + 1)).strip()
-    if not 6 <= len(secret) <= MAX_ENTRY or secret in MASK:
-        raise Refusal("give the leaked string on stdin, 6 characters to 64 KB long: redact < FILE")
-    with open_catalog(store) as catalog, store.writing():
-        catalog.discard()
-        return redact(store, caller, secret)
+    given = sys.stdin.buffer.readline() if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_ENTRY + 1)
+    record = memory_for(options).redact(decode(given).strip())
+    if not record:
+        return "That string is not in the store, and will be kept out of it."
+    verified = "Verified: it is gone from the store and its caches."
+    return f"{record.id} {record.text} {verified}\n{OTHER_COPIES}, so rotate the secret."
+
+
+def command_forget(options: Options) -> str:
+    """Erase entries' text from every copy, and leave their IDs."""
+    ids = read_ids(" ".join(options.words))
+    memory_for(options).forget(ids)
+    return f"Forgot {', '.join(ids)}. {OTHER_COPIES}."
 
 
 # ---- The parser. argparse would cost a seventh of a command's time, and takes text with a dash for a flag.
 
 
-READERS: dict[str, Callable[[str], Any]] = {
-    "RUN": read_run,
-    "IDS": read_ids,
-    "ID...": read_ids,
-    "N...": split_list,
-    "KEY": read_name,
-    "A,B": read_tags,
-    "NUMBER": read_number,
-}
-REPEATABLE = ("--tags", "--supersedes", "--client", "--evidence", "--apply", "--dismiss")
+@dataclass
+class Flag:
+    value: str  # nothing for a switch; choices, with | between them; or a name for free text, with ... if it may go on
+    help: str
+    read: Callable[[str], Any] = str
 
-# flag: its value (none, a word from READERS, choices, or free text), and its help
+
 FLAGS = {
-    "--root": ("DIR", "the project; otherwise BIMRI_ROOT, or the nearest store upward"),
-    "--run": ("RUN", "the run to act in"),
-    "--session": ("NAME", "the session's key"),
-    "--json": ("", "print JSON"),
-    "--dry-run": ("", "show what would change, and change nothing"),
-    "--timeout": ("NUMBER", "after so many seconds, end the agent's process group and exit 124"),
-    "--skip-if-running": ("", "do nothing while an earlier job is alive"),
-    "--curate": ("", "start the agent only if there is a worklist, in a run that counts for nothing"),
-    "-i": ("1|2|3|4|5", "importance, from transient to foundational; default 3"),
-    "--tags": ("A,B", "tags; also spelled --tag"),
-    "--hot": ("", "also add a headline to Tier 2"),
-    "--headline": ("TEXT", "the same, in these words"),
-    "--core": ("|".join(KINDS), "add a line to Tier 1 instead"),
-    "--key": ("KEY", "the name of a fact that has one current value"),
-    "--type": ("|".join(HALF_LIVES), "its half-life in ranking is 7, 45 or 90 days"),
-    "--supersedes": ("IDS", "the entries that this one replaces"),
-    "--valid-from": ("DATE", "when the fact became true"),
-    "--about": ("PATH", "flag the entry when this file changes"),
-    "--locked": ("", "mark the Tier 1 line as the owner's"),
-    "--unlock": ("", "change a locked line; only on the owner's word"),
-    "--evidence": ("ID...", "the entries or runs that show it"),
-    "--falsify": ("TEXT", "what would prove it wrong"),
-    "-n": ("NUMBER", "how many results; default 10, at most 100"),
-    "--since": ("DATE", "only entries since then: 2026-06-10, 12h, 3d, 2w"),
-    "--as-of": ("DATE", "what was true then"),
-    "--known-at": ("DATE", "what was believed then"),
-    "--stage": ("|".join([*STAGES, *HEARTBEATS]), "run one stage now"),
-    "--apply": ("N...", "carry out these proposals, or all"),
-    "--dismiss": ("N...", "decline these proposals, or all"),
-    "--check": ("", "exit 1 on a streak of failures, or a loop gone silent"),
-    "--html": ("FILE", "write a self-contained report"),
-    "--client": ("|".join(CLIENTS), "the agent's client; `init` takes several"),
-    "--cadence": ("|".join(PERIODS), "how often runs happen"),
-    "--shared": ("", "keep the memory in git, for clones to merge"),
-    "--remove": ("", "take the wiring out, and leave the memory"),
+    "--root": Flag("DIR", "the project; otherwise BIMRI_ROOT, or the nearest store upward"),
+    "--run": Flag("RUN", "the run to act in", read_run),
+    "--session": Flag("NAME", "the session's key"),
+    "--personal": Flag("", "use your own store, for what holds in all your projects"),
+    "--json": Flag("", "print JSON"),
+    "--dry-run": Flag("", "show what would change, and change nothing"),
+    "--timeout": Flag("NUMBER", "after so many seconds, end the agent's process group and exit 124", read_number),
+    "--skip-if-running": Flag("", "do nothing while an earlier job is alive"),
+    "--curate": Flag("", "start the agent only if there is a worklist, in a run that counts for nothing"),
+    "-i": Flag("1|2|3|4|5", "importance, from transient to foundational; default 3"),
+    "--tags": Flag("A,B", "tags; also spelled --tag", read_tags),
+    "--hot": Flag("", "for unfinished work: also add a headline to Tier 2"),
+    "--headline": Flag("TEXT", "a Tier 2 headline in these words"),
+    "--core": Flag("|".join(KINDS), "for what bears on every task: add a line to Tier 1"),
+    "--key": Flag("KEY", "the name of a fact that has one current value", read_name),
+    "--type": Flag("|".join(HALF_LIVES), "its half-life in ranking is 7, 45 or 90 days"),
+    "--supersedes": Flag("IDS", "the entries that this one replaces", read_ids),
+    "--valid-from": Flag("DATE", "when the fact became true"),
+    "--about": Flag("PATH", "log: label the entry when this file changes; recall: the entries on this file or folder"),
+    "--locked": Flag("", "mark the Tier 1 line as the owner's"),
+    "--unlock": Flag("", "change a locked line; only on the owner's word"),
+    "--verbatim": Flag("", "mask only known key formats and <private> spans"),
+    "--evidence": Flag("ID...", "the entries or runs that show it", read_ids),
+    "--falsify": Flag("TEXT", "what would prove it wrong"),
+    "-n": Flag("NUMBER", "how many; recall gives 10 and at most 100, history 20", read_number),
+    "--since": Flag("DATE", "only since then: 2026-06-10, 12h, 3d, 2w"),
+    "--as-of": Flag("DATE", "what was true then"),
+    "--known-at": Flag("DATE", "what was believed then"),
+    "--stage": Flag("|".join([*STAGES, *HEARTBEATS]), "run one stage now"),
+    "--apply": Flag("N...", "carry out these proposals, or all", split_list),
+    "--dismiss": Flag("N...", "decline these proposals, or all", split_list),
+    "--check": Flag("", "exit 1 on a streak of failures, or a loop gone silent"),
+    "--html": Flag("FILE", "write a self-contained report"),
+    "--client": Flag("|".join(CLIENTS), "the agent's client; `init` takes several"),
+    "--cadence": Flag("|".join(PERIODS), "how often runs happen"),
+    "--shared": Flag("", "keep the memory in git, for clones to merge"),
+    "--user": Flag("", "for every project of this user"),
+    "--python": Flag("CMD", "what starts Python in the wiring; default python3", read_python),
+    "--remove": Flag("", "take the wiring out, and leave the memory"),
+    "--project": Flag("NAME", "the project to take from an export of several; default this folder's name"),
 }
+FLAG_ALIASES = {"--tag": "--tags", "--importance": "-i"}
 WHO = "--root --run --session"
 
-# command: its function, its words and flags, and an example. The function's docstring opens with its help.
-COMMANDS: dict[str, tuple[Callable[[SimpleNamespace], str | tuple[str, int]], str, str]] = {
-    "start": (command_start, WHO, ""),
-    "close": (command_close, WHO, "--run R047"),
-    "run": (command_run, "AGENT... --timeout --skip-if-running --curate --root", "--timeout 900 -- claude -p 'Go on.'"),
-    "log": (
-        command_log,
-        "TEXT -i --tags --hot --headline --core --key --type --supersedes --valid-from --about --locked --unlock "
-        + WHO,
-        "'Chose pnpm: npm broke the workspace.' -i 4 --hot",
-    ),
-    "mark": (command_mark, f"{MARKS} ID... --unlock {WHO}", "worked R047-E02"),
-    "pattern": (command_pattern, f"TEXT|ID --evidence --falsify {WHO}", "P003 --evidence R047-E02"),
-    "outcome": (command_outcome, f"{RESULTS} [WHY] {WHO}", "partial 'Migration written, not yet run.'"),
-    "recall": (
-        command_recall,
-        f"[QUERY|ID] -n --tags --since --type --key --as-of --known-at --json {WHO}",
-        "'webhook retries' --since 30d",
-    ),
-    "maintain": (command_maintain, f"--stage --apply --dismiss --json {WHO}", "--apply 1 3 --dismiss 2"),
-    "status": (command_status, f"--json --check --html {WHO}", "--check"),
-    "index": (command_index, WHO, ""),
-    "doctor": (command_doctor, f"--json {WHO}", "--json"),
-    "hook": (command_hook, "--client --root", "--client gemini < payload.json"),
-    "init": (command_init, "[DIR] --client --cadence --shared --dry-run --remove --root", "~/shop --client gemini"),
-    "migrate": (command_migrate, "--dry-run --root", "--dry-run"),
-    "redact": (command_redact, WHO, "< leaked.txt"),
+
+@dataclass
+class Command:
+    run: Callable[[Options], str]  # its docstring opens with the command's help
+    words: str  # in brackets if they may be left out
+    flags: str
+    example: str = ""
+
+    @property
+    def purpose(self) -> str:
+        return (self.run.__doc__ or "").partition("\n")[0]
+
+
+LOG_FLAGS = "-i --tags --hot --headline --core --key --type --supersedes --valid-from --about --locked --unlock"
+RECALL_FLAGS = "-n --tags --since --type --key --as-of --known-at --about --json --personal"
+INIT_FLAGS = "--user --client --cadence --shared --python --dry-run --remove --root"
+COMMANDS = {
+    "start": Command(command_start, "", WHO),
+    "close": Command(command_close, "", WHO, "--run R047"),
+    "run": Command(command_run, "AGENT...", "--timeout --skip-if-running --curate --root", "-- claude -p 'Go on.'"),
+    "log": Command(command_log, "TEXT", f"{LOG_FLAGS} --verbatim --personal {WHO}", "'Chose pnpm: npm broke CI.' -i 4"),
+    "mark": Command(command_mark, f"{'|'.join(MARKS)} ID...", f"--unlock --personal {WHO}", "worked R047-E02"),
+    "pattern": Command(command_pattern, "TEXT|ID", f"--evidence --falsify {WHO}", "P003 --evidence R047-E02"),
+    "outcome": Command(command_outcome, f"{RESULTS} [WHY]", WHO, "partial 'Migration written, not yet run.'"),
+    "recall": Command(command_recall, "[QUERY|ID]", f"{RECALL_FLAGS} {WHO}", "'webhook retries' --since 30d"),
+    "history": Command(command_history, "", f"--since -n --json {WHO}", "--since 1w"),
+    "maintain": Command(command_maintain, "", f"--stage --apply --dismiss --json {WHO}", "--apply 1 3 --dismiss 2"),
+    "status": Command(command_status, "", f"--json --check --html {WHO}", "--check"),
+    "index": Command(command_index, "", WHO),
+    "doctor": Command(command_doctor, "", f"--json {WHO}", "--json"),
+    "hook": Command(command_hook, "", "--client --user --root", "--client gemini < payload.json"),
+    "init": Command(command_init, "[DIR]", INIT_FLAGS, "~/shop --client gemini"),
+    "import": Command(command_import, "[PATH...]", "--project --dry-run --json --root", "docs/decisions --dry-run"),
+    "migrate": Command(command_migrate, "", "--dry-run --root", "--dry-run"),
+    "redact": Command(command_redact, "", f"--personal {WHO}", "< leaked.txt"),
+    "forget": Command(command_forget, "ID...", f"--personal {WHO}", "R047-E02"),
 }
 
 
 def usage(name: str) -> str:
     """The help for one command or, without a name, for all."""
-    purposes = {name: (command[0].__doc__ or "").partition("\n")[0] for name, command in COMMANDS.items()}
-    if not name:
-        rows = [f"  {name:<9} {purpose}" for name, purpose in purposes.items()]
-        head, example = "COMMAND [FLAGS]\n\nA bounded memory for coding agents.", "log --help"
+    if name:
+        command = COMMANDS[name]
+        rows = [f"  {f'{flag} {FLAGS[flag].value}':<20}  {FLAGS[flag].help}" for flag in command.flags.split()]
+        head = f"{name} [FLAGS] {command.words}".strip() + f"\n\n{command.purpose}"
+        example = f"{name} {command.example}".strip()
     else:
-        parts = COMMANDS[name][1].split()
-        rows = [f"  {f'{flag} {FLAGS[flag][0]}':<20}  {FLAGS[flag][1]}" for flag in parts if flag in FLAGS]
-        head = " ".join([name, "[FLAGS]", *(word for word in parts if word not in FLAGS)]) + f"\n\n{purposes[name]}"
-        example = f"{name} {COMMANDS[name][2]}".strip()
+        rows = [f"  {name:<9} {command.purpose}" for name, command in COMMANDS.items()]
+        head, example = "COMMAND [FLAGS]\n\nA bounded memory for coding agents.", "log --help"
     return "\n".join([f"usage: bimri {head}", "", *rows, "", "example:", f"  python3 {ENGINE} {example}"])
 
 
-def read_flag(args: SimpleNamespace, flag: str, rest: list[str]) -> None:
-    """Set one flag, taking its value from the front of `rest`."""
-    form, name = FLAGS[flag][0], flag.strip("-").replace("-", "_")
-    value: Any = True
-    if form:
-        given = next((n for n, word in enumerate(rest) if word in FLAGS or word == "--"), len(rest))
-        if not given:
-            raise Refusal(f"{flag} needs a value: {form}.", 2)
-        text = " ".join(rest.pop(0) for _ in range(given if form.endswith("...") else 1))
-        value = one_of(text, form) if "|" in form else READERS.get(form, str)(text)
-    if flag in REPEATABLE:
-        value = list(dict.fromkeys(getattr(args, name) + (value if isinstance(value, list) else [value])))
-    setattr(args, name, value)
+def field_of(flag: str) -> str:
+    return flag.strip("-").replace("-", "_")
 
 
-def parse_arguments(args: SimpleNamespace, rest: list[str]) -> None:
-    """Fill in `args`. Whatever is not a flag is one of its `words`, as is everything after `--`."""
-    parts = COMMANDS[args.name][1].split()
+def set_flag(options: Options, name: str, text: str = "") -> None:
+    """A flag whose field is a list may be given again."""
+    flag, field = FLAGS[name], field_of(name)
+    value = one_of(text, flag.value) if "|" in flag.value else flag.read(text)
+    if isinstance(earlier := getattr(options, field), list):
+        value = list(dict.fromkeys(earlier + (value if isinstance(value, list) else [value])))
+    setattr(options, field, value if flag.value else True)
+
+
+def take_value(name: str, rest: list[str]) -> str:
+    """Take a flag's value from the front of `rest`."""
+    form = FLAGS[name].value
+    given = list(takewhile(lambda word: word not in FLAGS and word != "--", rest))
+    if form and not given:
+        raise Refusal(f"{name} needs a value: {form}.", 2)
+    count = len(given) if form.endswith("...") else bool(form)
+    del rest[:count]
+    return " ".join(given[:count])
+
+
+def parse_arguments(options: Options, rest: list[str]) -> None:
+    """Fill in `options`. Whatever is not a flag is one of its `words`, as is everything after `--`."""
+    name, command = options.name, COMMANDS[options.name]
     while rest and (word := rest.pop(0)) != "--":
-        flag, equals, value = re.sub(r"^(-[in])(?=\d)", r"\1=", word).partition("=")
-        flag = {"--tag": "--tags", "--importance": "-i"}.get(flag, flag)
-        if flag in parts and flag in FLAGS and (FLAGS[flag][0] or not equals):
+        if word[:2] in ("-i", "-n") and word[2:3].isdecimal():
+            word = f"{word[:2]}={word[2:]}"
+        flag, equals, value = word.partition("=")
+        flag = FLAG_ALIASES.get(flag, flag)
+        if flag in command.flags.split() and (FLAGS[flag].value or not equals):
             rest[:0] = [value] if equals else []
-            read_flag(args, flag, rest)
-        elif re.fullmatch(r"--\w\S*" if args.name == "recall" else r"--?[a-zA-Z]\S*", word):
-            raise Refusal(f"{args.name} has no flag {excerpt(word, 40)}. Put -- before text that looks like one.", 2)
+            set_flag(options, flag, take_value(flag, rest))
+        elif word.startswith("-") and re.fullmatch(r"--\w\S*" if name == "recall" else r"--?[a-zA-Z]\S*", word):
+            raise Refusal(f"{name} has no flag {excerpt(word, 40)}. Put -- before text that looks like one.", 2)
         else:
-            args.words.append(word)
-            if args.name == "run":  # what follows is the agent's
+            options.words.append(word)
+            if name == "run":  # what follows is the agent's
                 break
-    args.words += rest
-    most = 0 if parts[0] in FLAGS else 1 if args.name == "init" else len(args.words)
-    if len(args.words) > most:
-        raise Refusal(f"{args.name} does not take {excerpt(args.words[most], 40)!r}.", 2)
-    if not args.words and parts[0][0] not in "-[":
-        raise Refusal(f"{args.name} needs {parts[0]}.", 2)
+    options.words += rest
+    most = {"": 0, "[DIR]": 1}.get(command.words, len(options.words))
+    if len(options.words) > most:
+        raise Refusal(f"{name} does not take {excerpt(options.words[most], 40)!r}.", 2)
+    if not options.words and command.words[:1] not in ("", "["):
+        raise Refusal(f"{name} needs {command.words.split()[0]}.", 2)
+    if options.words[name == "outcome" :] == ["-"] and name in ("log", "pattern", "outcome", "recall"):
+        options.words[-1] = decode(sys.stdin.buffer.read(MAX_ENTRY + 2))
 
 
-def dispatch(argv: list[str]) -> str | tuple[str, int]:
+def wants_help(name: str, rest: list[str]) -> bool:
+    """Whether -h or --help comes before `--` and, for `run`, before the agent's name."""
+    for before, word in zip([name, *rest], rest):
+        if word in ("-h", "--help"):
+            return True
+        if word == "--" or name == "run" and not word.startswith("-") and before not in ("--timeout", "--root"):
+            break
+    return False
+
+
+def dispatch(argv: list[str], options: Options) -> str:
     if argv[:1] in (["-h"], ["--help"], ["help"], ["--version"]):
         return f"bimri {__version__}" if argv[0] == "--version" else usage("")
     name, *rest = argv if argv and not argv[0].startswith("-") else ["status", *argv]
-    late = [word for before, word in zip(argv, argv[1:]) if word in COMMANDS and not FLAGS.get(before, [""])[0]]
-    if late and argv[0] != name:
-        raise Refusal(f"flags follow the command: put `{late[0]}` first.", 2)
+    for before, word in zip(argv, argv[1:]) if argv[:1] != [name] else ():
+        if word in COMMANDS and not (before in FLAGS and FLAGS[before].value):
+            raise Refusal(f"flags follow the command: put `{word}` first.", 2)
     if name not in COMMANDS:
         from difflib import get_close_matches
 
         guess = "".join(f" Did you mean `{close}`?" for close in get_close_matches(name, COMMANDS, 1))
         raise Refusal(f"there is no command {excerpt(name, 40)!r}.{guess} See `--help`.", 2)
-    if {"-h", "--help"}.intersection(rest[: [*rest, "--"].index("--")]):
+    if wants_help(name, rest):
         return usage(name)
-    unset = {flag.strip("-").replace("-", "_"): [] if flag in REPEATABLE else "" for flag in FLAGS}
-    args = SimpleNamespace(name=name, words=[], mistake="", **unset)
+    options.name = name
     try:
-        parse_arguments(args, rest)
+        parse_arguments(options, rest)
     except Refusal as mistake:
         if name != "hook":
             raise Refusal(f"{mistake} See `{name} --help`.", 2) from None
-        args.mistake = str(mistake)
-    return COMMANDS[name][0](args)
+        options.mistake = str(mistake)
+    return COMMANDS[name].run(options)
+
+
+# ======================================================================================================================
+# Doors: the MCP server, and main
+# ======================================================================================================================
+
+MCP_VERSION = "2026-07-28"
+MCP_OLDER = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+MCP_META = "io.modelcontextprotocol/"
+MCP_INSTRUCTIONS = (
+    "This project's memory. Call brief first, unless a BIMRI BRIEF is in your context. Log one fact per entry when it "
+    "happens, with its reason, naming the files and functions that it concerns. Recall before you redo or decide "
+    "something, and with `about` before you change a file. Record the outcome before your last reply."
+)
+NO_TOOL_FLAGS = ("--root", "--run", "--session", "--json", "--unlock", "--locked")
+PROJECT_SIGNS = "AGENTS.md CLAUDE.md README.md package.json pyproject.toml Cargo.toml go.mod Makefile".split()
+TOOLS = {  # tool: its command, and the arguments that stand for the command's words; ? marks an optional one
+    "brief": "start",
+    "log": "log text",
+    "recall": "recall query?",
+    "mark": "mark action ids",
+    "pattern": "pattern text",
+    "outcome": "outcome result why?",
+    "maintain": "maintain",
+}
+WORD_SCHEMAS: dict[str, dict[str, Any]] = {
+    "action": {"type": "string", "enum": list(MARKS)},
+    "result": {"type": "string", "enum": RESULTS.split("|")},
+    "ids": {"type": "array", "items": {"type": "string"}},
+}
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, **more: object) -> None:
+        super().__init__(message)
+        self.error = {"code": code, "message": message, **more}
+
+
+def tool_flags(command: str) -> dict[str, str]:
+    """A command's flags that a tool takes, by the names of its arguments."""
+    names = {"-i": "importance", "-n": "limit"}
+    return {
+        names.get(flag, field_of(flag)): flag for flag in COMMANDS[command].flags.split() if flag not in NO_TOOL_FLAGS
+    }
+
+
+def flag_schema(name: str) -> dict[str, Any]:
+    flag = FLAGS[name]
+    schema: dict[str, Any] = {"type": "string" if flag.value else "boolean", "description": flag.help}
+    if isinstance(getattr(Options, field_of(name)), list):
+        schema.update(WORD_SCHEMAS["ids"])
+    elif name in ("-i", "-n"):
+        schema["type"] = "integer"
+    elif "|" in flag.value:
+        schema["enum"] = flag.value.split("|")
+    return schema
+
+
+def describe_tool(tool: str) -> dict[str, Any]:
+    command, *words = TOOLS[tool].split()
+    properties = {word.rstrip("?"): WORD_SCHEMAS.get(word, {"type": "string"}) for word in words}
+    properties.update({name: flag_schema(flag) for name, flag in tool_flags(command).items()})
+    schema = {"type": "object", "properties": properties, "required": [word for word in words if word[-1] != "?"]}
+    return {
+        "name": tool,
+        "description": COMMANDS[command].purpose.replace(" (- reads it from stdin)", ""),
+        "inputSchema": schema,
+    }
+
+
+def tool_options(tool: str, arguments: dict[str, Any]) -> Options:
+    """A tool call as the command that it stands for."""
+    command, *words = TOOLS[tool].split()
+    properties = describe_tool(tool)["inputSchema"]["properties"]
+    given = {}
+    for name, value in arguments.items():
+        kind = properties.get(name, {}).get("type")
+        items = value if isinstance(value, list) and kind == "array" else [value]
+        allowed = {"boolean": (bool,), "string": (str,)}.get(kind, (str, int))
+        if not kind or value is not None and not all(type(item) in allowed for item in items):
+            raise Refusal(f"{tool} takes no such {name}. Its arguments are {', '.join(properties) or 'none'}.", 2)
+        if value not in (None, []) and value is not False:
+            given[name] = ",".join(map(str, items))
+    options = Options(command, role="server")
+    for word in words:
+        if word.rstrip("?") in given:
+            options.words.append(given[word.rstrip("?")])
+        elif word[-1] != "?":
+            raise Refusal(f"{tool} needs {word}.", 2)
+    for name, flag in tool_flags(command).items():
+        if name in given:
+            set_flag(options, flag, given[name])
+    return options
+
+
+class Server:
+    """MCP on stdio. Between calls it holds nothing open but the sign of its own run's life."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root or os.environ.get("BIMRI_ROOT", "")
+        self.caller = Caller("server", session=f"mcp-{os.urandom(6).hex()}")
+
+    def find_store(self) -> Store:
+        store = open_store(self.root, os.environ.get("CLAUDE_PROJECT_DIR", ""), whole_checkout=True)
+        signs = [name for name in PROJECT_SIGNS if store.files.stamp(name)]
+        if not store.exists and (is_home(store.root) or not (self.root or store.git or signs)):
+            raise Refusal(
+                f"{store.root} is no project, so it gets no memory. Start the server in one, or give it --root."
+            )
+        return store
+
+    def find_run(self, store: Store, session: str) -> str:
+        """The run that the client's hooks have opened, or else one of the server's own."""
+        runs = [run for run in store.ledger.runs.values() if not has_ended(store, run)]
+        hooked = [run for run in runs if session in (run.session, *run.guests)] if session else []
+        hooked = hooked or nearest_runs([run for run in runs if run.opener == "hook"], self.caller)
+        if known := hooked[-1] if hooked else run_by_name(runs, Caller()) or run_by_name(runs, self.caller):
+            return known.id
+        if not store.exists and store.git:
+            store.git.exclude(store.root, True)
+        self.caller.writes_to = ""
+        Memory(store, self.caller).start()
+        return self.caller.writes_to
+
+    def call(self, params: dict[str, Any]) -> dict[str, Any]:
+        tool, arguments = params.get("name"), params.get("arguments") or {}
+        if not isinstance(tool, str) or tool not in TOOLS or not isinstance(arguments, dict):
+            raise RpcError(-32602, f"The tools are {', '.join(TOOLS)}, and their arguments are an object.")
+        try:
+            options = tool_options(tool, arguments)
+            if not options.personal:
+                store = self.find_store()
+                options.root = store.root
+                options.run = self.find_run(store, str(params.get("_meta", {}).get("sessionId", "")))
+            text, failed = COMMANDS[options.name].run(options), False
+        except TROUBLES as error:
+            if isinstance(error, Refusal) and error.status == 2:
+                raise RpcError(-32602, str(error)) from None
+            text, failed = str(error), True
+        return {"content": [{"type": "text", "text": text}], "isError": failed}
+
+    def answer(self, method: object, params: dict[str, Any]) -> dict[str, Any]:
+        version = params.get("_meta", {}).get(f"{MCP_META}protocolVersion")
+        if version not in (None, MCP_VERSION):
+            raise RpcError(
+                -32022, "Unsupported protocol version", data={"supported": [MCP_VERSION], "requested": version}
+            )
+        about = {"capabilities": {"tools": {}}, "instructions": MCP_INSTRUCTIONS}
+        identity = {"name": "bimri", "version": __version__}
+        complete = {"resultType": "complete"} if version or method == "server/discover" else {}
+        listing = {**complete, "ttlMs": 0, "cacheScope": "private"} if complete else {}
+        if method == "initialize":
+            asked = params.get("protocolVersion")
+            return {"protocolVersion": asked if asked in MCP_OLDER else MCP_OLDER[0], "serverInfo": identity, **about}
+        if method == "server/discover":
+            return {
+                "supportedVersions": [MCP_VERSION],
+                "_meta": {f"{MCP_META}serverInfo": identity},
+                **about,
+                **listing,
+            }
+        if method == "tools/list":
+            return {"tools": list(map(describe_tool, TOOLS)), **listing}
+        if method == "tools/call":
+            return {**self.call(params), **complete}
+        if method == "ping":
+            return complete
+        raise RpcError(-32601, "Method not found")
+
+    def respond(self, line: bytes) -> dict[str, Any] | None:
+        """The response to one line. A notification gets none."""
+        id = None
+        try:
+            message = json.loads(line)
+        except (ValueError, RecursionError):
+            return {"id": None, "error": {"code": -32700, "message": "Parse error"}}
+        try:
+            if not isinstance(message, dict) or not {"method", "result", "error"} & message.keys():
+                id = message.get("id") if isinstance(message, dict) else None
+                raise RpcError(-32600, "Invalid request")
+            if "id" not in message or "method" not in message:
+                return None
+            id, params = message["id"], message.get("params") or {}
+            if not isinstance(params, dict) or not isinstance(params.get("_meta", {}), dict):
+                raise RpcError(-32602, "Invalid params")
+            return {"id": id, "result": self.answer(message["method"], params)}
+        except RpcError as error:
+            return {"id": id, "error": error.error}
+        except Exception as error:
+            return {"id": id, "error": {"code": -32603, "message": f"Internal error: {error!r}"}}
+
+    def close(self) -> None:
+        with suppress(*TROUBLES):
+            if self.caller.writes_to:
+                Memory(self.find_store(), Caller("server", self.caller.writes_to, "ended")).close()
+
+
+def command_mcp(options: Options) -> str:
+    """Serve the memory to a client over MCP, on stdio."""
+    import signal
+
+    def stop(*_: object) -> None:
+        raise KeyboardInterrupt
+
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP") if hasattr(signal, name)]
+    for number in endings:
+        signal.signal(number, stop)
+    gc.enable()
+    server = Server(options.root)
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        while line := sys.stdin.buffer.readline(MAX_PAYLOAD):
+            if line.strip() and (response := server.respond(line)):
+                print(json.dumps({"jsonrpc": "2.0", **response}), flush=True)
+    for number in endings:
+        signal.signal(number, signal.SIG_IGN)
+    server.close()
+    return ""
+
+
+COMMANDS["mcp"] = Command(command_mcp, "", "--root", "< /dev/null")
+
+
+def explain(error: Exception) -> str:
+    """An error as the caller is told it. Codex's sandbox refuses writes outside the folder that it was started in."""
+    if not isinstance(error, TROUBLES):
+        return f"internal error, please report it: {error!r}"
+    if "Read-only file system" in str(error) and os.environ.get("CODEX_SESSION_ID"):
+        folder = shell_word(find_root(os.getcwd(), is_users_engine()))
+        return f"{error} The sandbox forbids it: start Codex in {folder}, or with --add-dir {folder}"
+    return str(error)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -5137,19 +10504,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # a short process gains nothing from collecting cycles, now or at its exit
         gc.disable()
         gc.freeze()
+    options = Options()
     try:
-        result = dispatch(list(sys.argv[1:] if argv is None else argv))
+        text = dispatch(list(sys.argv[1:] if argv is None else argv), options)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        warn(error if isinstance(error, (Refusal, OSError)) else f"internal error, please report it: {error!r}")
+        warn(explain(error))
         return error.status if isinstance(error, Refusal) else 1
-    text, status = result if isinstance(result, tuple) else (result, 0)
     try:
         print(text, end="\n" if text else "", flush=True)
     except OSError:  # the reader has gone, as with `| head -1`; spare Python a second failure at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return int(status)
+    return options.status
 
 
 if __name__ == "__main__":

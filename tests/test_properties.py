@@ -33,7 +33,7 @@ def test_what_is_written_reads_back_the_same(seed):
         again = engine.Hot(hot.render())
         assert [(e.tier, e.text) for e in again.entries()] == [(e.tier, e.text) for e in hot.entries()]
         assert not again.fault
-        assert not again.unreadable
+        assert not again.strays
 
 
 @pytest.mark.parametrize("seed", range(5))
