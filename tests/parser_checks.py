@@ -1,6 +1,50 @@
 """What must hold for any bytes that reach a parser. The fuzzer and the tests of its findings share these."""
 
-from support import engine
+import json
+import os
+import shutil
+from contextlib import contextmanager
+from unittest import mock
+
+from support import T0, call, engine
+
+NOTE = "retry_upload in up.py must stay idempotent: the bucket refuses a second copy."
+COMMIT = "0123456789abcdef0123456789abcdef01234567"
+GIT_FILES = {
+    "HEAD": "ref: refs/heads/topic\n",
+    "refs/heads/topic": f"{COMMIT}\n",
+    "packed-refs": f"# pack-refs with: peeled\n{COMMIT} refs/heads/topic\n",
+    "logs/refs/heads/topic": f"{'0' * 40} {COMMIT} A <a@example.invalid> 1 +0000\tbranch: Created from main\n",
+    "commondir": ".\n",
+    "config": "[core]\n\tbare = false\n\tworktree = ..\n",
+}
+
+
+def fresh(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    return folder
+
+
+@contextmanager
+def small_project(folder):
+    """A new project with one file and one entry, in an environment that knows of nothing outside `folder`."""
+    root, now = fresh(folder / "project"), engine.iso_time(T0)
+    environment = {"HOME": str(fresh(folder / "home")), "BIMRI_NOW": now}
+    if not (folder / "model").exists():
+        (root / "up.py").write_text("def retry_upload(): ...\n")
+        for command in (["start"], ["log", NOTE], ["outcome", "success"], ["close"], ["recall", "upload"]):
+            call(root, *command, now=now, HOME=environment["HOME"])
+        shutil.copytree(root, folder / "model")
+    shutil.copytree(folder / "model", root, dirs_exist_ok=True)
+    with mock.patch.dict(os.environ, environment, clear=True):
+        yield root
+
+
+def check_logs_read_back(root):
+    for path in root.glob(".bimri/log/*.md"):
+        records = engine.read_records(engine.read_text(str(path)))
+        assert [record.text for record in records if record.kind == "prose"] == []
 
 
 def hot(data, _folder):
@@ -9,8 +53,10 @@ def hot(data, _folder):
     assert memory.render() == text
     if memory.fault:
         return
-    brief = engine.render_brief("R001", memory, [str(problem) for problem in memory.problems()], [], [])
-    assert engine.units(brief) <= engine.MAX_BRIEF and brief.encode()
+    tiers = {tier: [engine.Line(e.id, [], e.statement) for e in memory.entries(tier)] for tier in (1, 2, 3)}
+    brief = engine.render_brief(engine.Brief(tiers=tiers, notices=list(map(str, memory.problems()))))
+    assert engine.units(brief) <= engine.MAX_BRIEF
+    assert brief.encode().count(b"=== END BRIEF ===") == 1
     for entry in memory.entries():
         (archived,), _ = engine.read_archive(engine.Archived(entry, "cap", "R001", "2026-01-01").render(), "")
         assert archived.entry.id == entry.id
@@ -53,12 +99,131 @@ def old(data, _folder):
 
 
 def transcript(data, folder):
-    (path := folder / "transcript.jsonl").write_bytes(data)
+    """Claude Code's or Codex's: one reader takes both."""
+    path = folder / "transcript.jsonl"
+    path.write_bytes(data)
     skeleton = engine.Skeleton("/project")
-    assert 0 <= skeleton.follow(str(path), 0) <= len(data)
-    written = engine.Record({"capture": "R001-C01"}, "\n".join(skeleton.lines([]))).render()
+    skeleton.follow(str(path), 0)
+    assert 0 <= skeleton.offsets[str(path)] <= len(data)
+    written = engine.Record({"capture": "R001-C01"}, "\n".join(skeleton.lines(str))).render()
     assert len(written.encode()) <= engine.MAX_SKELETON
     assert [record.kind for record in engine.read_records(written)] == ["capture"]
+    engine.last_words(skeleton.cause).encode()
+    engine.codex_failed(str(path), "call_1")
 
 
-CHECKS = {check.__name__: check for check in (hot, log, old, transcript)}
+def check_imported(entries):
+    """Each fact has some text and a date that can be written, and reads back from a log with its tags."""
+    for entry in entries:
+        text = engine.presentable(entry.text).strip()
+        assert text
+        fields = {"id": "R001-E01", "tags": ",".join(entry.tags), "at": engine.iso_time(min(entry.time, T0))}
+        (record,) = engine.read_records(engine.Record(fields, text).render())
+        assert record.text == text
+        assert engine.split_list(record.get("tags")) == entry.tags
+        assert engine.parse_time(record.get("at")) is not None
+
+
+def imported_from(path, data):
+    path.write_bytes(data)
+    return engine.read_import(str(path), {"other.md"}, "shop")[0]
+
+
+def markdown(data, folder):
+    check_imported(imported_from(folder / "notes.md", data))
+
+
+def export(data, folder):
+    check_imported(imported_from(folder / "notes.json", data))
+
+
+def mcp(data, folder):
+    """Every line gets a response or none, and never an internal error."""
+    with small_project(folder) as root:
+        server = engine.Server(str(root))
+        for line in data.split(b"\n"):
+            response = server.respond(line) or {}
+            assert response.get("error", {}).get("code") != -32603, response
+            json.dumps(response, allow_nan=False)
+        server.close()
+        check_logs_read_back(root)
+
+
+def git(data, folder):
+    """The first byte chooses which of git's files holds the rest. Where the checkout stands must survive a log."""
+    top = fresh(folder / "checkout")
+    damaged = list(GIT_FILES)[sum(data[:1]) % len(GIT_FILES)]
+    for name, text in GIT_FILES.items():
+        path = top / ".git" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data[1:] if name == damaged else text.encode())
+    if damaged == "packed-refs":
+        (top / ".git/refs/heads/topic").unlink()
+    checkout = engine.Git(str(top))
+    checkout.patience = 0  # its files alone
+    checkout.reflog(checkout.common, "refs/heads/topic")
+    checkout.home_of(str(top))
+    position = checkout.position()
+    if position.render():
+        written = engine.Record({"began": position.render()}).render()
+        assert vars(engine.Log("R001", engine.decode(engine.encode(written))).position) == vars(position)
+
+
+class LoudHook(engine.Hook):
+    """A hook whose reminders raise what they would otherwise keep quiet about."""
+
+    def remind(self, occasion):
+        return engine.render_reminders(self.memory.remind(occasion), "bimri")
+
+
+def hook(data, folder):
+    """The first byte chooses the client. Any JSON object is acted on without an error."""
+    client = list(engine.CLIENTS)[sum(data[:1]) % len(engine.CLIENTS)]
+    try:
+        payload = json.loads(engine.decode(data[1:]))
+    except (ValueError, RecursionError):
+        return
+    if not isinstance(payload, dict):
+        return
+    with small_project(folder) as root:
+        payload["cwd"] = str(root)
+        if isinstance(payload.get("transcript_path"), str):
+            payload["transcript_path"] = f"{root}/{payload['transcript_path'].replace('/', '-')}"
+        told = engine.act_on(LoudHook(payload, client, False, str(root)))
+        if told:
+            assert len(json.loads(told)["hookSpecificOutput"]["additionalContext"].encode()) <= engine.MAX_BRIEF
+        check_logs_read_back(root)
+
+
+def remark(data, _folder):
+    """Whatever a remark holds, it is one closed comment, and reads back with its value."""
+    text = engine.decode(data)
+    value = engine.quote(text) or "x"
+    written = engine.Record({"cause": value}, text).render()
+    assert written.count("\n") == 1
+    assert written.count("-->") == 1
+    assert [(record.kind, record.value) for record in engine.read_records(written)] == [("cause", value)]
+    (entry,) = engine.read_records(engine.Record({"id": "R001-E01", "source": value}, "x").render())
+    assert entry.get("source") == value
+    log = engine.Log("R001", text)
+    log.position.render()
+    for record in log.entries:
+        engine.read_anchors(record.get("anchors"))
+        engine.read_position(record.get("on"))
+
+
+def rulings(data, _folder):
+    """Whatever the file holds, it erases no other text, and a ruling that is added to it counts."""
+    text = engine.decode(data)
+    before = engine.Rulings(text)
+    assert before.scrub(NOTE) == NOTE
+    before.scrub_file(text)
+    secret = text.strip() or "x"
+    added = engine.Record({"erased": engine.erasure_of(secret)}).render()
+    after = engine.Rulings(f"{text}\n{engine.seal_for(text)}{added}")
+    assert after.scrub(secret) == engine.MASK
+
+
+CHECKS = {
+    check.__name__: check for check in (hot, log, old, transcript, markdown, export, mcp, git, hook, remark, rulings)
+}
