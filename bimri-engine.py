@@ -52,6 +52,10 @@ import sys
 if __name__ == "__main__" and os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]
 
+import gc
+import marshal
+from zlib import crc32
+
 # ======================================================================================================================
 # Loader: runs the rest from cached bytecode
 # ======================================================================================================================
@@ -59,49 +63,55 @@ if __name__ == "__main__" and os.path.realpath(sys.path[0]) == os.path.dirname(o
 # down to the end of this chapter, which takes the rest from the user's cache folder.
 
 
-def load_bytecode(path: str) -> Any:
-    """The engine, compiled. A cached copy counts only if nobody else can have written it, for this very file."""
-    import marshal
-    from zlib import crc32
+def cache_of(path: str) -> tuple[str, int]:
+    """Where this file's bytecode is kept, and a key that changes with the file and that git cannot foresee."""
+    stat = os.stat(path)
+    folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    name = f"{crc32(os.fsencode(path)):08x}.{sys.implementation.cache_tag}"
+    version = sys.version, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return os.path.join(folder, "bimri", name), crc32(repr(version).encode())
 
-    with open(path, "rb") as file:
-        source = file.read()
-        stat = os.fstat(file.fileno())
-    key = crc32(source, crc32(repr((sys.version, stat.st_ino, stat.st_ctime_ns)).encode()))  # git cannot foresee it
-    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "bimri")
-    cache = os.path.join(folder, f"{crc32(os.fsencode(path)):08x}.{sys.implementation.cache_tag}")
+
+def run_cached(path: str) -> None:
+    """Cached bytecode counts only if it is whole, and nobody else can have written it."""
+    gc.disable()
+    cache, key = cache_of(path)
     try:
-        with open(cache, "rb") as file:
-            checksum, saved = file.read(10), file.read()
+        with open(cache, "rb", buffering=0) as file:
             stat = os.fstat(file.fileno())
+            checksum, saved = file.read(10), file.read()
         ours = sys.platform == "win32" or (stat.st_uid == os.getuid() and not stat.st_mode & 0o077)
-        if ours and checksum == b"%10d" % crc32(saved, key):
-            return marshal.loads(saved)
     except OSError:
-        pass
-    code = compile(source, path, "exec")
-    saved = marshal.dumps(code)
-    try:
-        os.makedirs(folder, 0o700, exist_ok=True)
-        with open(f"{cache}.{os.getpid()}", "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
-            copy.write(b"%10d" % crc32(saved, key) + saved)
-        os.replace(copy.name, cache)
-        for other in os.scandir(folder):  # left by projects that are gone
-            if other.stat().st_mtime < os.stat(cache).st_mtime - 30 * 86400:
-                os.unlink(other)
-    except OSError:
-        pass
-    return code
+        ours = False
+    engine: dict[str, Any] = {"__name__": "bimri", "__file__": path}
+    if ours and checksum == b"%10d" % crc32(saved, key):
+        exec(marshal.loads(saved), engine)
+    else:
+        with open(path, "rb") as source:
+            code = compile(source.read(), path, "exec")
+        exec(code, engine)
+        engine["save_bytecode"](cache, key, marshal.dumps(code))
+    os._exit(engine["main"]())  # all is flushed, and tearing the interpreter down would only cost time
 
 
 if __name__ == "__main__" and sys.argv[0] == "-c":
-    loaded: dict[str, Any] = {"__name__": "bimri", "__file__": os.path.abspath(__file__)}
-    exec(load_bytecode(loaded["__file__"]), loaded)
-    os._exit(loaded["main"]())  # all is flushed, and tearing the interpreter down would only cost time
+    run_cached(os.path.abspath(__file__))
 
 # End of the loader
 
-import gc
+
+def save_bytecode(cache: str, key: int, saved: bytes) -> None:
+    """Any trouble only means that the next call compiles too."""
+    with suppress(OSError):
+        os.makedirs(os.path.dirname(cache), 0o700, exist_ok=True)
+        with open(f"{cache}.{os.getpid()}", "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(b"%10d" % crc32(saved, key) + saved)
+        os.replace(file.name, cache)
+        for other in os.scandir(os.path.dirname(cache)):  # left by projects that are gone
+            if other.stat().st_mtime < time.time() - 30 * 86400:
+                os.unlink(other)
+
+
 import json
 import re
 import time
@@ -109,7 +119,6 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, cached_property, lru_cache
 from itertools import combinations, groupby, takewhile
-from zlib import crc32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -385,7 +394,7 @@ def plural(count: int, noun: str) -> str:
 
 def quote(name: str) -> str:
     """A path or branch as one word that can stand in a field, a tag or a comment."""
-    return re.sub(r"[\s,;\[\]@%*`>]", lambda match: f"%{ord(match[0]):04X}", name)
+    return "".join(f"%{ord(char):04X}" if char.isspace() or char in ",;[]@%*`>" else char for char in name)
 
 
 def unquote(word: str) -> str:
@@ -635,7 +644,7 @@ def cite(id: str, text: str, limit: int = 110) -> str:
 
 # ---- IDs
 
-ID = r"(?i)([RP])(\d{1,9})([a-z][a-z0-9]{3})?(?:-([EC])(\d{1,9}))?"
+ID = r"([RPrp])(\d{1,9})([a-zA-Z][a-zA-Z0-9]{3})?(?:-([ECec])(\d{1,9}))?"
 LOG_NAME = r"(R\d{3,9}(?:[a-z][a-z0-9]{3})?)\.md"
 
 
@@ -4990,7 +4999,7 @@ class Catalog:
     """A disposable copy of the store in SQLite, which follows the files by size and time. All SQL is here."""
 
     def __init__(self, store: Store, hurried: bool = False) -> None:
-        import sqlite3
+        import _sqlite3 as sqlite3  # the same, without the modules that `sqlite3` imports for its adapters
 
         self.store, self.hurried = store, hurried
         self.database = sqlite3.connect(":memory:")
@@ -5004,7 +5013,7 @@ class Catalog:
                 self.store.files.remove(name)
 
     def connect(self, in_memory: bool, may_change: bool = True) -> None:
-        import sqlite3
+        import _sqlite3 as sqlite3
 
         self.database.close()
         self.store.files.path(f"{CATALOG}-journal")
@@ -5017,7 +5026,7 @@ class Catalog:
 
     def open(self) -> None:
         """Catch up with the files. A broken cache is rebuilt, in memory if the disk will not have it."""
-        import sqlite3
+        import _sqlite3 as sqlite3
 
         for in_memory in (False, False, True):
             try:
@@ -5031,7 +5040,7 @@ class Catalog:
 
     def select(self, query: str, *values: object) -> list[Any]:
         """A file's number follows from its name, so a question can go on after the cache breaks under it."""
-        import sqlite3
+        import _sqlite3 as sqlite3
 
         try:
             return self.database.execute(query, values).fetchall()
@@ -5236,8 +5245,8 @@ class Catalog:
     def count_holders(self, term: str, most: int) -> int:
         return int(self.column("SELECT count(*) FROM (SELECT 1 FROM postings WHERE term = ? LIMIT ?)", term, most)[0])
 
-    def has_definitions(self) -> bool:
-        return bool(self.select("SELECT 1 FROM postings WHERE term BETWEEN '=def:' AND '=def;' LIMIT 1"))
+    def anchored_names(self) -> list[str]:
+        return self.column("SELECT DISTINCT substr(term, 6) FROM postings WHERE term BETWEEN '=def:' AND '=def;'")
 
     def documents(self, term: str) -> set[int]:
         return set(self.column("SELECT doc FROM postings WHERE term = ?", term))
@@ -5837,6 +5846,7 @@ LEAD = 100  # an identifier brings its entry back only if it starts so early in 
 ROUTINE = 4  # a line journaled this often with only its numbers changed is a routine, not a finding
 GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 500, 20  # for one segment: its terms, postings read in full, candidates
 PER_FILE_POOL = 100
+SEPARATORS = dict.fromkeys(b"()[]{}<>.,:;=*&!?@", " ")
 DISOWNED = {"superseded", "deprecated", "rejected"}  # tags with which another tool retires an entry
 
 
@@ -5936,7 +5946,9 @@ def is_anchored(project: Project, fact: Fact, path: str) -> bool:
 def anchored_to(catalog: Catalog, project: Project, path: str, known: Container[str] = ()) -> list[Fact]:
     """The entries about one file: the important and the newest first."""
     labels = [f"=file:{quote(base_name(path))}"]
-    if catalog.has_definitions():
+    source = project.source(path, MAX_SOURCE).lower()
+    used = set(source.translate(SEPARATORS).split())
+    if not used.isdisjoint(catalog.anchored_names()):  # an identifier that has moved here brings its entries along
         labels += [f"=def:{name}" for name in project.definitions(path) if is_identifier(name)]
     ids = [id for id in catalog.holding(*map(str.lower, labels)) if id not in known]
     facts = catalog.facts(ids[-PER_FILE_POOL:] if catalog.hurried else ids).values()
@@ -8256,7 +8268,7 @@ BRIEF_LINE = 340
 
 def units(text: str) -> int:
     """The length of a line as Claude Code counts it."""
-    return len(text.encode("utf-16-le", "replace")) // 2 + 1
+    return (len(text) if text.isascii() else len(text.encode("utf-16", "replace")) // 2 - 1) + 1
 
 
 def byte_units(text: str) -> int:
