@@ -140,7 +140,7 @@ def test_runs_sort_as_numbers(bimri):
 
 
 def test_start_log_and_close_read_few_logs_and_no_database(bimri):
-    load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": [{"text": "Old."}]}] * (engine.SMALL_STORE + 1))
+    load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": [{"text": "Old."}]}] * 2001)
     bimri.cycle()
     watch = (
         "import sys, launch; sys.addaudithook(lambda event, args: event in ('open', 'os.scandir', 'import')"
