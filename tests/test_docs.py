@@ -1,55 +1,234 @@
-"""Every command and example line in the docs and the agent's files works as shown."""
+"""Every command and every output that the docs and the agent's files show is real.
+
+Each page is played from top to bottom in a small shop of its own. An `sh` block must succeed. In a `console` block a
+line that starts with `$` is a command, one that starts with `>` is an event of EVENTS, and the lines under either are
+what it prints, or what the agent is told. A line of three dots stands for any lines.
+"""
 
 import json
 import re
+import shlex
+import subprocess
+import sys
 
 import pytest
-from support import COMMAND, REPO, Project, engine
+from support import COMMAND, DAY, REPO, Project, call, engine
 
-PAGES = [*REPO.glob("*.md"), *REPO.glob("docs/*.md"), REPO / "templates/bimri/SKILL.md"]
+SKILLS = [REPO / "templates/bimri/SKILL.md", REPO / ".claude-plugin/skills/bimri/SKILL.md"]
+PAGES = [*sorted(REPO.glob("*.md")), *sorted(REPO.glob("docs/*.md")), SKILLS[0]]
+FOR_AGENTS = ("AGENTS.md", "BIMRI-PROTOCOL.md", "SKILL.md")  # these are read inside a conversation
+TESTED_ELSEWHERE = ("tests/run", "claude plugin ", "claude mcp ")  # this very suite; the real client; see below
+
+SHOP = {
+    "labels.py": "class Label:\n    def render(self): ...\n",
+    "rates.py": "def load_rates(): ...\n",
+    "leaked.txt": "a leaked string\n",
+    "docs/decisions/0001-queue.md": (
+        "# Use a table as the job queue\n\nDate: 2026-03-02\n\n## Context\n\nWe run no broker.\n\n"
+        "## Decision\n\nWorkers poll the jobs table.\n"
+    ),
+}
+
+# The tests' launcher stands in for the project's copy of the engine, which Python would compile for every line.
+PYTHON = f"""#!/bin/sh
+if [ "$1" = bimri-engine.py ]; then shift; exec {shlex.join(COMMAND)} "$@"; fi
+exec {shlex.quote(sys.executable)} "$@"
+"""
+
+
+def text_of(page):
+    return (REPO / page).read_text(encoding="utf-8")
+
+
+def fenced(page, *languages):
+    """The page's code blocks in these languages, in order, each as (language, text)."""
+    return re.findall(rf"(?ms)^```({'|'.join(languages)})\n(.*?)^```$", text_of(page))
+
+
+def pages_with(*languages):
+    return [pytest.param(page, id=page.name) for page in PAGES if fenced(page, *languages)]
 
 
 def blocks(language):
-    found = [(page, re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"))) for page in PAGES]
-    return [pytest.param("".join(texts), id=page.name) for page, texts in sorted(found) if texts]
+    return [pytest.param(text, id=page.name) for page in PAGES for _, text in fenced(page, language)]
+
+
+class Shop(Project):
+    """~/shop under git, with a person or an agent at work in it."""
+
+    def __init__(self, home):
+        super().__init__(home / "shop")
+        self.home, self.client, self.conversations = home, None, 0
+        self.install("python3", PYTHON)
+        for name, text in SHOP.items():
+            self.write(name, text)
+        self.write(home / ".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n")
+        self.git("init")
+
+    def install(self, program, script):
+        self.write(self.home / "bin" / program, script)
+        (self.home / "bin" / program).chmod(0o755)
+
+    def environment(self, extra=None):
+        environment = super().environment(extra)
+        environment["PATH"] = f"{self.home / 'bin'}:{environment['PATH']}"
+        if self.client:
+            environment.update(CLAUDE_PID=str(self.client.pid), CLAUDE_CODE_SESSION_ID=self.session)
+        return environment
+
+    @property
+    def session(self):
+        return f"conversation-{self.conversations}"
+
+    def command(self, line):
+        done = self.execute(["bash", "-c", f"exec 2>&1; {line}"], status=None)
+        assert "internal error" not in done.stdout
+        return done.stdout
+
+    def event(self, name, **fields):
+        told = self.hook(name, self.session, transcript_path=str(self.home / self.session), **fields)
+        return told and told + "\n"
+
+    def tool(self, name, given, answer=""):
+        return self.event(
+            "PostToolBatch", tool_calls=[{"tool_name": name, "tool_input": given, "tool_response": answer}]
+        )
+
+    def starts(self):
+        self.is_killed()
+        self.conversations += 1
+        self.client = subprocess.Popen(["sleep", "600"])
+        return self.event("SessionStart", source="startup")
+
+    def asks(self, prompt):
+        row = {"type": "user", "message": {"content": prompt}}
+        self.append(self.home / self.session, json.dumps(row) + "\n")
+        return self.event("UserPromptSubmit", prompt=prompt)
+
+    def opens(self, path):
+        return self.tool("Read", {"file_path": str(self / path)})
+
+    def fails(self, error):
+        return self.tool("Bash", {"command": "make test"}, f"Exit code 1\n{error}")
+
+    def ends(self):
+        self.event("Stop")
+        told = self.event("SessionEnd", reason="other")
+        self.is_killed()
+        return told
+
+    def is_killed(self):
+        if self.client:
+            self.client.kill()
+            self.client.wait()
+        self.client = None
+        return ""
+
+    def waits(self, days):
+        self.now += int(days) * DAY
+        return ""
+
+    def play(self, line):
+        """What one line of a console block prints."""
+        if line.startswith("$ "):
+            return self.command(line[2:])
+        for pattern, event in EVENTS.items():
+            if match := re.fullmatch(pattern, line[2:]):
+                return event(self, *match.groups())
+        pytest.fail(f"{line!r} is none of the EVENTS")
+
+
+EVENTS = {
+    r"A conversation starts\.": Shop.starts,
+    r'You ask: "(.*)"': Shop.asks,
+    r"The agent opens (\S+)\.": Shop.opens,
+    r'A command fails: "(.*)"': Shop.fails,
+    r"The conversation ends\.": Shop.ends,
+    r"The client is killed\.": Shop.is_killed,
+    r"(\d+) days pass\.": Shop.waits,
+}
 
 
 @pytest.fixture
 def home_shop(tmp_path):
-    project = Project(tmp_path / "home/shop")
-    project.home = tmp_path / "home"
-    return project.with_engine()
+    shop = Shop(tmp_path / "home")
+    call(shop.root, "init", now=engine.iso_time(shop.now), HOME=str(shop.home))
+    shop.git("add", "-A")
+    shop.git("commit", "-m", "Open the shop")
+    yield shop
+    shop.is_killed()
 
 
-@pytest.mark.parametrize("script", blocks("sh"))
-def test_every_command_runs(home_shop, script):
-    home_shop.write("README.md", "Flags.")
-    home_shop.write("leaked.txt", "a leaked string")
-    home_shop("start")
-    for line in script.splitlines():
-        if not line.startswith("tests/run"):
-            assert line.startswith("python3 bimri-engine.py ")
-            home_shop.shell(line.replace("bimri-engine.py init", f"{engine.__file__} init"), "bash")
+def steps_of(block):
+    """A console block as (line, what is shown under it)."""
+    return re.findall(r"(?m)^([$>] .*)\n((?:(?![$>] ).*\n)*)", block)
+
+
+def is_shown_as(printed, shown):
+    pattern = re.escape(shown).replace(re.escape("...\n"), r"(?:.*\n)*")
+    return re.fullmatch(re.sub(r"\b[0-9a-f]{7}\b", "[0-9a-f]{7}", pattern), printed)  # any commit will do
+
+
+@pytest.mark.parametrize("page", pages_with("sh", "console"))
+def test_every_command_runs_and_prints_what_is_shown(home_shop, page):
+    if page.name in FOR_AGENTS:
+        home_shop.starts()
+    for language, block in fenced(page, "sh", "console"):
+        if language == "sh":
+            lines = [line for line in block.split("\n") if not line.startswith(TESTED_ELSEWHERE)]
+            home_shop.shell("\n".join(["set -e", *lines]), "bash")
+            continue
+        assert "".join(f"{line}\n{shown}" for line, shown in steps_of(block)) == block
+        for line, shown in steps_of(block):
+            printed = home_shop.play(line).replace(str(home_shop.home), "~")
+            assert is_shown_as(printed, shown), f"{page.name} should show:\n{line}\n{printed}"
+
+
+@pytest.mark.parametrize("shown", blocks("bimri-brief"))
+def test_the_readmes_brief_is_real(home_shop, shown):
+    home_shop.starts()
+    home_shop.asks("Move the labels to the carrier's new API.")
+    home_shop.log("Store all amounts as integer cents: floats lost a cent on 3% of invoices.", "--core", "decision")
+    home_shop.log("Porting labels to API v2; printing is left.", "--hot")
+    home_shop.log("Labels print too small; trying 203 dpi.")
+    assert home_shop.starts() == shown
 
 
 @pytest.mark.parametrize("lines", blocks("cron"))
 def test_every_cron_line_runs(home_shop, lines):
-    home_shop.write("bin/claude", "#!/bin/sh\necho ran\n")
-    (home_shop / "bin/claude").chmod(0o755)
+    home_shop.install("claude", "#!/bin/sh\necho ran\n")
     home_shop.log("Something to curate.", "-i", 5)
     for line in lines.splitlines():
-        printed = home_shop.shell(
-            line.split(" ", 5)[5], env={"PATH": f"{home_shop / 'bin'}:{home_shop.environment()['PATH']}"}
-        )
+        printed = home_shop.shell(line.split(" ", 5)[5])
         assert ("ran\n" in printed) == ("claude" in line)
         assert home_shop.open_runs() == []
+
+
+def mcp_servers():
+    """The command that each client's configuration in docs/mcp.md starts."""
+    found = dict(fenced("docs/mcp.md", "sh", "toml", "json"))
+    cursor = json.loads(found["json"])["mcpServers"]["bimri"]
+    codex = {name: json.loads(value) for name, value in re.findall(r"(?m)^(\w+) = (.*)", found["toml"])}
+    return {
+        "claude": shlex.split(found["sh"].partition(" -- ")[2]),
+        "codex": [codex["command"], *codex["args"]],
+        "cursor": [cursor["command"], *cursor["args"]],
+    }
+
+
+@pytest.mark.parametrize("client", ["claude", "codex", "cursor"])
+def test_each_mcp_configuration_starts_a_server(home_shop, client):
+    command = [word.replace("${workspaceFolder}", str(home_shop.root)) for word in mcp_servers()[client]]
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "brief"}}
+    assert "BIMRI BRIEF R001" in home_shop.execute(command, stdin=json.dumps(request) + "\n").stdout
 
 
 @pytest.mark.parametrize("text", blocks("bimri-hot"))
 def test_hot_examples_parse(bimri, text):
     bimri.write("bimri.md", text)
-    assert sum(bimri.json("status")["tiers"].values()) == text.count("\n[")
-    assert bimri.json("status")["notices"] == []
+    status = bimri.json("status")
+    assert sum(status["tiers"].values()) == text.count("\n[")
+    assert status["notices"] == []
 
 
 @pytest.mark.parametrize("text", blocks("bimri-log"))
@@ -65,47 +244,114 @@ def test_archive_examples_parse(bimri, text):
     assert "archived by R053: status:closed" in bimri("recall", "R047-E02")
 
 
-@pytest.mark.parametrize("shown", blocks("bimri-brief"))
-def test_the_readmes_brief_is_real(bimri, shown):
-    bimri("start")
-    bimri.log("Store all amounts as integer cents: floats lost a cent on 3% of invoices.", "--core", "decision")
-    bimri.log("Porting labels to the carrier's API v2; printing is left.", "-i", 4)
-    bimri.log("Labels print too small; trying A6 at 203 dpi.")
-    assert bimri("start") == shown
-
-
 @pytest.mark.parametrize("name", engine.COMMANDS)
-def test_every_help_has_an_example_that_is_valid(shop, name):
-    example = re.search(r"example:\n  python3 bimri-engine.py (.*)", shop(name, "--help"))[1]
-    for file in ("payload.json", "leaked.txt"):
-        shop.write(file, "a leaked string")
-    done = shop.execute(["sh", "-c", f"{' '.join(COMMAND)} {example}"], status=None)
-    assert example.startswith(name)
-    assert done.returncode != 2
+def test_every_help_has_an_example_that_is_valid(name):
+    example = re.search(r"example:\n  python3 bimri-engine.py ([^<]*)", engine.usage(name))[1]
+    command, *rest = shlex.split(example)
+    assert command == name
+    engine.parse_arguments(engine.Options(name), rest)
 
 
-def test_every_link_leads_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page.name, target)
+# ---- The reference
 
 
-def test_every_setting_and_json_key_is_documented(shop):
-    manual = (REPO / "docs/commands.md").read_text(encoding="utf-8")
-    keys = [*shop.json("status"), *shop.json("recall", "P001")[0], *shop.json("maintain"), *shop.proposals()[0]]
-    settings = set(engine.DEFAULTS) - {"bimri_version", "project_id", "prune_policy"}
-    assert [name for name in (*keys, *settings) if f"`{name}`" not in manual] == []
+def table(*rows):
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]) + "\n\n"
 
 
-def test_agents_md_is_short_and_claude_md_imports_it():
-    guide = (REPO / "AGENTS.md").read_text(encoding="utf-8")
-    assert len(guide) <= 2400
-    assert guide.startswith("If no BIMRI BRIEF is in your context, run `python3 bimri-engine.py start`")
-    assert (REPO / "CLAUDE.md").read_text() == "@AGENTS.md\n"
+def command_table():
+    rows = [(f"`{f'{name} {command.words}'.strip()}`", command.purpose) for name, command in engine.COMMANDS.items()]
+    return table(("Command", "Does"), *rows)
+
+
+def flag_table():
+    rows = []
+    for name, flag in engine.FLAGS.items():
+        takers = [command for command in engine.COMMANDS if name in engine.COMMANDS[command].flags.split()]
+        rows.append((f"`{f'{name} {flag.value}'.strip()}`", ", ".join(takers), flag.help.replace("<", r"\<")))
+    return table(("Flag", "Commands", "Meaning"), *rows)
+
+
+@pytest.mark.parametrize("generate", [command_table, flag_table])
+def test_the_tables_of_commands_and_flags_are_the_engines(generate):
+    if generate() not in text_of("docs/commands.md"):
+        pytest.fail(f"docs/commands.md should have:\n\n{generate()}", pytrace=False)
+
+
+def missing_from(page, names):
+    return sorted(name for name in names if f"`{name}`" not in text_of(page))
+
+
+@pytest.mark.parametrize("command", ["status", "recall P001", "history", "maintain", "doctor", "import"])
+def test_every_json_key_is_documented(shop, command):
+    answer = json.loads(shop(*command.split(), "--json", status=None))
+    keys = answer[0] if isinstance(answer, list) else answer
+    nested = keys["proposals"][0] if command == "maintain" else {}
+    assert missing_from("docs/commands.md", [*keys, *nested]) == []
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        pytest.param("docs/commands.md", vars(engine.Settings()), id="settings"),
+        pytest.param("docs/commands.md", re.findall(r'"(BIMRI_[A-Z]+)"', text_of(engine.ENGINE)), id="variables"),
+        pytest.param("docs/curation.md", engine.PROPOSALS, id="proposals"),
+        pytest.param("docs/mcp.md", engine.TOOLS, id="tools"),
+        pytest.param("docs/setup.md", engine.EVERYDAY, id="allowed commands"),
+        pytest.param("docs/architecture.md", [name.upper() for name in engine.REMARK_FIELDS], id="remarks"),
+    ],
+)
+def test_every_name_is_documented(page, names):
+    assert missing_from(page, names) == []
+
+
+def test_the_functions_that_the_architecture_page_follows_exist():
+    routes = text_of("docs/architecture.md").partition("## Three routes")[2].partition("\n## ")[0]
+    names = {name.rpartition(".")[2] for name in re.findall(r"`((?:[A-Z]\w+\.|[a-z]+_)[a-z_]+)`", routes)}
+    assert sorted(names - set(re.findall(r"def (\w+)", text_of(engine.ENGINE)))) == []
+
+
+def headings_of(page):
+    return [
+        re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text_of(page))
+    ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not heading or heading in headings_of(target), heading
+
+
+def test_the_readme_links_every_page():
+    assert [page.name for page in REPO.glob("docs/*.md") if f"](docs/{page.name})" not in text_of("README.md")] == []
+
+
+# ---- The agent's files
+
+
+def test_the_two_skills_say_the_same():
+    own, plugins = (text_of(skill).partition("\n## ")[2] for skill in SKILLS)
+    assert plugins == own.replace("python3 bimri-engine.py", "BIMRI").replace("```sh", "```text")
+
+
+def test_agents_md_is_short():
+    assert len(text_of("AGENTS.md")) <= 2400
+
+
+def test_agents_md_opens_with_how_to_get_a_brief():
+    assert text_of("AGENTS.md").startswith("If no BIMRI BRIEF is in your context, run `python3 bimri-engine.py start`")
+
+
+def test_claude_md_imports_agents_md():
+    assert text_of("CLAUDE.md") == "@AGENTS.md\n"
 
 
 def test_a_lone_engine_makes_the_store_that_the_templates_show(bimri):
     bimri.with_engine().shell("python3 bimri-engine.py log x")
-    assert bimri.hot == (REPO / "templates/BIMRI-MEMORY.template.md").read_text()
-    template = json.loads((REPO / "templates/BIMRI-STATE.template.json").read_text())
+    assert bimri.hot == text_of("templates/BIMRI-MEMORY.template.md")
+    template = json.loads(text_of("templates/BIMRI-STATE.template.json"))
     assert json.loads(bimri.read(".bimri/state.json")) == {**template, "project_id": "project", "run_count": 1}
