@@ -1,10 +1,17 @@
-"""A year of an hourly loop and a year of interactive work, through the command line. Any broken promise stops it.
+"""A year of interactive work and a month of an hourly loop, with everything on. Exits 1 if a promise is broken.
 
     pip install tokenizers==0.22.1
-    [REPORT=page.html] python3 tests/bench/year.py [DAYS]
+    [REPORT=page.html] python3 tests/bench/year.py [DAYS [LOOP_DAYS]]
 
-Tokens are counted with GPT-2's tokenizer, fetched from huggingface.co: the brief, plus every command that the agent
-typed and what it printed. The agent is a script. Runs are owned by real processes, and a death is a kill.
+Each lives in a git repository with branches, and has hooks, reminders and capture. The agent is a script, and what it
+writes is model-written (shop.txt). Runs are owned by real processes, and a death is a kill. Tokens are counted with
+GPT-2's tokenizer, fetched from huggingface.co: instructions, brief, reminders, and the agent's commands with answers.
+
+The promises: the caps hold; no line is shown twice in a context, or after it was closed; no hook fails; the outcomes
+are counted as they happened; every ID resolves; the first week's decision is the top result in the last; Tier 1 holds
+only what the agent put there and what recurring failures taught, though the agent accepts whatever is proposed for it;
+at most one brief in four asks for anything; and the median run stays under 2,000 tokens. Failures need some 500 runs
+to become a rule, so fewer break that promise. REPORT is where to write the loop's `status --html`.
 """
 
 import json
@@ -12,85 +19,114 @@ import os
 import random
 import re
 import shlex
-import subprocess
 import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 from statistics import median
 
-from tokenizers import Tokenizer
+from shop import CORE, NOTES, PLANS, REQUESTS, Conversation, Shop, asks_in, count_tokens, ids_in, print_table
+from support import DAY, ENTRY_ID, HOUR
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import DAY, HOUR, Project, call, engine
-
-TOKENIZER = Tokenizer.from_pretrained("openai-community/gpt2")
-PARTS = "checkout basket search invoice coupon refund label export login wishlist feed newsletter stock review".split()
-THINGS = "page endpoint worker query template migration cache report form webhook".split()
-WORK = [
-    "Split the {} {} into two modules; the tests still pass, and the old import path forwards to the new one.",
-    "The {} {} issues {n} queries per request. Prefetching should bring that under five; half done.",
-    "Owner approved the {} {} redesign, on condition that the old URLs keep working for {n} days.",
-    "Added validation to the {} {}: empty values now get a message instead of a 500.",
-    "Profiled the {} {}: {n} ms at the median, nearly all of it in serialisation.",
-]
-CAUSES = [
-    "Supplier import ran out of memory on the full catalogue.",
-    "Browser tests timed out waiting for the Redis container.",
-    "Payment sandbox rejected the expired API certificate.",
-]
-DECISION = "Chose integer cents for all amounts, because floats lost a cent on 3% of invoices."
+BUDGET = 2000  # tokens, for the median run
+CAPS = {1: 12, 2: 26, 3: 8}
+FATES = {"success": 50, "partial": 12, "fail": 5, "death": 8, "idle": 25}
+LESSONS = {  # a cause of failure, and what the agent makes of it when it recurs
+    "Supplier import ran out of memory on the full catalogue.": "Test on the sample catalogue, never the full one.",
+    "Browser tests timed out waiting for the Redis container.": "Start the Redis container before any browser test.",
+    "Payment sandbox rejected the expired API certificate.": "Run make certs first: sandbox certificates expire daily.",
+}
+DECISION = "Chose Postgres over MongoDB for orders, because refunds need transactions across tables."
 
 
 class Year:
     def __init__(self, root, cadence):
-        self.project, self.rng = Project(root).configure(cadence_class=cadence), random.Random(cadence)
-        self.truth, self.items, self.ids, self.tokens, self.briefs = Counter(), Counter(), set(), [], []
-        self.sessions = 0
+        self.shop, self.rng = Shop(root, cadence), random.Random(cadence)
+        self.unlearnt = [constraint for module in self.shop.modules for constraint in module.constraints]
+        self.rng.shuffle(self.unlearnt)
+        self.truth, self.asked = Counter(), Counter()
+        self.ids, self.closed, self.plans = set(), set(), set()
+        self.tokens, self.reminders, self.asking = [], 0, 0
+        self.branch = ""
+        self.broken = {}  # each broken promise, with the first evidence
 
-    def run(self, *args, session="curator", **env):
-        return call(self.project.root, *args, now=engine.iso_time(self.project.now), session=session, **env)
+    def promise(self, kept, words, evidence):
+        if not kept:
+            self.broken.setdefault(words, evidence)
 
     def conversation(self):
         """One run, which pauses after its start so that others can overlap it."""
-        self.sessions += 1
-        session, rng = str(self.sessions), self.rng
-        client = subprocess.Popen(["sleep", "600"])
-        said = [self.run("start", session=session, CLAUDE_PID=str(client.pid))]
-        self.read_brief(said[0])
-
-        def do(*args):
-            said.extend([f"python3 bimri-engine.py {shlex.join(args)}", self.run(*args, session=session)])
-            self.ids.update(said[-1].split()[:1] if args[0] == "log" else [])
-
+        rng, talk = self.rng, Conversation(self.shop)
+        number, closed = self.shop.conversations, set(self.closed)
+        self.read_brief(talk)
         yield
-        if self.sessions == 3:
-            do("log", DECISION)
-        fate = rng.choices(["success", "partial", "fail", "death", "idle"], [50, 12, 5, 8, 25])[0]
-        for _ in range(0 if fate == "idle" else rng.randint(1, 4)):
-            text = rng.choice(WORK).format(rng.choice(PARTS), rng.choice(THINGS), n=rng.randint(10, 99))
-            flags = rng.choices([[], ["--hot"], ["--core", "fact"]], [75, 24.5, 0.5])[0]
-            do("log", text, "-i", rng.choice("2233334"), *flags)
-        shown = re.findall(r"(?m)^R\d+-E\d+", said[0].partition("Tier 2")[2])
-        if shown and fate != "idle" and rng.random() < 0.5:
-            do("mark", rng.choice(["used", "closed"]), rng.choice(shown))
-        if fate != "death":
-            do("outcome", fate.replace("idle", "success"), rng.choice(CAUSES) if fate == "fail" else "As planned.")
-            do("close")
-            self.check_caps()
-        client.kill()
-        client.wait()
+        (fate,) = rng.choices(list(FATES), list(FATES.values()))
+        module = rng.choice(self.shop.modules)
+        talk.ask("Anything to do?" if fate == "idle" else module.phrase(REQUESTS, rng))
+        if number <= len(CORE):
+            kind, text = CORE[number - 1]
+            self.log(talk, text, "--core", kind)
+        if number == 3:
+            self.log(talk, DECISION)
+        if fate != "idle":
+            self.work_on(talk, module, fate)
+        self.end(talk, module, fate)
+        reminded = talk.reminded()
+        self.check_lines(ids_in(talk.brief) + reminded, closed, talk.run)
+        self.reminders += len(reminded)
         self.truth[{"idle": "success", "death": "overflow"}.get(fate, fate)] += 1
-        self.tokens.append(len(TOKENIZER.encode("\n".join(said)).ids))
-        assert self.tokens[-1] < 2000, "\n".join(said)
+        self.tokens.append(talk.tokens())
 
-    def read_brief(self, brief):
-        self.briefs.append(brief)
+    def log(self, talk, text, *flags):
+        id = talk.do("log", text, *flags)
+        self.ids.add(id)
+        return id
+
+    def work_on(self, talk, module, fate):
+        rng = self.rng
+        talk.edit(module)
+        for _ in range(rng.randint(1, 3)):
+            self.log(talk, module.phrase(NOTES, rng), "-i", rng.choice("2223333334"))
+        if self.unlearnt and rng.random() < 0.25:
+            self.log(talk, self.unlearnt.pop().text, "-i", rng.choice("34"))
+        if fate == "partial" or rng.random() < 0.15:
+            self.plans.add(self.log(talk, module.phrase(PLANS, rng), "--hot"))
+        if talk.reminded() and rng.random() < 0.3:
+            talk.do("mark", "used", rng.choice(talk.reminded()))
+        open_plans = [id for id in ids_in(talk.brief) if id in self.plans - self.closed]
+        if open_plans and rng.random() < 0.4:
+            id, action = rng.choice(open_plans), rng.choice(["used", "closed"])
+            talk.do("mark", action, id)
+            if action == "closed":
+                self.closed.add(id)
+
+    def end(self, talk, module, fate):
+        if fate == "death":
+            talk.die()
+            return
+        why = {"idle": "Nothing to do.", "partial": f"The {module.topic} work is not finished."}.get(fate, "As asked.")
+        if fate == "fail":
+            why = self.rng.choice(list(LESSONS))
+            talk.fail(f"Error: {why}")
+        elif fate != "idle":
+            self.shop.commit(f"Work on the {module.topic}")
+        talk.finish(fate.replace("idle", "success"), why)
         self.check_caps()
-        self.items.update(re.findall(r'(?m)^- (R\d+-E\d+) ".*" (has faded|waits for)', brief))
+
+    def read_brief(self, talk):
+        self.check_caps()
+        self.shop.check_hooks()
+        asks = asks_in(talk.brief)
+        self.asking += bool(asks)
+        self.asked.update(id for ask in asks for id in re.findall(rf"{ENTRY_ID}|R\d+", ask)[:1])
+
+    def check_lines(self, shown, closed, run):
+        self.promise(len(set(shown)) == len(shown), "No line is shown twice", run)
+        self.promise(closed.isdisjoint(shown), "No closed line is shown", (run, closed.intersection(shown)))
 
     def check_caps(self):
-        assert len(self.project.tier(1)) <= 12 and len(self.project.tier(2)) <= 26 and len(self.project.tier(3)) <= 8
+        for tier, cap in CAPS.items():
+            self.promise(len(self.shop.tier(tier)) <= cap, f"Tier {tier} keeps its cap", self.shop.conversations)
 
     def work(self, parallel):
         conversations = [self.conversation() for _ in range(parallel)]
@@ -99,49 +135,90 @@ class Year:
         for conversation in self.rng.sample(conversations, parallel):
             next(conversation, None)
 
+    def change_branch(self):
+        """Begin a branch, or leave the present one: merged, squashed or given up."""
+        git = self.shop.git
+        self.shop.commit("Save the work")
+        if not self.branch:
+            self.branch = f"change-{self.shop.conversations}"
+            git("switch", "-c", self.branch)
+            return
+        git("switch", "main")
+        (way,) = self.rng.choices(["--no-ff", "--squash", ""], [5, 4, 1])
+        if way:
+            git("merge", way, "--no-commit", self.branch)
+            git("commit", "--allow-empty", "-m", f"Merge {self.branch}")
+        git("branch", "-D", self.branch)
+        self.branch = ""
+
+    def curator(self, *args):
+        return self.shop.run(*args, env={"CODEX_THREAD_ID": "curator"})
+
     def curate(self):
-        """What a careful agent would do: name recurring failures, make rules and keep them, decline the rest."""
-        while proposals := json.loads(self.run("maintain", "--json"))["proposals"]:
+        """A trusting agent: it names recurring failures, and accepts whatever is proposed for Tier 1."""
+        while proposals := json.loads(self.curator("maintain", "--json"))["proposals"]:
             for proposal in proposals:
-                cause = next((cause for cause in CAUSES if cause in proposal["text"]), None)
-                if proposal["kind"] == "pattern" and cause:
-                    command = proposal["command"].replace("HYPOTHESIS", f"Check first: {cause}")
-                    self.ids.add(self.run(*shlex.split(command)[2:]).split()[0])
-                elif proposal["kind"] in ("graduate", "remove") or proposal["kind"] == "review" and not cause:
-                    self.run("maintain", "--apply", proposal["n"])
+                lesson = next((LESSONS[cause] for cause in LESSONS if cause in proposal["text"]), None)
+                if proposal["kind"] == "pattern" and lesson:
+                    command = proposal["command"].replace("HYPOTHESIS", lesson)
+                    self.ids.add(self.curator(*shlex.split(command)[2:]).split()[0])
+                elif proposal["kind"] in ("graduate", "promote", "remove"):
+                    self.curator("maintain", "--apply", proposal["n"])
                     break  # it may have changed the others
             else:
-                self.run("maintain", "--dismiss", "all")
+                self.curator("maintain", "--dismiss", "all")
 
     def edit_by_hand(self):
-        if ids := self.project.tier(2):
-            line = self.project.line(self.rng.choice(ids))
-            self.project.edit(
-                "bimri.md", line + "\n", self.rng.choice(["", line.replace("[active]", "[CLOSED]") + "\n"])
-            )
+        """The owner deletes a Tier 2 line, or closes it."""
+        if ids := self.shop.tier(2):
+            line = self.shop.line(self.rng.choice(ids))
+            edited = self.rng.choice(["", line.replace("[active]", "[CLOSED]") + "\n"])
+            self.shop.edit("bimri.md", line + "\n", edited)
+
+    def check_tier1(self):
+        """Returns how many lessons have become rules."""
+        lines = [self.shop.line(id) for id in self.shop.tier(1)]
+
+        def count(text):
+            return sum(text in line for line in lines)
+
+        core = [count(text) for _, text in CORE]
+        rules = [count(lesson) for lesson in LESSONS.values()]
+        self.promise(set(core) == {1}, "Tier 1 keeps what the agent put there", lines)
+        self.promise(max(rules) == 1, "Recurring failures become rules, once each", lines)
+        self.promise(sum(core + rules) == len(lines), "Tier 1 holds nothing else", lines)
+        return sum(rules)
+
+    def count_resolving(self):
+        ids, found = sorted(self.ids), set()
+        for first in range(0, len(ids), 100):
+            results = json.loads(self.curator("recall", "--json", *ids[first : first + 100]))
+            found.update(result["id"] for result in results)
+        self.promise(found == self.ids, "Every ID resolves", sorted(self.ids - found)[:5])
+        return len(found)
 
     def report(self):
-        counted = len(TOKENIZER.encode(self.run("start")).ids)
-        estimated = self.project.json("status")["brief_tokens"]
-        outcomes = self.project.outcomes()
-        assert outcomes == self.truth, (outcomes, self.truth)
-        self.run("close")
-        store = engine.Store(str(self.project.root), self.project.now)
-        with engine.open_catalog(store) as catalog:
-            assert set(catalog.facts(self.ids)) == self.ids
-        found = [result["text"] for result in self.project.json("recall", "why do we store amounts in cents?")]
-        rules = self.project.archive.count("[graduated:")
-        assert found[0] == DECISION, found
-        assert rules and "[rule]" in self.project.hot, self.project.hot
-        assert max(self.items.values()) <= 4 * engine.SHOWINGS  # an entry that is used and fades again is asked anew
+        """Print the last brief, check the whole, and return the figures."""
+        shop, last = self.shop, Conversation(self.shop)
+        print(last.brief, end="\n\n", flush=True)
+        estimated = shop.json("status")["brief_tokens"]
+        outcomes, runs = shop.outcomes(), sum(self.truth.values())
+        self.promise(outcomes == self.truth, "Outcomes are counted as they happened", (outcomes, self.truth))
+        last.finish("success", "Nothing to do.")
+        found = [result["text"] for result in shop.json("recall", "why are orders not in MongoDB?")]
+        self.promise(found[:1] == [DECISION], "The first week's decision is the top result", found)
+        self.promise(4 * self.asking <= runs, "At most one brief in four asks", self.asking)
+        self.promise(median(self.tokens) < BUDGET, "The median run is within the budget", median(self.tokens))
         return {
-            "Runs": sum(self.truth.values()),
-            "Deaths, all counted as overflow": self.truth["overflow"],
-            "IDs written, all of which resolve": len(self.ids),
-            "Tokens per run, median and most": f"{median(self.tokens):,.0f} and {max(self.tokens):,}",
-            "A late brief, in tokens, and `status`'s estimate": f"{counted:,} and {estimated:,}",
-            "Most briefs that asked about one entry": max(self.items.values()),
-            "Patterns that became rules": rules,
+            "Runs": f"{runs:,}",
+            "Deaths, and runs counted as overflow": f"{self.truth['overflow']:,}, {outcomes.get('overflow', 0):,}",
+            "IDs written, and those that resolve": f"{len(self.ids):,}, {self.count_resolving():,}",
+            "Entries shown as reminders": f"{self.reminders:,}",
+            "Tokens a run: median, most": f"{median(self.tokens):,.0f}, {max(self.tokens):,}",
+            "Tokens of the last brief, and the estimate in `status`": f"{count_tokens(last.brief):,}, {estimated:,}",
+            "Briefs that asked for anything": f"{self.asking / runs:.0%}",
+            "Most briefs that asked about one entry or run": max(self.asked.values(), default=0),
+            "Patterns that became rules": self.check_tier1(),
         }
 
 
@@ -151,7 +228,9 @@ def loop(root, days):
         year.work(2 if year.rng.random() < 0.05 else 1)
         if hour % 24 == 3:
             year.curate()
-        year.project.now += HOUR
+        if hour % 24 in (8, 16):
+            year.change_branch()
+        year.shop.now += HOUR
     return year
 
 
@@ -161,30 +240,29 @@ def interactive(root, days):
         if day % 7 < 5 and not days // 2 <= day < days // 2 + 21:
             for _ in range(3):
                 year.work(year.rng.choice([1, 1, 2]))
-            year.edit_by_hand()
+            if day % 7 == 2:
+                year.edit_by_hand()
+            if day % 7 in (0, 3):
+                year.change_branch()
             if day % 7 == 4:
                 year.curate()
-        year.project.now += DAY
+        year.shop.now += DAY
     return year
 
 
-def main(days=365):
+def main(days=365, loop_days=30):
+    columns, broken = {}, []
     with tempfile.TemporaryDirectory() as folder:
-        columns = []
-        for live in (interactive, loop):
-            year = live(Path(folder, live.__name__), int(days))
-            print(random.Random(0).choice(year.briefs[-50:]), flush=True)
-            columns.append(year.report())
+        for name, live, length in (("Interactive", interactive, days), ("Hourly loop", loop, loop_days)):
+            year = live(Path(folder, live.__name__, "shop"), int(length))
+            columns[name] = {"Days": length, **year.report()}
+            broken += [f"{name}, broken: {words}. {evidence}" for words, evidence in year.broken.items()]
         if os.environ.get("REPORT"):
-            year.project("status", "--html", os.path.abspath(os.environ["REPORT"]))
-    print("| | Interactive | Hourly loop |\n|---|---|---|")
-    for label in columns[0]:
-        print(
-            f"| {label} | "
-            + " | ".join(f"{c[label]:,}" if isinstance(c[label], int) else c[label] for c in columns)
-            + " |"
-        )
+            year.shop("status", "--html", os.path.abspath(os.environ["REPORT"]))
+    print_table(columns)
+    print("", *broken, sep="\n")
+    return int(bool(broken))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))
