@@ -5,11 +5,12 @@
 
 The planted history is replayed through the command line, with every stage run after each tenth run. Nothing is applied.
 A proposal is right if two thirds of its entries belong to one planted case of its kind. Missing more than one planted
-case in five fails too.
+case in five fails too, and so does a kind with no planted case.
 
 PATH holds journals-dev.json and beads-dev.json, in the form that recall_quality.py describes. Each set becomes a store,
-and its proposals are looked up in fixtures/proposal-labels.json by set, kind and sorted entry keys. They are
-model-labelled, and the finders were tuned on them. A proposal is useful if:
+and so do its first one, two and three quarters, since curation meets a journal as it grows. These have no hot memory,
+uses or searches, so only three kinds can arise. Proposals are looked up in fixtures/proposal-labels.json by set, kind
+and sorted entry keys. They are model-labelled, and the finders were tuned on the whole journals. One is useful if:
 
     contradict  its entries cannot both be true
     merge       its entries state one lasting fact, as against two like events
@@ -19,6 +20,7 @@ A proposal with no label is printed to be read, and counts as wrong until it has
 """
 
 import json
+import re
 import shlex
 import sys
 import tempfile
@@ -26,73 +28,109 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import DAY, FIXTURES, HOUR, Project, call, engine, load_runs
+from checkout import Checkout
+from support import DAY, ENTRY_ID, FIXTURES, HOUR, engine, load_runs
 
-FLAGS = {"hot": ["--hot"], "core": ["--core", "fact"], "i4": ["-i", "4"], "i5": ["-i", "5"]}
-FLAGS["procedural"] = ["--type", "procedural"]
+FLAGS = {
+    "hot": ["--hot"],
+    "core": ["--core", "fact"],
+    "locked": ["--locked"],
+    "i4": ["-i", "4"],
+    "i5": ["-i", "5"],
+    "procedural": ["--type", "procedural"],
+}
 JOURNALS = ("journals-dev.json", "beads-dev.json")
+QUARTERS = (4, 3, 2, 1)  # of a journal; the whole comes first
 
 
-def run(project, *args):
-    return call(project.root, *args, now=engine.iso_time(project.now))
+class Player:
+    """Carries out the lines of the planted history. Each returns what a proposal about it would cite."""
 
+    def __init__(self, project):
+        self.project, self.run, self.names = project, "", {}
 
-def play(project, text, marks, names, run_id):
-    """Carry out one line, and return what a proposal about it would cite."""
-    if text.startswith("$ wait"):
-        project.now += int(text.split()[2]) * DAY
-    elif text.startswith("$"):
-        command = shlex.split(text[2:].format(**names))
-        printed = run(project, *command)
-        return command[1] if command[0] == "recall" else printed.split()[0]
-    elif text.startswith(">"):
-        project.append(text[2:], "changed\n")
-    elif text.startswith("!"):
-        run(project, "outcome", *text[2:].split(" ", 1))
-        return run_id
-    else:
+    def play(self, text, marks):
+        actions = {
+            "$": self.command,
+            "?": self.refused,
+            "!": self.outcome,
+            ">": self.project.shell,
+            "~": self.pause,
+            "%": self.setting,
+        }
+        if text[0] in actions:
+            line = re.sub(r"\{(\w+)\}", lambda name: self.names[name[1]], text[2:])
+            cited = actions[text[0]](line)
+        else:
+            cited = self.entry(text, marks)
+        self.names.update({mark[1:]: cited for mark in marks if mark.startswith("=")})
+        return cited
+
+    def entry(self, text, marks):
         flags = [flag for mark in marks for flag in FLAGS.get(mark, [])]
-        for name in (mark[6:] for mark in marks if mark.startswith("about=")):
-            project.write(name, "code\n")
-            flags += ["--about", project / name]
-        return run(project, "log", text, *flags).split()[0]
-    return ""
+        flags += [f"--{mark}" for mark in marks if mark.startswith("about=")]
+        return self.project.note(text, *flags)
+
+    def command(self, line):
+        words = shlex.split(line)
+        printed = self.project.do(*words)
+        return words[1] if words[0] == "recall" else printed.split()[0]
+
+    def refused(self, line):
+        """The attempt is journaled, and its ID is the last in the refusal."""
+        refusal = self.project.refused(*shlex.split(line), "--run", self.run)
+        return re.findall(ENTRY_ID, refusal)[-1]
+
+    def outcome(self, line):
+        self.project.do("outcome", *line.split(" ", 1))
+        return self.run
+
+    def pause(self, days):
+        self.project.now += int(days) * DAY
+
+    def setting(self, line):
+        name, value = line.split()
+        self.project.configure(**{name: int(value)})
+        return value
 
 
-def replay(project):
-    """The planted cases as {(kind, name): what they cite}, and every distinct proposal."""
-    project.configure(cadence_class="hourly_cron", tier2_max=60, tier2_hard=60)
-    cases, names, proposals = defaultdict(set), {}, {}
+def replay(root):
+    """The number of runs, the planted cases as {(kind, name): what they cite}, and every distinct proposal."""
+    project = Checkout(root).begin({"README.md": "Parcelway\n"})
+    project.configure(cadence_class="hourly_cron", tier1_max=8, tier2_max=70, tier2_hard=70)
+    player, cases, proposals = Player(project), defaultdict(set), []
     runs = (FIXTURES / "labelled-history.txt").read_text(encoding="utf-8").split("\n\n")[1:]
-    for number, lines in enumerate(runs, 1):
-        run_id = run(project, "start").split()[3]
-        run(project, "outcome", "success")
-        for line in lines.splitlines():
+    for number, block in enumerate(runs, 1):
+        lines = block.splitlines()
+        while lines[0].startswith(">"):
+            project.shell(lines.pop(0)[2:])
+        player.run = project.do("start").split()[3]
+        project.do("outcome", "success")
+        for line in lines:
             text, _, marks = line.partition(" ## ")
-            cited = play(project, text, marks.split(), names, run_id)
-            names.update({mark[1:]: cited for mark in marks.split() if mark.startswith("=")})
-            for label in (mark for mark in marks.split() if ":" in mark):
-                cases[tuple(label.split(":"))].add(cited)
-        run(project, "close")
+            cited = player.play(text, marks.split())
+            for kind, name in re.findall(r"(\w+):(\w+)", marks):
+                cases[kind, name].add(cited)
+        project.do("close")
         project.now += 2 * HOUR
-        for stage in engine.STAGES if number % 10 == 0 or number == len(runs) else ():
-            for proposal in drain(project, stage):
-                proposals[proposal["n"]] = proposal
-    return len(runs), cases, list(proposals.values())
+        if number % 10 == 0 or number == len(runs):
+            proposals += drain(project)
+    return len(runs), cases, proposals
 
 
-def drain(project, stage):
-    """Everything that a stage proposes, each dismissed once it has been seen."""
-    while proposals := json.loads(run(project, "maintain", "--json", "--stage", stage))["proposals"]:
-        yield from proposals
-        run(project, "maintain", "--dismiss", *(proposal["n"] for proposal in proposals))
+def drain(project):
+    """Everything that the stages propose, each dismissed once it has been seen."""
+    for stage in engine.STAGES:
+        while proposals := project.data("maintain", "--stage", stage)["proposals"]:
+            yield from proposals
+            project.do("maintain", "--dismiss", *(proposal["n"] for proposal in proposals))
 
 
 def matches(proposal, kind, cited):
     if proposal["kind"] != kind:
         return False
-    if kind == "gap":
-        return any(query in proposal["text"] for query in cited)
+    if not proposal["ids"]:
+        return any(words in proposal["text"] for words in cited)
     return 3 * len(cited.intersection(proposal["ids"])) >= 2 * len(proposal["ids"])
 
 
@@ -115,14 +153,14 @@ def too_many(bad, good):
 def report_planted():
     """Print the table, then every false alarm and miss. Returns the kinds that fail."""
     with tempfile.TemporaryDirectory() as folder:
-        runs, cases, proposals = replay(Project(Path(folder, "project")))
+        runs, cases, proposals = replay(Path(folder, "project"))
     print(f"{runs} runs\n\n| Kind | Proposals right | Planted cases found |\n|---|---|---|")
     faults, failing = [], []
     for kind, (right, wrong, found, missed) in score(cases, proposals).items():
         print(f"| `{kind}` | {len(right)} of {len(right + wrong)} | {len(found)} of {len(found + missed)} |")
         faults += [f"wrong {kind}: {text}" for text in wrong]
         faults += [f"missed {kind}: {name}" for name in missed]
-        if too_many(len(wrong), len(right)) or too_many(len(missed), len(found)):
+        if not found or too_many(len(wrong), len(right)) or too_many(len(missed), len(found)):
             failing.append(kind)
     print("", *faults, sep="\n")
     return failing
@@ -131,39 +169,44 @@ def report_planted():
 def proposed_for(runs):
     """Each proposal for a journal: its kind, and the entries that it cites."""
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder, "project"))
+        project = Checkout(Path(folder, "project"))
         entries = load_runs(project.root, runs)
         project.now = engine.parse_time(runs[-1]["date"])
-        for stage in engine.STAGES:
-            for proposal in drain(project, stage):
-                yield proposal["kind"], [entries[id] for id in proposal["ids"]]
+        return [(proposal["kind"], [entries[id] for id in proposal["ids"]]) for proposal in drain(project)]
 
 
 def judge(journal, labels):
-    """The kind and the label of each proposal for one set. Those with no label are printed."""
-    for kind, entries in proposed_for(journal["runs"]):
-        keys = " ".join(sorted(entry["key"] for entry in entries))
-        label = labels.get(kind, {}).get(keys, "unlabelled")
-        if label == "unlabelled":
-            print(f'unlabelled {kind} in {journal["name"]}: "{keys}"')
-            for entry in entries:
-                print(f"    {entry['text']}")
-        yield kind, label
+    """Each distinct proposal for one set: its kind, its label, and whether it is for the whole journal."""
+    runs, seen = journal["runs"], set()
+    for quarters in QUARTERS:
+        for kind, entries in proposed_for(runs[: len(runs) * quarters // 4]):
+            keys = " ".join(sorted(entry["key"] for entry in entries))
+            if (kind, keys) in seen:
+                continue
+            seen.add((kind, keys))
+            label = labels.get(kind, {}).get(keys, "unlabelled")
+            if label == "unlabelled":
+                print(f'unlabelled {kind} in {journal["name"]}: "{keys}"')
+                print(*(f"    {entry['text']}" for entry in entries), sep="\n")
+            yield kind, label, quarters == 4
 
 
 def report_real(folder):
     """Print the proposals that have no label, then the table. Returns the kinds that fail."""
     labels = json.loads((FIXTURES / "proposal-labels.json").read_text(encoding="utf-8"))
-    counts = defaultdict(Counter, contradict=Counter(), merge=Counter(), pattern=Counter())
+    made, useful = Counter(), Counter()
     for name in JOURNALS:
         for journal in json.loads(Path(folder, name).read_text(encoding="utf-8")):
-            for kind, label in judge(journal, labels.get(journal["name"], {})):
-                counts[kind][label] += 1
-    print("| Kind | Useful | Wrong | Unlabelled |\n|---|---|---|---|")
+            for kind, label, whole in judge(journal, labels.get(journal["name"], {})):
+                made[kind, whole] += 1
+                useful[kind, whole] += label == "useful"
+    print("| Kind | Useful, for the whole journals | Useful, of the others for their beginnings |\n|---|---|---|")
     failing = []
-    for kind, count in counts.items():
-        print(f"| `{kind}` | {count['useful']} | {count['wrong']} | {count['unlabelled']} |")
-        if too_many(count["wrong"] + count["unlabelled"], count["useful"]):
+    for kind in sorted({"contradict", "merge", "pattern"} | {kind for kind, _ in made}):
+        cells = [f"{useful[kind, whole]} of {made[kind, whole]}" for whole in (True, False)]
+        print(f"| `{kind}` | {cells[0]} | {cells[1]} |")
+        good = useful[kind, True] + useful[kind, False]
+        if too_many(made[kind, True] + made[kind, False] - good, good):
             failing.append(kind)
     return failing
 
