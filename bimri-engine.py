@@ -49,8 +49,10 @@ import os
 import sys
 
 # Python looks for modules beside a script first, and there a project's own json.py or signal.py would be run.
-if __name__ == "__main__" and os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
-    del sys.path[0]
+if __name__ == "__main__":
+    script_folder = os.path.dirname(os.path.realpath(__file__))
+    if os.path.realpath(sys.path[0]) == script_folder:
+        del sys.path[0]
 
 import gc
 import marshal
@@ -117,7 +119,7 @@ import re
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from itertools import combinations, groupby, takewhile
 
 TYPE_CHECKING = False
@@ -125,7 +127,9 @@ if TYPE_CHECKING:
     import subprocess
     from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
     from dataclasses import dataclass
-    from typing import IO, Any
+    from typing import IO, Any, TypeVar, Union
+
+    T = TypeVar("T")
 else:
 
     def dataclass(cls: type) -> type:
@@ -165,6 +169,7 @@ INDEX = ".bimri/index.tsv"
 MIGRATED = f"{LOGS}/R000-migrated.md"
 LOCK = f"{LOCAL}/lock"
 LEDGER = f"{LOCAL}/ledger.json"
+LOCAL_SAFE = f"{LOCAL}/safe"  # outside git, where it only holds what sharing withdraws
 BACKLOG = f"{LOCAL}/backlog"
 SESSIONS = f"{LOCAL}/sessions"
 LAST_SEEN = f"{LOCAL}/last-seen.md"
@@ -177,11 +182,14 @@ MAX_ENTRY = 64 * 1024  # bytes
 MAX_HOT = 4 * 1024 * 1024
 MAX_PAYLOAD = 16 * 1024 * 1024
 MAX_QUERY = 2000  # characters
+MAX_RESULTS = 100
 MAX_HEADLINE = 160
 MAX_BRIEF = 9000  # past 10,000 UTF-16 units, or bytes in Codex, a client shows the model only a fragment
+MAX_SHOWN = 200  # lines of one tier that are labelled; a brief has room for far fewer
 MAX_SKELETON = 2000  # bytes
 KEPT_BACKUPS = 50
 FAILURE_STREAK = 3
+HANDOFFS = 3  # unfinished runs in one brief
 
 OUTCOMES = ("success", "partial", "overflow", "fail", "unrecorded")
 FAILURES = ("overflow", "fail")
@@ -303,6 +311,10 @@ def as_meant(value: object, default: object) -> object:
     return value
 
 
+def is_list_of_strings(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
 def broken_rule(name: str, value: Any, settings: Settings) -> str:
     """What a setting must be, if `value` is not that; otherwise nothing."""
     kind = type(getattr(Settings, name))
@@ -314,7 +326,7 @@ def broken_rule(name: str, value: Any, settings: Settings) -> str:
         return "a whole number above 0"
     if kind is float and not (type(value) in (int, float) and 0 <= value < 1e9):
         return "a number, 0 or more"
-    if kind is list and not (type(value) is list and all(type(glob) is str for glob in value)):
+    if kind is list and not is_list_of_strings(value):
         return "a list of globs"
     if name == "python" and value != settings.python and not re.fullmatch(PYTHON, str(value)):
         return "a command such as python3"
@@ -325,13 +337,13 @@ def broken_rule(name: str, value: Any, settings: Settings) -> str:
 
 def read_settings(state: dict[str, Any], text: str) -> tuple[Settings, list[Problem]]:
     """The settings in force, and the bad ones. For those the default stands in, or else the more private value."""
-    settings = Settings(capture=state.get("shared") is not True)
+    settings = Settings(capture=state.get("shared", False) is False)
     problems = []
     for name, default in list(vars(settings).items()):
         value = as_meant(state.get(name, default), default)
         if rule := broken_rule(name, value, settings):
-            line = line_of(text, name)
-            problems.append(Problem(STATE, line, f"{name} is {json.dumps(value)[:40]}", f"make it {rule}"))
+            problem = f"{name} is {json.dumps(value)[:40]}"
+            problems.append(Problem(STATE, line_of(text, name), problem, f"make it {rule}"))
             value = False if type(default) is bool and name != "reminders" else default
         setattr(settings, name, value)
     settings.tier2_hard = max(settings.tier2_hard, settings.tier2_max)
@@ -388,13 +400,33 @@ def clip_bytes(text: str, limit: int) -> str:
     return text if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "…"
 
 
+def both_ends(text: str, size: int) -> str:
+    """A long text without its middle."""
+    if len(text) <= 2 * size:
+        return text
+    return text[:size] + "\n" + text[-size:]
+
+
+def unique(items: Iterable[T]) -> list[T]:
+    """Each item once, in the order in which they first come."""
+    return list(dict.fromkeys(items))
+
+
+def present(*texts: str) -> list[str]:
+    """Those of the texts that are not empty."""
+    return [text for text in texts if text]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("s" if count != 1 else "")
 
 
 def quote(name: str) -> str:
     """A path or branch as one word that can stand in a field, a tag or a comment."""
-    return "".join(f"%{ord(char):04X}" if char.isspace() or char in ",;[]@%*`>" else char for char in name)
+    for char in sorted(set(name), key=lambda char: char != "%"):  # % first, since the others bring more of it
+        if char.isspace() or char in ",;[]@%*`>":
+            name = name.replace(char, f"%{ord(char):04X}")
+    return name
 
 
 def unquote(word: str) -> str:
@@ -606,10 +638,11 @@ def mask(text: str, guess: bool = True) -> str:
 
 # ---- Stored text is data
 
-CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160), 0x2028, 0x2029], " ")
+CONTROL_CODES = [*range(9), *range(11, 32), *range(127, 160), 0x2028, 0x2029]  # all but tab and line feed
+CONTROLS = dict.fromkeys(CONTROL_CODES, " ")
 COLOUR_CODE = r"\x1b\[[0-9;?]{0,30}[A-Za-z]"
 MARKER = r"(?i)={2,}(?= *(?:END|BIMRI))|(?<=JUDGMENT) (?=NEEDED)|<(?=/?(?:system-reminder|hook_context))"
-
+DEFUSED = {"=": "= =", " ": "-", "<": "‹"}  # by the first character of what MARKER finds
 OUR_LINE = (  # a later line of a text that opens as a line of ours might
     r"\n(?=[^\w\n]|\d|[RP]\d|(?i:bimri|from |source|tags|evidence|falsify|outcome|about|history|related|tier|last run"
     r"|earlier run|judgment|journaled in|personal|complete|hot memory|pass --run|settle|python))"
@@ -629,7 +662,7 @@ def defuse(text: str) -> str:
     """What every view does to stored text, so that none can pass for a marker of ours or of the client's."""
     lowered = text.lower()
     if "==" in text or "</" in text or any(word in lowered for word in ("judgment", "<system", "<hook")):
-        text = re.sub(MARKER, lambda match: {"=": "= =", " ": "-", "<": "‹"}[match[0][0]], text)
+        text = re.sub(MARKER, lambda match: DEFUSED[match[0][0]], text)
     return re.sub(OUR_LINE, "\n  ", text) if "\n" in text else text
 
 
@@ -676,11 +709,20 @@ def run_of(id: str) -> str:
 def id_order(id: str) -> tuple[int, str, int]:
     """A sort key in which R1000 follows R999: the run's or pattern's number, its suffix, the entry's number."""
     match = re.match(ID, id)
-    return (int(match[2]), match[3] or "", int(match[5] or 0)) if match else (0, id, 0)
+    if not match:
+        return 0, id, 0
+    _, number, suffix, _, serial = match.groups("")
+    return int(number), suffix, int(serial or 0)
 
 
 def number_of(id: str) -> int:
     return id_order(id)[0]
+
+
+def run_number(run: str) -> int:
+    """As `number_of`, for a run's ID alone, and fast enough to sort ten years of them."""
+    digits = run[1:]
+    return int(digits if digits.isdecimal() else digits[:-4])
 
 
 def serial_of(id: str) -> int:
@@ -688,7 +730,7 @@ def serial_of(id: str) -> int:
 
 
 def split_list(text: str) -> list[str]:
-    return list(dict.fromkeys(text.replace(",", " ").replace(";", " ").split()))
+    return unique(text.replace(",", " ").replace(";", " ").split())
 
 
 # ---- Bracketed fields: one tokenizer for hot lines, logs, archives and the old formats
@@ -711,9 +753,13 @@ LOG_FIELDS = {"at", "key", "rev", "valid", "type", "about", "supersedes", "block
 # A 4.0.0 engine would read any other field as text. So these are written as remarks: comments of one line.
 REMARK_FIELDS = {
     "for", "on", "anchors", "after", "source", "masking", "repeats",
-    "began", "ended", "latest", "cause", "erased", "forgot", "done", "holds",
+    "began", "ended", "latest", "cause", "did", "erased", "forgot", "done", "holds",
 }  # fmt: skip
-TIER_WORDS = {"1": 1, "i": 1, "one": 1, "2": 2, "ii": 2, "two": 2, "3": 3, "iii": 3, "three": 3}
+TIER_WORDS = {
+    "1": 1, "i": 1, "one": 1,
+    "2": 2, "ii": 2, "two": 2,
+    "3": 3, "iii": 3, "three": 3,
+}  # fmt: skip
 OUTCOME_WORDS = {**{word: word for word in OUTCOMES}, "failed": "fail", "failure": "fail"}
 STATUS_WORDS = {
     **{word: word for word in (*KINDS, *STATUSES, "emerging", "developing", "established")},
@@ -749,7 +795,8 @@ def read_fields(line: str, names: Collection[str]) -> tuple[dict[str, str], str]
     """A line's leading fields, in any order or decoration, and the text after them."""
     fields: dict[str, str] = {}
     line = unformatted(line)
-    bullet = None if line.startswith("[") and line[2:3] != "]" else re.match(BULLET, line)
+    opens_with_field = line.startswith("[") and line[2:3] != "]"  # as against a check box
+    bullet = None if opens_with_field else re.match(BULLET, line)
     at = bullet.end() if bullet else 0
     field = re.compile(FIELD)
     while match := field.match(line, at):
@@ -843,6 +890,10 @@ class Record:
             return self.value.lstrip("RrPp")[:1].isdecimal()
         return self.kind in MARKERS
 
+    def takes(self, line: str) -> bool:
+        """Whether a line that follows belongs to it. Entries and prose go on even without an indent."""
+        return line[:1] in ("", " ", "\t") or self.kind in ("id", "prose")
+
     @property
     def importance(self) -> int:
         return {"1": 1, "2": 2, "4": 4, "5": 5}.get(self.get("i")[:1], 3)
@@ -864,6 +915,10 @@ class Record:
             return f"<!-- {remark}{escape(one_line(self.text)).replace('-->', '->')}".rstrip() + " -->\n"
         line = (head + escape(self.text)).rstrip().replace("\n", "\n  ") + "\n"
         return f"{line}<!-- [FOR:{self.value}] {remark}-->\n" if remark else line
+
+
+def render_records(records: Iterable[Record]) -> str:
+    return "".join(record.render() for record in records)
 
 
 def read_records(text: str) -> list[Record]:
@@ -892,7 +947,7 @@ def read_records(text: str) -> list[Record]:
             continues = True
         elif commented or number not in hidden and line.startswith("#"):
             continues = False
-        elif continues and (line[:1] in ("", " ", "\t") or records[-1].kind in ("id", "prose")):
+        elif continues and records[-1].takes(line):
             bodies[-1].append(line.removeprefix("  "))
         elif line.strip():
             records.append(Record({}, "", number + 1))
@@ -936,7 +991,10 @@ class Position:
     fresh: bool = False
 
     def render(self) -> str:
-        return f"{quote(self.branch)}@{self.commit}{'@fresh' * self.fresh}" if self.branch or self.commit else ""
+        if not self.branch and not self.commit:
+            return ""
+        flag = "@fresh" if self.fresh else ""
+        return f"{quote(self.branch)}@{self.commit}{flag}"
 
 
 def read_position(text: str) -> Position:
@@ -1010,10 +1068,19 @@ class Log:
 
     @property
     def did_work(self) -> bool:
-        """Whether it journaled, changed a file or made a commit."""
+        """Whether it journaled, closed an entry, changed a file or made a commit."""
         began = read_position(self.last("began").value)
         committed = began.branch == self.position.branch and began.commit != self.position.commit
-        return bool(self.all("id", "counted", *USES) or self.captured("Changed") or committed)
+        return bool(self.all("id", "counted", "did", *USES) or self.captured("Changed") or committed)
+
+    @property
+    def state(self) -> str:
+        return self.outcome if self.closed else "open"
+
+    @property
+    def went_well(self) -> bool:
+        """By its agent's own word."""
+        return self.outcome == "success" and not self.stamped
 
     @property
     def is_unfinished(self) -> bool:
@@ -1069,7 +1136,7 @@ class Entry:
             self.tags.append(f"{name}:{value}")
 
     def add_tags(self, tags: Iterable[str]) -> None:
-        self.tags = list(dict.fromkeys([*self.tags, *tags]))
+        self.tags = unique([*self.tags, *tags])
 
     def refresh(self, run: str) -> None:
         """Note that it mattered in `run`. A long-open run must not set the clock back."""
@@ -1119,7 +1186,8 @@ class Entry:
         fields = f"[{self.status}]"
         if self.tier == 2:
             fields = f"[I:{self.importance}] {fields} [F:{self.first}] [L:{self.last}]"
-        return f"[{self.id}] {fields} [{tags}] {text} -> {self.pointer or log_path(run_of(self.id))}"
+        pointer = self.pointer or log_path(run_of(self.id))
+        return f"[{self.id}] {fields} [{tags}] {text} -> {pointer}"
 
     def verbatim(self) -> str:
         """The line as it stands in the file, unwrapped."""
@@ -1212,7 +1280,9 @@ def hot_blocks(text: str) -> Iterator[tuple[int, str, str]]:
     start = 0
     while start < len(lines):
         end = start + 1
-        while roles[start] == "entry" and roles[end : end + 1] == ["plain"] and wraps(lines[end], lines[end - 1]):
+        while roles[start] == "entry" and end < len(lines):
+            if roles[end] != "plain" or not wraps(lines[end], lines[end - 1]):
+                break
             end += 1
         newline = "\n" if end < len(lines) else ""
         yield start + 1, roles[start], "\n".join(lines[start:end]) + newline
@@ -1363,7 +1433,8 @@ class Archived:
         return self.reason.startswith(("decayed", "cap:"))
 
     def render(self) -> str:
-        return f"[ARCHIVED:{self.run} {self.date}] [{self.reason}] {self.entry.verbatim()}\n"
+        provenance = f"[ARCHIVED:{self.run} {self.date}] [{self.reason}]"
+        return f"{provenance} {self.entry.verbatim()}\n"
 
 
 def read_archive(text: str, path: str) -> tuple[list[Archived], str]:
@@ -1393,13 +1464,15 @@ def read_archive(text: str, path: str) -> tuple[list[Archived], str]:
 
 # ---- What a text names in the project
 
-WORD = r"[\w./@+-]+"
+WORD = r"(?:[\w./@+-]+|(?<=/)[\[(][\w.]+[\])](?=[/.]))+"  # also as in app/[id]/page.tsx
 DEFINITION = r"""(?mx)^(?:
-    [ \t]*(?:(?:export|default|pub\S*|async|public|private|protected|static|abstract|final|data|unsafe)\ )*
-        (?:def|class|function\*?|func(?:\ \([^)\n]*\))?|fn|fun|struct|enum|trait|interface|module)\ +
+    [ \t]*(?:(?:export|default|pub\S*|async|private|protected|internal|static|abstract|final|data|unsafe|const|open
+        |override|suspend|mutating)\ )*
+        (?:def|class|function\*?|func(?:\ \([^)\n]*\))?|fn|fun|struct|enum|trait|interface|module)\ +(?:self\.)?
+    | [ \t]*(?!(?:if|for|while|switch|match|else|return)\b)(?:[\w<>\[\],*]{1,40}\ ){0,5}\*?
+        (?=\w+\([^;\n]{0,200}\)[^;\n=]{0,60}(?:\n[ \t]*)?\{\s*$)
     | (?:(?:export|pub\S*|declare)\ )*(?:const|let|var|val|static|type|\#define)\ +
     | (?=\w+\ *(?::[^=\n]{1,80})?=[^=])
-    | [ \t]*(?:[\w<>\[\],*]{1,40}\ ){0,5}(?=\w+\([^;\n]{0,200}\)[^;\n=]{0,60}\{\s*$)
 )(\w+)"""
 
 
@@ -1417,12 +1490,13 @@ def paths_in(text: str) -> list[str]:
         is_name = dot and extension[:1].isalpha() or word.endswith("file") and word.istitle()
         if len(word) > 3 and not word.endswith("/") and (is_name or "/" in word):
             found.append(word)
-    return list(dict.fromkeys(found))
+    return unique(found)
 
 
 def is_identifier(word: str) -> bool:
     """Four characters or more, with an underscore or a camel hump."""
-    return len(word) >= 4 and ("_" in word or word[1:] != word[1:].lower() and not word.isupper())
+    has_hump = word[1:] != word[1:].lower() and not word.isupper()
+    return len(word) >= 4 and ("_" in word or has_hump)
 
 
 def base_name(path: str) -> str:
@@ -1443,6 +1517,9 @@ class Anchor:
     @property
     def is_path(self) -> bool:
         return ends_path(self.path, self.token)
+
+    def render(self) -> str:
+        return f"{quote(self.token)}@{quote(self.path)}"
 
 
 def read_anchors(field: str) -> list[Anchor]:
@@ -1494,7 +1571,8 @@ def stem(word: str) -> str:
     word = re.sub(r"(?<![su])s$", "", word)
     word = re.sub(r"(?<=...)(?:ing|(?<!e)ed)$|(?<=....)(?:ly|ment|(?<=[st])ion|er|or|al|ful|nes)$", "", word)
     word = re.sub(r"(?<=....)ate?$|(?<=...)e$", "", word)
-    return word[:-1] if len(word) > 3 and word[-1] == word[-2] else word
+    doubled = len(word) > 3 and word[-1] == word[-2]
+    return word[:-1] if doubled else word
 
 
 def compound_terms(whole: str) -> list[str]:
@@ -1502,7 +1580,9 @@ def compound_terms(whole: str) -> list[str]:
     tokens = re.findall(r"[^\x00-/:-@\[-`{-\x7f]+(?:\+\+|#(?!\w))?", whole)
     words = [word for token in tokens for word in re.split(CAMEL_HUMP, token)]
     found = [stem(word) for word in map(str.casefold, words) if word not in STOPWORDS]
-    found += [word[:2].lower() for word in words if len(word) == 3 and word[:2].isupper() and word[2] == "s"]  # PRs
+    for word in words:
+        if word[2:] == "s" and word[:2].isupper():  # PRs
+            found.append(word[:2].lower())
     if words:
         known = set(words)
         found += dict.fromkeys(stem(part.casefold()) for part in (whole, *tokens) if part not in known)
@@ -1532,7 +1612,8 @@ def terms(text: str) -> list[str]:
 
 def query_terms(text: str) -> list[str]:
     """The distinct terms to look up. A file's extension counts only as a part of its name."""
-    extensions = set(terms(" ".join(re.findall(EXTENSION, text)))) if "." in text.rstrip(".") else set()
+    found = re.findall(EXTENSION, text) if "." in text.rstrip(".") else []
+    extensions = set(terms(" ".join(found)))
     if extensions:
         extensions -= set(terms(re.sub(EXTENSION, " ", text)))
     return [term for term in dict.fromkeys(terms(text)) if term not in extensions]
@@ -1702,7 +1783,11 @@ class Fact:
 
 MULTIPLIERS = (1.0, 0.8, 0.5, 0.35, 0.2, 0.15, 0.1)
 DAY_STEPS = (1, 3, 5, 10, 15, 20)
-RUN_STEPS = {"interactive": (1, 3, 5, 10), "daily_cron": (2, 6, 12, 24), "hourly_cron": (24, 72, 168, 336)}
+RUN_STEPS = {
+    "interactive": (1, 3, 5, 10),
+    "daily_cron": (2, 6, 12, 24),
+    "hourly_cron": (24, 72, 168, 336),
+}
 
 
 def days_between(then: float, now: float) -> int:
@@ -1711,14 +1796,14 @@ def days_between(then: float, now: float) -> int:
 
 
 class Decay:
-    """How far a Tier 2 entry has faded since it last mattered. A date in it that has not passed holds it."""
+    """How far a Tier 2 entry has faded since it last mattered. A lock holds it, as does a date that lies ahead."""
 
     def __init__(self, entry: Entry, days: int, runs: int, settings: Settings, today: str) -> None:
         self.entry, self.days, self.runs = entry, days, runs
         by_days = sum(days > step for step in DAY_STEPS)
         by_runs = sum(runs > step for step in RUN_STEPS[settings.cadence_class])
         self.weight = round(entry.importance * MULTIPLIERS[max(by_days, by_runs)], 2)
-        self.held = max(dates_in(entry.text), default="") >= today
+        self.held = entry.locked or max(dates_in(entry.text), default="") >= today
         self.spent = not self.held and entry.importance <= 2 and self.weight <= settings.auto_archive_threshold
         at_its_floor = entry.importance == 5 and days > DAY_STEPS[-1]  # an I:5 never weighs less than 0.5
         self.flagged = not self.held and (self.spent or at_its_floor or self.weight < settings.flag_threshold)
@@ -1804,7 +1889,7 @@ def join_twins(hot: Hot, twins: list[Entry], journaled: str) -> str:
         add_evidence(kept, entry.evidence)
     if spare:
         kept.evidence.sort(key=id_order)
-    corrections = list(dict.fromkeys(entry.text for entry in (kept, *spare) if entry.text != journaled))
+    corrections = unique(entry.text for entry in (kept, *spare) if entry.text != journaled)
     kept.text = corrections[0] if corrections else kept.text
     return "".join(corrections[1:2])
 
@@ -1926,7 +2011,7 @@ def overlap(a: frozenset[str], b: frozenset[str]) -> float:
 # ---- Likeness. Wording only ever suggests: a rule and its negation are as alike as two copies.
 
 NEGATIONS = frozenset("not no never without revert reverted".split())
-FILLERS = frozenset("a an the do does did always longer now still".split())
+FILLERS = frozenset("a an the each every do does did always longer now still".split())
 # Verbs that say how things are, words that lead to a value, and words after which a number is only a name
 STATES = frozenset(
     """is are has have must should can may needs need requires require uses use runs run goes go lives live listens
@@ -1947,6 +2032,8 @@ WORK_DONE = r"""(?ix)(?:\S+:\ )?(?:feat|chore|docs|(?:add|fix|implement|refactor
 STATUS = r"""(?ix)\b(?:(?:half|partly|partially|nearly|almost|mostly)[ -](?:done|finished|complete)|half-?way|unfinished
     |(?:is|are)\ left(?!\ (?:alone|behind|as|in|out))|(?:left|still|remains?)\ to\ (?:do|be)|in\ progress|under\ ?way
     |blocked\ on|waiting\ on|on\ hold|not\ yet|so\ far|for\ now|next\ (?:step|up)|wip|todo(?=:))\b"""
+LESSON = r"""(?ix)n't\b|\b(?:must|never|always|not|no|only|cannot|should|needs?|requires?|because|since|so|otherwise
+    |unless|but|instead|avoid|keep|beware|careful|breaks?|broke|fails?|caused?)\b"""
 DEADLINE = r"""(?ix)\b(?:deadline|tomorrow|tonight|(?:this|next)\ (?:week|month|sprint)
     |(?:due|by|before|until|ends|expires)\ (?:on\ |in\ |the\ )?(?:\d{4}-\d\d-\d\d|\d\d?(?:st|nd|rd|th)|end\ of
         |(?:next\ )?(?:mon|tues|wednes|thurs|fri|satur|sun)day|(?:\d\d?\ )?(?:(?:jan|febr)uary|march|april|may|june
@@ -1958,6 +2045,7 @@ def words_of(text: str) -> list[str]:
     text = fold(text).casefold()
     text = re.sub("can't|cannot", "can not", text)
     text = re.sub(r"n't\b", " not", text)
+    text = re.sub(r"'s\b", "", text)
     return re.findall(r"#?\w+(?:[.:/'-]\w+)*[+#%]*", text)
 
 
@@ -1983,6 +2071,11 @@ def is_passing(text: str) -> bool:
     return bool(re.search(STATUS, text) or re.search(DEADLINE, text))
 
 
+def tells_of_the_day(text: str) -> bool:
+    """Whether a note reports work done, or how far it has got."""
+    return reports_work(text) or bool(re.match(r"[A-Z][a-z]+ed\b", text) or re.search(STATUS, text))
+
+
 class Wording:
     """One text, ready to be compared with another."""
 
@@ -2000,7 +2093,8 @@ def swapped_place(old: Wording, new: Wording) -> int | None:
     """Where two claims differ, if they do so in a single word that matters."""
     if len(old.claim) != len(new.claim):
         return None
-    places = [place for place, word in enumerate(old.claim) if stem(word) != stem(new.claim[place])]
+    pairs = enumerate(zip(old.claim, new.claim))
+    places = [place for place, (was, now) in pairs if stem(was) != stem(now)]
     if len(places) != 1:
         return None
     place = places[0]
@@ -2086,7 +2180,8 @@ class Theme:
         held = [topics[id] for id in ids]
         counts = Counter(word for words in held for word in words)
         self.core = frozenset(word for word in counts if counts[word] >= CORE_SHARE * len(ids))
-        self.focus = sum(len(words & self.core) / len(words) for words in held) / len(ids)
+        shares = [len(words & self.core) / len(words) for words in held]
+        self.focus = sum(shares) / len(shares)
         self.strength = len(ids) * self.focus * len(self.core) ** 0.5
 
     def is_lesson(self, troubled: set[str]) -> bool:
@@ -2105,7 +2200,8 @@ def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[fro
     """
     common = frozenset(terms(COMMONPLACE))
     troubled = {id for id, text in texts.items() if tells_of_trouble(id, text, failed)}
-    topics = {id: topic_words(text) - common for id, text in texts.items() if id in troubled or not reports_work(text)}
+    telling = [id for id, text in texts.items() if id in troubled or not reports_work(text)]
+    topics = {id: topic_words(texts[id]) - common for id in telling}
     found = [Theme(ids, topics) for ids in share_rare_words(topics)]
     taken: set[str] = set()
     told: list[frozenset[str]] = []
@@ -2134,15 +2230,19 @@ GATE_NEAR = 0.9  # of the best score, to be shown beside it
 
 
 def gate_lines(text: str) -> list[str]:
-    if len(text) > 2 * GATE_ENDS:
-        text = f"{text[:GATE_ENDS]}\n{text[-GATE_ENDS:]}"
-    return [line for line in presentable(text, guess=False).splitlines() if line.strip()]
+    lines = presentable(both_ends(text, GATE_ENDS), guess=False).splitlines()
+    return [line for line in lines if line.strip()]
 
 
 def error_segments(text: str) -> list[str]:
     """The first three different lines that report an error."""
     errors = [line[:GATE_LINE] for line in gate_lines(text) if re.search(ERROR_LINE, line)]
-    return list(dict.fromkeys(errors))[:3]
+    return unique(errors)[:3]
+
+
+def failure_segments(output: str) -> list[str]:
+    """What a failed command says of its failure: its errors, or else its last line."""
+    return error_segments(output) or gate_lines(output)[-1:]
 
 
 def prompt_segments(text: str) -> list[str]:
@@ -2150,7 +2250,7 @@ def prompt_segments(text: str) -> list[str]:
     lines = gate_lines(text)
     if len(lines) < 2:
         return lines
-    return list(dict.fromkeys(["\n".join(lines), lines[0], lines[-1], *error_segments(text)]))
+    return unique(["\n".join(lines), lines[0], lines[-1], *error_segments(text)])
 
 
 def gate_bar(words: int, documents: float) -> float:
@@ -2201,7 +2301,8 @@ def find_date(text: str, place: str = ANYWHERE) -> float:
         if found:
             month = found["month"].lower()
             number = SHORT_MONTHS.index(month) + 1 if month in SHORT_MONTHS else month
-            return parse_time(f"{found['year']}-{number:0>2}-{found['day']:0>2}") or 0.0
+            year, day = found["year"], found["day"]
+            return parse_time(f"{year}-{number:0>2}-{day:0>2}") or 0.0
     return 0.0
 
 
@@ -2222,7 +2323,7 @@ def source_tags(fields: dict[str, str], name: str) -> list[str]:
     for label in re.split(r"[,\n]| - ", listed.lower()):
         slug = re.sub(r"[^\w.]+", "-", label)
         slugs.append(slug.lstrip("-.")[:MAX_TAG].rstrip("-."))
-    return list(dict.fromkeys(filter(None, slugs)))
+    return unique(filter(None, slugs))
 
 
 # ---- Markdown
@@ -2452,7 +2553,7 @@ def read_json_lines(text: str, name: str) -> tuple[list[Imported], list[str]]:
                 entries += found
                 if not found and "name" not in source:
                     complaints.append(f"line {number} holds no note")
-    return entries, list(dict.fromkeys(complaints))
+    return entries, unique(complaints)
 
 
 # ======================================================================================================================
@@ -2488,6 +2589,10 @@ def file_stamp(path: str) -> str:
     except OSError:
         return ""
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+def file_size(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
 def relative(root: str, path: str) -> str:
@@ -2650,6 +2755,7 @@ def duplicate(source: str, target: str) -> None:
         except OSError:  # another file system, or one without hard links
             if (data := read_bytes(source)) != read_bytes(target):
                 replace(target, data or b"")
+                os.chmod(target, os.stat(source).st_mode & 0o777)
         else:
             if link != target:
                 rename(link, target)
@@ -2712,6 +2818,12 @@ class Folder:
             return file_stamp(self.path(name))
         return ""
 
+    def changed(self, name: str) -> float:
+        """When a file was last written, or 0."""
+        with suppress(*TROUBLES):
+            return os.path.getmtime(self.path(name))
+        return 0.0
+
     def names(self, folder: str, deep: bool = False) -> list[str]:
         """The files in a folder or, if `deep`, below it. Dotfiles and links don't count."""
         found = []
@@ -2745,7 +2857,8 @@ class Folder:
         ours = sorted(path for path in self.names(BACKUPS) if re.search(r"/bimri-\d{8}-\d{6}-\d{4}\.md$", path))
         prefix = time.strftime(f"{BACKUPS}/bimri-%Y%m%d-%H%M%S-", time.gmtime(now))
         serials = [int(path[len(prefix) : -3]) for path in ours if path.startswith(prefix)]
-        duplicate(self.path(name), self.path(f"{prefix}{max(serials, default=-1) + 1:04}.md"))
+        serial = max(serials, default=-1) + 1
+        duplicate(self.path(name), self.path(f"{prefix}{serial:04}.md"))
         for path in ours[: 1 - KEPT_BACKUPS]:
             self.remove(path)
 
@@ -2754,7 +2867,7 @@ def warn(message: object) -> None:
     print(f"bimri: {message}", file=sys.stderr, flush=True)
 
 
-def with_progress(items: Sequence[Any], label: str) -> Iterator[Any]:
+def with_progress(items: Sequence[T], label: str) -> Iterator[T]:
     """Yield `items`, counting them on a terminal if there are enough to wait for."""
     shown = len(items) > 1000 and sys.stderr.isatty()
     for done, item in enumerate(items):
@@ -2765,7 +2878,7 @@ def with_progress(items: Sequence[Any], label: str) -> Iterator[Any]:
         print("\r" + " " * (len(label) + 20) + "\r", end="", file=sys.stderr, flush=True)
 
 
-def within(seconds: float, items: Iterable[Any]) -> Iterator[Any]:
+def within(seconds: float, items: Iterable[T]) -> Iterator[T]:
     """Yield `items` until so much CPU time is spent. A hook takes a bounded step, and leaves the rest to the next."""
     deadline = time.process_time() + seconds
     for item in items:
@@ -2789,6 +2902,7 @@ def with_block(text: str, body: str, comment: str = "<!-- {} -->") -> str:
 # ---- The user's own folder, where `init --user` puts the engine
 
 LAUNCHER = "bimri.py"
+USER_SETTINGS = "settings.json"  # defaults for all of the user's projects
 ENGINE_FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -2823,6 +2937,12 @@ class Move:
     old: str
     new: str
     message: str
+
+    @property
+    def is_own_work(self) -> bool:
+        """As against a reset or a fast-forward to commits that were there before."""
+        rebased = "(finish)" in self.message and self.new not in self.message
+        return rebased or self.message.startswith(("commit", "cherry-pick"))
 
 
 class Git:
@@ -2878,9 +2998,10 @@ class Git:
     def reflog(self, folder: str, ref: str) -> list[Move]:
         moves = []
         for line in self.read(folder, "logs", ref).split("\n"):
-            commits, _, message = line.partition("\t")
-            old, new, *_ = [*commits.split(), "", ""]
-            moves.append(Move(old[:COMMIT_DIGITS], new[:COMMIT_DIGITS], message))
+            head, _, message = line.partition("\t")
+            commits = [commit[:COMMIT_DIGITS] for commit in head.split()[:2]]
+            if len(commits) == 2:
+                moves.append(Move(commits[0], commits[1], message))
         return moves
 
     def position(self) -> Position:
@@ -2915,7 +3036,8 @@ class Git:
         if self.main:
             return os.path.normpath(os.path.join(self.main, below))
         worktrees = os.path.join(self.common, "worktrees")
-        for name in sorted(os.listdir(worktrees)) if os.path.isdir(worktrees) else ():
+        names = os.listdir(worktrees) if os.path.isdir(worktrees) else []
+        for name in sorted(names):
             link = os.path.join(worktrees, name, self.read(worktrees, name, "gitdir"))
             sibling = os.path.normpath(os.path.join(os.path.dirname(link), below))
             if is_store(sibling):
@@ -2931,7 +3053,8 @@ class Git:
         """Hide a private store from git, or show it again, without touching a tracked file."""
         path = os.path.join(self.common, "info", "exclude")
         prefix = re.sub(r"[][*?\\]", r"\\\g<0>", f"/{relative(self.top, root)}/".replace("//", "/"))
-        rules = "".join(f"{prefix}{name}\n" for name in (HOT, ".bimri", f".{HOT}.tmp")) if hidden else ""
+        names = (HOT, ".bimri", f".{HOT}.tmp") if hidden else ()
+        rules = "".join(f"{prefix}{name}\n" for name in names)
         with suppress(*TROUBLES):
             old = read_text(path)
             new = with_block(old, rules, f"# {{}} {fingerprint(prefix)}")
@@ -2941,9 +3064,13 @@ class Git:
 
 def folders_up(start: str) -> list[str]:
     """A folder and those above it, as far as the top of its git checkout."""
-    folders = [os.path.abspath(start)]
-    while not os.path.exists(os.path.join(folders[-1], ".git")) and os.path.dirname(folders[-1]) != folders[-1]:
-        folders.append(os.path.dirname(folders[-1]))
+    folder = os.path.abspath(start)
+    folders = [folder]
+    while not os.path.exists(os.path.join(folder, ".git")):
+        if os.path.dirname(folder) == folder:
+            break
+        folder = os.path.dirname(folder)
+        folders.append(folder)
     return folders
 
 
@@ -2985,7 +3112,7 @@ RECENT_RUNS, RECENT_NOTES, SCANNED_LOGS = 50, 8, 256  # bounds on what `start` a
 KEPT_OFFSETS, KEPT_HANDOFFS = 100, 1000
 
 
-def restore(target: Any, saved: object) -> Any:
+def restore(target: T, saved: object) -> T:
     """Give `target` those of the saved attributes that it has, and with the same type."""
     if isinstance(saved, dict):
         for name, value in saved.items():
@@ -3025,6 +3152,11 @@ class Run:
     withheld: bool = False  # its log is in the safe alone
     stash: str = ""  # git's newest stash, when its log was last whole
     waiting: list[str] = []  # what `recall` would record, in a store that git tracks
+
+    @property
+    def sessions(self) -> list[str]:
+        """The keys of its conversations. A guest with an @ is a process."""
+        return [key for key in (self.session, *self.guests) if key and "@" not in key]
 
     def follow(self, transcript: str) -> None:
         if transcript not in ("", *self.transcripts):
@@ -3098,6 +3230,10 @@ class Ledger:
         older = [item for item in self.offsets.items() if item[0] not in read]
         self.offsets = dict([*older, *read.items()][-KEPT_OFFSETS:])
 
+    def drop_questions_on(self, id: str) -> None:
+        self.disputes.pop(id, None)
+        self.worklist = {key: text for key, text in self.worklist.items() if id not in text}
+
     def take_ending(self, log: Log) -> None:
         """Unfinished work stands until a later run on its branch has done some work, and recorded an outcome."""
         ending = log.last("ended")
@@ -3116,7 +3252,7 @@ class Ledger:
 
 
 def read_ledger(text: str) -> Ledger:
-    ledger: Ledger = restore(Ledger(), read_object(text))
+    ledger = restore(Ledger(), read_object(text))
     ledger.runs = {id: restore(Run(id), saved) for id, saved in ledger.runs.items()}
     ledger.origins = {id: restore(Origin(), saved) for id, saved in ledger.origins.items()}
     return ledger
@@ -3136,7 +3272,24 @@ def digest_of(salt: str, text: str) -> str:
 def erasure_of(text: str) -> str:
     """A text as a salted hash, with its length and four bits of its first character to find it by."""
     salt, text = os.urandom(8).hex(), one_line(text)
-    return f"{salt} {len(text)} {ord(text[0]) % 16} {digest_of(salt, text)}"
+    hint = ord(text[0]) % 16
+    return f"{salt} {len(text)} {hint} {digest_of(salt, text)}"
+
+
+def find_erased(text: str, erasure: Record) -> list[str]:
+    """The parts of a text that have the hash of an erasure."""
+    known = re.fullmatch(r"(\w+) (\d+) (\d+) (\w+)", erasure.value)
+    if not known:
+        return []
+    salt, digest = known[1], known[4]
+    size, hint = int(known[2]), int(known[3])
+    flat = one_line(text)
+    if erasure.get("forgot") and size < SHORTEST_WORDING and size != len(flat):
+        return []
+    places = range(len(flat) - size + 1)
+    starts = [at for at in places if ord(flat[at]) % 16 == hint]
+    parts = {flat[at : at + size] for at in starts}
+    return [part for part in parts if digest_of(salt, part) == digest]
 
 
 def erase(text: str, secret: str) -> str:
@@ -3158,16 +3311,9 @@ class Rulings:
 
     def scrub(self, text: str) -> str:
         """`text` without anything that was redacted or forgotten."""
-        for record in self.erasures:
-            if known := re.fullmatch(r"(\w+) (\d+) (\d+) (\w+)", record.value):
-                salt, size, hint, digest = known[1], int(known[2]), int(known[3]), known[4]
-                flat = one_line(text)
-                if record.get("forgot") and size < SHORTEST_WORDING and size != len(flat):
-                    continue
-                starts = [at for at in range(len(flat) - size + 1) if ord(flat[at]) % 16 == hint]
-                for found in {flat[at : at + size] for at in starts}:
-                    if digest_of(salt, found) == digest:
-                        text = erase(text, found)
+        for erasure in self.erasures:
+            for found in find_erased(text, erasure):
+                text = erase(text, found)
         return text
 
     def scrub_file(self, text: str) -> str:
@@ -3189,6 +3335,7 @@ class Rulings:
 
 # ---- The safe
 
+SAFE_HOT = "hot.md"  # bimri.md, under a name that no search for a store takes for one
 WITHHELD = "withheld.md"  # the hot lines of a private store that a shared one has replaced
 BACKLOG_STEP = 0.15  # seconds
 
@@ -3206,7 +3353,7 @@ class Safe:
         self.mode = self.own.text("mode")  # `private` or `shared`, as the store was at its last write
 
     def twin(self, name: str) -> str:
-        return self.own.path("hot.md" if name == HOT else name)
+        return self.own.path(SAFE_HOT if name == HOT else name)
 
     def serves(self, name: str) -> bool:
         """Whether the safe's file of this name is part of the store, as against a copy of it or another's."""
@@ -3230,7 +3377,8 @@ class Safe:
     def text(self, name: str) -> str:
         """A log, archive or note, with whatever git has taken from it."""
         current = self.tree.text(name)
-        if not self.holds(name) or same_file(os.path.join(self.tree.root, name), self.twin(name)):
+        in_tree = os.path.join(self.tree.root, name)
+        if not self.holds(name) or same_file(in_tree, self.twin(name)):
             return current
         kept = self.own.text(name)
         return unite(kept, current) if self.shared or kept.startswith(current) else current
@@ -3341,7 +3489,8 @@ class Index:
     def extend(self, settled: str) -> None:
         store, ledger = self.store, self.store.ledger
         unsettled = "".join(record_rows(log.records, log_path(log.run)) for log in store.read_logs(ledger.runs))
-        unsettled += "".join(entry_row(entry, f"T{entry.tier}", HOT) for entry in store.hot().entries())
+        for entry in store.hot().entries():
+            unsettled += entry_row(entry, f"T{entry.tier}", HOT)
         store.files.append(INDEX, settled + unsettled, sync=False)
         self.rows = ""
         ledger.index_size = os.path.getsize(store.files.path(INDEX))
@@ -3375,6 +3524,15 @@ OLD_LINE = r"(?im)^[^\w\n]{0,9}\[(?:ID:|PATTERN|IMPORTANCE:)[^\n]*(?:\][ \r]*$|\
 MACHINE_SETTINGS = "settings.json"  # in the safe: what overrides a shared state.json here
 
 
+def users_settings() -> dict[str, Any]:
+    """What the user has switched off for all projects. A file that cannot be read switches capture off."""
+    text = Folder(data_folder()).text(USER_SETTINGS)
+    settings = read_object(text)
+    if not settings and text.strip("{} \r\n"):
+        return {"capture": False}
+    return {name: False for name in ("capture", "reminders", "enabled") if settings.get(name, True) is not True}
+
+
 class Store:
     """One project's memory. Read at any time; write only inside `writing()`."""
 
@@ -3386,7 +3544,8 @@ class Store:
         self.here, self.work = self.git, root  # the caller's checkout, and the project's folder in it
         if self.git and cwd and (here := find_git(cwd)) and here.common == self.git.common:
             self.here = here
-            self.work = os.path.normpath(os.path.join(here.top, os.path.relpath(root, self.git.top)))
+            below = os.path.relpath(root, self.git.top)
+            self.work = os.path.normpath(os.path.join(here.top, below))
         self.index = Index(self)
         self.hot_read, self.hot_parsed = b"", Hot("")
         self.load()
@@ -3395,10 +3554,13 @@ class Store:
         if not self.git:
             return False
         listed = self.git.files(self.root, "--", name)
-        return f"{name}\0" in self.git.read(self.git.folder, "index") if listed is None else name in listed
+        if listed is None:  # git cannot be run
+            return f"{name}\0" in self.git.read(self.git.folder, "index")
+        return name in listed
 
     def load(self) -> None:
         self.logs: dict[str, Log | None] = {}
+        self.unkept: list[str] = []  # what another engine or a person has written, and the safe lacks
         self.ledger = read_ledger(self.files.text(LEDGER))
         self.damage: Problem | None = None
         self.state: dict[str, Any] = {}
@@ -3414,7 +3576,7 @@ class Store:
             self.state.update(capture=False, shared=bool(re.search(r'"shared"\s*:\s*true', text)))
         self.open_safe()
         local = read_object(self.safe.own.text(MACHINE_SETTINGS)) if self.shared else {}
-        self.settings, problems = read_settings({**self.state, **local}, text)
+        self.settings, problems = read_settings({**users_settings(), **self.state, **local}, text)
         self.settings.capture &= not self.away
         self.problems = [self.damage] if self.damage else problems
         if type(self.state.get("run_count")) is int:
@@ -3425,8 +3587,8 @@ class Store:
         """A shared store is `away` on a branch from before it was shared. It then writes to the safe alone."""
         self.shared = self.state.get("shared") is True
         self.away = False
-        folder = os.path.join(self.root, LOCAL, "safe")  # outside git it only holds what sharing withdraws
-        if os.path.realpath(folder) != os.path.join(os.path.realpath(os.path.join(self.root, ".bimri")), "local/safe"):
+        folder = os.path.join(self.root, LOCAL_SAFE)
+        if os.path.islink(folder) or os.path.islink(os.path.dirname(folder)):
             folder = os.devnull
         is_home = True
         if self.git and not os.path.isdir(folder):
@@ -3444,7 +3606,7 @@ class Store:
         return Rulings(self.safe.text(RULINGS))
 
     def add_rulings(self, records: Iterable[Record]) -> None:
-        self.safe.append(RULINGS, "".join(record.render() for record in records), self.away)
+        self.safe.append(RULINGS, render_records(records), self.away)
         vars(self).pop("rulings", None)
 
     @property
@@ -3453,7 +3615,8 @@ class Store:
 
     def generation(self) -> int:
         """The store's format: 4, 3 for anything older, or a later number."""
-        version = str(self.state.get("bimri_version", "")).lstrip("v").partition(".")[0].partition("-")[0]
+        version = str(self.state.get("bimri_version", "")).lstrip("v")
+        version = version.replace("-", ".").partition(".")[0]
         if version.isdecimal():
             return max(3, int(version))
         text = self.files.text(HOT, MAX_HOT)
@@ -3465,11 +3628,16 @@ class Store:
         names = self.files.names(".")
         return "BIMRI.md" if "./BIMRI.md" in names and f"./{HOT}" not in names else HOT
 
+    def check_creation(self, wanted: bool) -> None:
+        if is_users_engine() and is_home(self.root):
+            raise Refusal(f"{self.root} is no project. Go to one; `log --personal` is for what holds in all of them.")
+        if not wanted or not (self.personal or os.path.isdir(self.root)):
+            advice = "The first `log` makes one" if is_users_engine() else "Run `start` in the project, or pass --root"
+            raise Refusal(f"no BIMRI store in {self.root} or above it. {advice}.")
+
     def check(self, create: bool = False) -> None:
-        if not self.exists and not (create and (self.personal or os.path.isdir(self.root))):
-            raise Refusal(f"no BIMRI store in {self.root} or above it. Run `start` in the project, or pass --root.")
-        if not self.exists and is_users_engine() and is_home(self.root):
-            raise Refusal(f"{self.root} is no project. Go to one or, for what holds in all of them, add --personal.")
+        if not self.exists:
+            self.check_creation(create)
         generation = self.generation()
         if generation == 3:
             raise Refusal(f"the store in {self.root} has an older format. Run `{self.command} migrate` once.")
@@ -3495,14 +3663,13 @@ class Store:
     def locking(self, create: bool = False) -> Iterator[None]:
         """Hold the lock, with a fresh view of the store, and save the ledger afterwards."""
         self.check(create)
-        new = not self.exists
         with locked(self.files.path(LOCK), self.patience):
             self.load()
             before = self.ledger.render()
             if not self.ledger.epoch:
                 self.files.write(f"{LOCAL}/.gitignore", "*\n", sync=False)  # also on a branch that has no rule for it
-            if new and self.git and is_users_engine():
-                self.git.exclude(self.root, True)
+                if self.git and not self.shared and is_users_engine():
+                    self.git.exclude(self.root, True)
             try:
                 follow_git(self)
                 yield
@@ -3527,6 +3694,12 @@ class Store:
                     self.ledger.index_stale = True
                 self.ledger.stamp = self.stamp()
 
+    def come_back(self, create: bool = False) -> None:
+        """Before reading: mend what git has done to the store or, with `create`, make one that is missing."""
+        if is_astray(self) or create and not self.exists:
+            with self.writing(create):
+                pass
+
     def stamp(self) -> str:
         watched = [LOGS, HOT, *sorted(self.files.names(ARCHIVE))] if self.shared else [LOGS]
         return "".join(f"{self.files.stamp(name)}|" for name in watched)
@@ -3534,6 +3707,11 @@ class Store:
     @property
     def knows_logs(self) -> bool:
         return bool(self.ledger.epoch) and self.ledger.stamp.startswith(f"{self.files.stamp(LOGS)}|")
+
+    @property
+    def epoch(self) -> str:
+        """Changes whenever a log may have changed that the ledger does not list as recent."""
+        return self.ledger.epoch if self.knows_logs else self.files.stamp(LOGS) or "none"
 
     def catch_up(self) -> None:
         if not self.knows_logs:
@@ -3563,7 +3741,7 @@ class Store:
         names = sorted(self.safe.names(LOGS), key=len)
         self.ledger.logs = len(names)
         runs = re.findall(f"(?m)/{LOG_NAME}$", "\n".join(names))
-        runs.sort(key=lambda run: int(run[1:] if run[1:].isdecimal() else run[1:-4]))
+        runs.sort(key=run_number)
         return sorted(runs[-newest:], key=id_order)
 
     def log(self, run: str) -> Log | None:
@@ -3571,6 +3749,10 @@ class Store:
             text = self.safe.text(log_path(run))
             self.logs[run] = Log(run, text) if text or self.files.stamp(log_path(run)) else None
         return self.logs[run]
+
+    def is_open(self, run: str) -> bool:
+        log = self.log(run)
+        return bool(log and not log.closed)
 
     def read_logs(self, runs: Iterable[str]) -> Iterator[Log]:
         return filter(None, map(self.log, runs))
@@ -3584,6 +3766,12 @@ class Store:
         """The newest run, in whose name the archive records a change that had no run."""
         return f"R{self.ledger.count:03}"
 
+    def unfinished(self) -> list[str]:
+        """The runs whose work nobody has taken up or closed: this branch's first, and the newest first."""
+        handoffs, closed = self.ledger.handoffs, self.rulings.ids("done")
+        runs = [run for run in reversed(handoffs) if run not in closed]
+        return sorted(runs, key=lambda run: handoffs[run][0] not in ("", self.position.branch))
+
     def rescan(self) -> None:
         """Catch up with logs that we did not write."""
         ledger = self.ledger
@@ -3594,6 +3782,9 @@ class Store:
         ledger.origins = {id: origin for id, origin in ledger.origins.items() if origin.written}
         ledger.merged = ledger.index_stale = True
         self.reclaim_runs()
+        if self.safe.mode == "private" and not self.shared:
+            names = [log_path(log.run) for log in logs] + self.archives()[-2:]
+            self.unkept = [name for name in names if not self.safe.holds(name)]
         for log in logs:
             ledger.count = max(ledger.count, number_of(log.run))
             ledger.notes = log.header.notes_before + log.is_note
@@ -3626,7 +3817,7 @@ class Store:
 
     def reclaim_runs(self) -> None:
         for name in self.safe.own.names("open"):
-            run: Run = restore(Run(base_name(name)), read_object(self.safe.own.text(name)))
+            run = restore(Run(base_name(name)), read_object(self.safe.own.text(name)))
             if not os.path.isdir(run.root):
                 run.withheld = run.unwatched = self.shared
                 run.root = self.root
@@ -3652,8 +3843,8 @@ class Store:
             records.append(Record({"closed": f"{run} {now}"}))
         started = {} if cadence == "note" else {"current_run_id": run, "last_started_at": now}
         self.save_state(run_count=number, **started)
-        text = f"# Run {run} | {now} | {cadence}\n" + "".join(record.render() for record in records)
-        self.safe.append(log_path(run), text, self.away)
+        header = f"# Run {run} | {now} | {cadence}\n"
+        self.safe.append(log_path(run), header + render_records(records), self.away)
         del self.logs[run]
         ledger.count = number
         if cadence == "note":
@@ -3674,7 +3865,7 @@ class Store:
             known.stash = self.newest_stash()
         elif known:
             withheld = withheld or known.withheld or known.stash != self.newest_stash()
-        text = seal_for(self.safe.text(path)) + "".join(record.render() for record in records)
+        text = seal_for(self.safe.text(path)) + render_records(records)
         self.safe.append(path, text, withheld)
         self.logs.pop(run, None)
         if known:
@@ -3777,6 +3968,9 @@ class Store:
         shared = self.hot().ids()
         return [entry for entry in Hot(text).entries() if entry.id not in shared]
 
+    def hot_entries(self) -> list[Entry]:
+        return self.hot().entries() + self.withheld()
+
     def edit(self, run: str, change: Callable[[Hot], object]) -> list[Archived]:
         """Apply `change` to the hot file, and return what left it. Editors take no lock, so it may run again."""
         archived: set[str] = set()
@@ -3878,9 +4072,13 @@ class Store:
 
     def archived(self, ids: Collection[str], since: float = 0.0) -> list[Archived]:
         """The archive's lines for these IDs, oldest first. Only files that mention one are parsed."""
+        if not ids:
+            return []
         found = []
-        for name in self.archives() if ids else ():
-            if name >= f"{ARCHIVE}/{iso_date(since)[:7]}" and any(map(self.safe.text(name).__contains__, ids)):
+        first = f"{ARCHIVE}/{iso_date(since)[:7]}"
+        for name in self.archives():
+            text = self.safe.text(name) if name >= first else ""
+            if any(id in text for id in ids):
                 found += [line for line in self.read_archive(name) if line.entry.id in ids]
         return found
 
@@ -3899,7 +4097,7 @@ class Store:
     def fact(self, id: str) -> Fact:
         """What the files say of an ID, without the search cache, and so without its uses."""
         fact = self.journaled(id)
-        fact.hot = self.hot().find(id) or next((entry for entry in self.withheld() if entry.id == id), None)
+        fact.hot = next((entry for entry in self.hot_entries() if entry.id == id), None)
         fact.archived = [] if fact.hot else self.archived([id])
         return fact
 
@@ -3912,13 +4110,17 @@ class Store:
     def consume(self, note: str) -> None:
         """Move an inbox note to the archive, masked, under a name that its content makes unique."""
         for source in self.notes(INBOX):
-            if presentable(source) == presentable(note):
-                holder = self.files if self.files.stamp(source) else self.safe.own
-                data = holder.read(source) or b""
-                name = f"{CONSUMED}/{iso_date(self.now)}-{fingerprint(data)}-{base_name(source)[-100:]}"
-                replace(holder.path(name), data if b"\0" in data else encode(self.masked(decode(data)), like=data))
-                self.safe.keep(name)
-                holder.remove(source)
+            if presentable(source) != presentable(note):
+                continue
+            holder = self.files if self.files.stamp(source) else self.safe.own
+            data = holder.read(source) or b""
+            prefix = f"{CONSUMED}/{iso_date(self.now)}-{fingerprint(data)}-"
+            name = prefix + base_name(source)[-100:]
+            if b"\0" not in data:
+                data = encode(self.masked(decode(data)), like=data)
+            replace(holder.path(name), data)
+            self.safe.keep(name)
+            holder.remove(source)
 
 
 # ---- What git does to a store
@@ -3932,7 +4134,17 @@ def is_astray(store: Store) -> bool:
     return store.safe.mode == "private" and store.safe.is_home and (store.shared or vanished)
 
 
+def move_safe_into_git(store: Store, git: Git) -> None:
+    """A store that is older than its repository has had its safe in the work tree."""
+    with suppress(OSError):
+        os.makedirs(os.path.dirname(git.safe_for(store.root)), exist_ok=True)
+        os.rename(store.safe.own.root, git.safe_for(store.root))
+        store.load()
+
+
 def follow_git(store: Store) -> None:
+    if store.git and store.safe.own.root == os.path.join(store.root, LOCAL_SAFE):
+        move_safe_into_git(store, store.git)
     if not store.git or not is_astray(store):
         return
     safe = store.safe
@@ -3953,6 +4165,20 @@ def follow_git(store: Store) -> None:
     work_off_backlog(store, BACKLOG_STEP)
 
 
+def colliding_ids(store: Store, tracked: set[str]) -> list[str]:
+    """The runs and patterns of the private store whose IDs the shared one uses for something else."""
+    own = store.safe.own
+    taken = []
+    for name in tracked.intersection(own.names(LOGS)):
+        if was_private(name) and not own.text(name).startswith(store.files.text(name)):
+            taken.append(log_name(name))
+    for pattern in Hot(own.text(SAFE_HOT)).entries(3):
+        namesakes = [entry for entry in store.all_entries() if entry.id == pattern.id]
+        if any(entry.text != pattern.text for entry in namesakes):
+            taken.append(pattern.id)
+    return taken
+
+
 def set_aside(store: Store, git: Git) -> str:
     """Keep this machine's private store, in the safe alone, beside the shared one that a pull has brought."""
     tree, own = store.files, store.safe.own
@@ -3962,23 +4188,22 @@ def set_aside(store: Store, git: Git) -> str:
     for name in left:
         if not name.startswith(LOGS) or was_private(name):
             private.secure(name)
-    hot = Hot(own.text("hot.md"))
-    logs = [name for name in own.names(LOGS) if was_private(name)]
-    taken = [log_name(name) for name in tracked.intersection(logs) if not own.text(name).startswith(tree.text(name))]
-    for entry in hot.entries(3):
-        taken += [other.id for other in store.all_entries() if other.id == entry.id and other.text != entry.text]
+    taken = colliding_ids(store, tracked)
     suffix = "p" + fingerprint(own.root)[:3]
 
+    def with_suffix(found: re.Match[str]) -> str:
+        return found[0] + suffix if found[0] in taken else found[0]
+
     def renamed(text: str) -> str:
-        return re.sub(r"\b[RP]\d+\b", lambda id: id[0] + suffix * (id[0] in taken), text)
+        return re.sub(r"\b[RP]\d+\b", with_suffix, text)
 
     for name in stored_names(own):
         if renamed(name) == name or not own.stamp(renamed(name)):
             own.write(renamed(name), renamed(own.text(name)))
-    own.write(WITHHELD, own.text(WITHHELD) + renamed(hot.text))
+    own.write(WITHHELD, own.text(WITHHELD) + renamed(own.text(SAFE_HOT)))
     settings = read_object(own.text(STATE))
-    store.save_machine_settings({name: settings[name] for name in ("cadence_class", "reminders") if name in settings})
-    store.save_machine_settings({"capture": False})
+    kept = {name: value for name, value in settings.items() if name in ("cadence_class", "reminders")}
+    store.save_machine_settings({**kept, "capture": False})
     for run in list(store.ledger.runs.values()):
         store.unregister(run.id)
         run.id, run.withheld = renamed(run.id), True
@@ -4018,9 +4243,10 @@ def begin_safe(store: Store, git: Git) -> None:
     """Plan the first copy. Of a shared store, only logs that no remote has yet are at risk."""
     safe = store.safe
     if store.shared:
-        unpushed = git.ask("log", "--format=", "--name-only", "--relative", "HEAD", "--not", "--remotes", "--", LOGS,
-                           folder=store.root)  # fmt: skip
-        at_risk = [*(git.files(store.root, "-mo", "--", LOGS) or ()), *(unpushed or "").split()]
+        question = "log --format= --name-only --relative HEAD --not --remotes --".split()
+        unpushed = git.ask(*question, LOGS, folder=store.root) or ""
+        uncommitted = git.files(store.root, "-mo", "--", LOGS) or []
+        at_risk = uncommitted + unpushed.split()
         safe.postpone("keep", [name for name in at_risk if not was_private(name)])
         show_to_git(store)
     else:
@@ -4029,25 +4255,39 @@ def begin_safe(store: Store, git: Git) -> None:
     safe.mode = safe.own.text("mode")
 
 
+def mirror_inbox(store: Store) -> None:
+    """A note that its owner has deleted leaves the safe too, unless it may yet be restored from there."""
+    safe = store.safe
+    notes = store.files.names(INBOX, deep=True)
+    for name in notes:
+        safe.keep(name)
+    if not store.files.stamp(BACKLOG):
+        for name in set(safe.own.names(INBOX, deep=True)) - set(notes):
+            safe.own.remove(name)
+
+
+def hide_from_pulls(store: Store, git: Git) -> None:
+    """A pull that brings a shared store also drops the project's rule that hid the private one."""
+    exposed = not store.files.stamp(BIMRI_IGNORE) and "[remote " in git.read(git.common, "config")
+    if exposed and f"\n/{HOT}" in store.files.text(".gitignore"):
+        store.files.write(BIMRI_IGNORE, "*\n", sync=False)
+
+
 def tend_safe(store: Store, seconds: float) -> None:
     """After each write: keep what people change by hand, and take a step through the backlog."""
     safe, git = store.safe, store.git
+    safe.postpone("keep", store.unkept)
+    store.unkept = []
+    mode = "shared" if store.shared else "private"
     with suppress(*TROUBLES):
-        if git and safe.is_home and safe.mode != ("shared" if store.shared else "private") and store.state:
+        if git and safe.is_home and safe.mode != mode and store.state:
             begin_safe(store, git)
         if git and not store.away:
             safe.keep(HOT)
             safe.keep(STATE)
         if git and not store.shared:
-            notes = store.files.names(INBOX, deep=True)
-            for name in notes:
-                safe.keep(name)
-            for name in set() if store.files.stamp(BACKLOG) else set(safe.own.names(INBOX, deep=True)) - set(notes):
-                safe.own.remove(name)
-            # A pull that brings a shared store also drops the project's rule that hid this one.
-            exposed = not store.files.stamp(BIMRI_IGNORE) and "[remote " in git.read(git.common, "config")
-            if exposed and f"\n/{HOT}" in store.files.text(".gitignore"):
-                store.files.write(BIMRI_IGNORE, "*\n", sync=False)
+            mirror_inbox(store)
+            hide_from_pulls(store, git)
     with suppress(*TROUBLES):
         work_off_backlog(store, seconds)
 
@@ -4121,7 +4361,9 @@ def probe_proc(pid: int) -> Process | None:
         head, _, tail = decode(file.read()).rpartition(")")
     state, parent, *_ = fields = tail.split()
     started = f"{boot_id()[:8]}.{fields[STAT_START_TIME]}"  # start times count from the boot
-    return None if state in "ZX" else Process(f"{pid}@{started}", head.partition("(")[2], int(parent))
+    if state in "ZX":
+        return None
+    return Process(f"{pid}@{started}", head.partition("(")[2], int(parent))
 
 
 def probe_ps(pid: int) -> Process | None:
@@ -4135,7 +4377,9 @@ def probe_ps(pid: int) -> Process | None:
     if len(fields) < 8:
         raise OSError(f"ps does not describe process {pid}")
     state, parent, _, *started, name = fields
-    return None if state[0] == "Z" else Process(f"{pid}@{'-'.join(started)}", name, int(parent))
+    if state.startswith("Z"):
+        return None
+    return Process(f"{pid}@{'-'.join(started)}", name, int(parent))
 
 
 if sys.platform == "win32":
@@ -4164,7 +4408,9 @@ if sys.platform == "win32":
             raise OSError(f"Windows does not describe process {pid}")
         redirector = sys.prefix != sys.base_prefix and image.value.lower() == sys.executable.lower()  # a venv's python
         name = "py" if redirector else os.path.basename(image.value).lower().removesuffix(".exe")
-        return Process(f"{pid}@{times[0].value}", name, basic[5]) if status.value == 259 else None  # STILL_ACTIVE
+        if status.value != 259:  # STILL_ACTIVE
+            return None
+        return Process(f"{pid}@{times[0].value}", name, basic[5])
 
 else:
 
@@ -4300,7 +4546,7 @@ class Caller:
 
 @dataclass
 class Word:
-    kind: str = ""  # start, run, prompt, stop, outcome, end; or what a context was told: reset, shown, wrote
+    kind: str = ""  # start, run, prompt, edit, stop, outcome, end; or what a context was told: reset, shown, wrote
     agent: str = ""  # a subagent has a context of its own
     items: list[str] = []
     size: int = 0
@@ -4339,13 +4585,12 @@ class Session:
 
     def course(self, *kinds: str) -> list[str]:
         """What has happened in the conversation, in order."""
-        wanted = kinds or ("start", "prompt", "stop", "outcome", "end")
+        wanted = kinds or ("start", "prompt", "edit", "stop", "outcome", "end")
         return [word.kind for word in self.words() if word.kind in wanted]
 
 
 def course_of(store: Store, run: Run) -> list[str]:
-    keys = [key for key in (run.session, *run.guests) if key and "@" not in key]
-    return Session(store, keys[-1]).course() if keys else []
+    return Session(store, run.sessions[-1]).course() if run.sessions else []
 
 
 def has_ended(store: Store, run: Run) -> bool:
@@ -4372,7 +4617,9 @@ def run_by_name(runs: Sequence[Run], caller: Caller) -> Run | None:
 def nearest_runs(runs: Sequence[Run], caller: Caller) -> list[Run]:
     """The runs of the nearest owner among the caller and its ancestors."""
     runs = [run for run in runs if run.owner and among_our_processes(run)]
-    for process in [*caller.lineage, caller.claude] if runs else ():
+    if not runs:  # and then no process need be probed
+        return []
+    for process in [*caller.lineage, caller.claude]:
         if owned := [run for run in runs if run.owner == process.id]:
             return owned
     return []
@@ -4406,7 +4653,7 @@ def find_run(store: Store, caller: Caller) -> Run | None:
     if caller.run and not store.log(caller.run):
         raise Refusal(f"there is no run {caller.run}. `status` lists the open ones.")
     run = run_by_name(list(store.ledger.runs.values()), caller)
-    if run and (log := store.log(run.id)) and not log.closed:  # the usual case, which reads one log
+    if run and store.is_open(run.id):  # the usual case, which reads one log
         return run
     runs = open_runs(store)
     if (run := run_by_name(runs, caller)) or caller.run:
@@ -4455,14 +4702,21 @@ def note_use(store: Store, run: str, kind: str, id: str) -> bool:
     """Record a use or a result, once per entry and run. False if this run has recorded it already."""
     ledger = store.ledger
     fields = {kind: id, **store.moment_in(run), "at": iso_time(store.now), "on": ""}
-    if id in ledger.origins:
-        ledger.origins[id].used, ledger.origins[id].clock = store.now, ledger.clock
+    origin = ledger.origins[id] = store.origin(id)
+    origin.used, origin.clock = store.now, ledger.clock
     if id in ledger.recovered:
         ledger.recovered.remove(id)
     earlier = [record for record in store.records(run, kind) if record.id == id]
     if not earlier or earlier[-1].get("at")[:10] != iso_date(store.now):  # a long run's later days count for age
         store.record(run, Record(fields))
     return not earlier
+
+
+def note_deed(store: Store, run: str, deed: str) -> None:
+    """Show that a run has done some work, where nothing else in its log does."""
+    log = store.log(run)
+    if log and not log.is_note and not log.did_work:
+        store.record(run, Record({"did": deed}))
 
 
 def record_waiting(store: Store, run: Run) -> None:
@@ -4512,10 +4766,9 @@ def is_orphan(store: Store, run: Run) -> bool:
     if owner != "unknown":
         return owner == "dead"
     heard = run.heard
-    with suppress(*TROUBLES):
-        changed = os.path.getmtime(store.files.path(log_path(run.id)))
-        if changed <= store.now and len(store.safe.text(log_path(run.id))) != run.size:  # written to by hand
-            heard = max(heard, changed)
+    changed = store.files.changed(log_path(run.id))
+    if changed <= store.now and len(store.safe.text(log_path(run.id))) != run.size:  # written to by hand
+        heard = max(heard, changed)
     return abs(store.now - heard) > DAY
 
 
@@ -4549,7 +4802,8 @@ def open_run(store: Store, caller: Caller, note: bool = False) -> Run:
     run.opener, run.session, run.root = caller.role, caller.session, store.root
     run.terminal = caller.role == "agent" and os.isatty(0)
     run.shell = caller.owner.name in SHELLS
-    run.mortal = caller.role != "agent" or bool(caller.claude.id or PERIODS.get(cadence) and not caller.sandboxed)
+    cron_line = bool(PERIODS.get(cadence)) and not caller.sandboxed
+    run.mortal = caller.role != "agent" or bool(caller.claude.id) or cron_line
     run.size, run.stash = len(store.safe.text(log_path(run.id))), store.newest_stash()
     if caller.role in ("wrapper", "server"):
         caller.holding.enter_context(locked(store.files.path(f"{LOCAL}/{run.id}.lock"), 1))
@@ -4585,17 +4839,30 @@ RECOVERED_LINES = 3
 def carry_out_rulings(store: Store) -> None:
     """A merge can bring back what was redacted or forgotten, and bring another clone's rulings."""
     rulings, ledger = store.rulings, store.ledger
-    names = [HOT, "hot.md", LAST_SEEN, *map(log_path, ledger.recent + ledger.recent_notes)]
+    names = [HOT, SAFE_HOT, LAST_SEEN, *map(log_path, ledger.recent + ledger.recent_notes)]
     later = store.archives()[-2:]
     if ledger.erasures != len(rulings.erasures):
         names += [WITHHELD, *store.files.names(BACKUPS)]
         later = sorted({*stored_names(store.files), *stored_names(store.safe.own)})
         store.files.remove(CATALOG)
+        store.files.remove(INDEX)
     for name in names:
         scrub_copies(store, name, rulings.scrub_file)
     store.safe.postpone("scrub", later)
     ledger.erasures = len(rulings.erasures)
     store.logs.clear()
+
+
+def archive_spent(store: Store, hot: Hot) -> None:
+    """Nothing is archived for decay while a setting is in doubt."""
+    for entry in hot.entries():
+        if entry.status == "closed":
+            hot.retire(entry, "status:closed")
+    if store.problems or store.settings.maintenance_mode == "ask":
+        return
+    for decay in store.decays(hot):
+        if decay.spent:
+            hot.retire(decay.entry, f"decayed:{decay.weight}")
 
 
 def upkeep(store: Store, run: str, decay: bool) -> list[Archived]:
@@ -4609,18 +4876,15 @@ def upkeep(store: Store, run: str, decay: bool) -> list[Archived]:
     def tidy(hot: Hot) -> None:
         if repair:
             ledger.disputes.update(repair_merge(hot, store.archived(hot.ids()), journaled))
-        for entry in hot.entries():
-            if decay and entry.status == "closed":
-                hot.retire(entry, "status:closed")
-        for faded in store.decays(hot) if decay else ():
-            if faded.spent and not store.problems and settings.maintenance_mode != "ask":
-                hot.retire(faded.entry, f"decayed:{faded.weight}")
+        if decay:
+            archive_spent(store, hot)
         fit_tier1(hot, settings, run)
         if hot.size(2) > settings.tier2_hard:
             fit_tier2(hot, store.decays(hot), settings, ledger.recovered)
         fit_tier3(hot, settings)
 
-    if repair and store.rulings.erasures:
+    erasures = len(store.rulings.erasures) if store.shared else 0
+    if erasures and (repair or erasures != ledger.erasures):
         carry_out_rulings(store)
     if store.hot().fault:
         return []
@@ -4629,6 +4893,8 @@ def upkeep(store: Store, run: str, decay: bool) -> list[Archived]:
     ledger.merged = False
     ledger.origins = {id: origin for id, origin in ledger.origins.items() if id in present}
     ledger.recovered = [id for id in ledger.recovered if id in present]
+    for entry in store.hot().entries(1)[:MAX_SHOWN]:  # so that the next brief need not read their logs
+        store.origin_of(entry)
     return left
 
 
@@ -4674,12 +4940,20 @@ def recover(store: Store, run: str) -> None:
     ledger.unrecovered = []
 
 
+def worked_after_outcome(course: list[str]) -> bool:
+    """Whether a file was edited after the agent's last outcome, or a later turn was left open."""
+    if "outcome" not in course:
+        return False
+    latest_first = list(takewhile(lambda kind: kind != "outcome", reversed(course)))
+    open_turn = "prompt" in takewhile(lambda kind: kind != "stop", latest_first)
+    return open_turn or "edit" in latest_first
+
+
 def overrules(store: Store, run: Run, log: Log, ending: Ending) -> bool:
     """An outcome covers what came before it. If work went on and the run was then cut short, that counts instead."""
     if log.stamped:
         return True
-    course = course_of(store, run)
-    went_on = log.went_on or "outcome" in course and "prompt" in takewhile("outcome".__ne__, reversed(course))
+    went_on = log.went_on or worked_after_outcome(course_of(store, run))
     return went_on and ending.seen and ending.outcome in FAILURES and log.outcome not in FAILURES
 
 
@@ -4696,13 +4970,16 @@ def closing_records(store: Store, run: Run, log: Log, ending: Ending, by: str, d
         records.append(Record({"outcome": ending.outcome}, f"{ending.why}, stamped by {by}"))
     elif overrules(store, run, log, ending):  # worded as the agent's own, since that would beat a stamp
         records.append(Record({"outcome": ending.outcome}, f"work went on after {log.outcome}, and {ending.why}"))
-    return [*records, Record({"closed": f"{by} {iso_time(store.now)}" + " auto" * (run.id != by)})]
+    closing = f"{by} {iso_time(store.now)}"
+    return [*records, Record({"closed": closing if run.id == by else f"{closing} auto"})]
 
 
 def end_run(store: Store, run: Run, ending: Ending, by: str, done: Iterable[str] = ()) -> None:
     """Close a run. What must be recovered is noted first, so that no kill in between can lose it."""
     ledger = store.ledger
     record_waiting(store, run)
+    if "edit" in course_of(store, run):
+        note_deed(store, run.id, "edit")
     log = store.log(run.id) or Log(run.id, "")
     outcome = ending.outcome if overrules(store, run, log, ending) else log.outcome
     died = run.id != by and ending.outcome in FAILURES
@@ -4780,9 +5057,10 @@ def await_agent(agent: subprocess.Popen[bytes], timeout: float | None, group: bo
 
     with suppress(subprocess.TimeoutExpired):
         status = agent.wait(timeout)
-        return (
-            Exit(status) if status >= 0 else Exit(128 - status, True, f"signal {-status}, {signal.strsignal(-status)}")
-        )
+        if status >= 0:
+            return Exit(status)
+        number = -status
+        return Exit(128 + number, True, f"signal {number}, {signal.strsignal(number)}")
     deadline = time.monotonic() + GRACE
     alive = signal_agent(agent, signal.SIGTERM, group)
     while alive and time.monotonic() < deadline:
@@ -4791,7 +5069,7 @@ def await_agent(agent: subprocess.Popen[bytes], timeout: float | None, group: bo
     if alive:
         signal_agent(agent, 9, group)
     agent.wait()
-    return Exit(124, True, f"the timeout of {timeout:g} s")
+    return Exit(124, True, f"still running after {timeout:g} s")
 
 
 @contextmanager
@@ -4890,7 +5168,8 @@ POOL = 300  # the best matches, around which neighbours are scored
 
 def entry_record(kind: str, entry: Entry, **more: str) -> Record:
     """A hot or archived line in the form that the cache keeps."""
-    fields = {kind: entry.id, "tier": str(entry.tier), "tags": ",".join(entry.tags), "line": entry.render(), **more}
+    fields = {kind: entry.id, "tier": str(entry.tier), "tags": ",".join(entry.tags)}
+    fields.update(more, line=entry.render())
     fields.update({name: entry.get(name) for name in ("key", "about", "masking") if entry.get(name)})
     return Record(fields, f"{entry.text} {entry.falsify}".strip(), entry.line)
 
@@ -4912,7 +5191,8 @@ def log_records(log: Log) -> list[Record]:
 def index_terms(record: Record, text: str) -> tuple[dict[str, int], int]:
     """A record's terms with their counts, and its length. Terms that start with `=` are labels, for looking up."""
     labels = split_list(record.get("tags"))
-    words = terms(" ".join([text, record.get("key"), *(tag for tag in labels if ":" not in tag)]))
+    plain_tags = [tag for tag in labels if ":" not in tag]
+    words = terms(" ".join([text, record.get("key"), *plain_tags]))
     if record.get("key"):
         labels.append(f"key:{record.get('key')}")
     if text.endswith("?"):
@@ -4981,7 +5261,8 @@ def read_source(path: str, text: str, changed: float) -> Source:
         hot = Hot(text)
         prose = "".join(part for part in hot.parts if isinstance(part, str))
         prose = re.sub(r"(?ms)^\s*<!--.*?(?:-->|\Z)|^#[^\n]*", "", prose[:MAX_ENTRY]).strip()
-        return Source([Record({"note": path}, prose, 1), *(entry_record("hot", entry) for entry in hot.entries())])
+        lines_of_tiers = [entry_record("hot", entry) for entry in hot.entries()]
+        return Source([Record({"note": path}, prose, 1), *lines_of_tiers])
     records = []
     if path.startswith((INBOX, CONSUMED)):
         fields, text = split_front_matter(text[:MAX_HOT])
@@ -4993,6 +5274,15 @@ def read_source(path: str, text: str, changed: float) -> Source:
     if text.strip():
         records.append(Record({"note": presentable(path)}, "" if "\0" in text else text.strip(), 1))
     return Source(records, changed)
+
+
+def added_to_archive(text: str, size: int, checksum: str) -> str:
+    """The new lines of an archive that has only grown, at their line numbers. Otherwise nothing."""
+    if not text.startswith("[ARCHIVED:", size) or checksum != fingerprint(text[:size]):
+        return ""
+    if not all(line.startswith("[ARCHIVED:") for line in text[size:].splitlines()):
+        return ""
+    return "\n" * text.count("\n", 0, size) + text[size:]
 
 
 class Catalog:
@@ -5052,14 +5342,15 @@ class Catalog:
             return self.database.execute(query, values).fetchall()
 
     def column(self, query: str, *values: object) -> list[Any]:
-        return list(dict.fromkeys(row[0] for row in self.select(query, *values)))
+        return unique(row[0] for row in self.select(query, *values))
 
     def among(self, query: str, values: Iterable[object], *first: object) -> list[Any]:
         """Run a query that ends in IN."""
         items, rows = list(values), []
         for at in range(0, len(items), BATCH):
             batch = items[at : at + BATCH]
-            rows += self.select(f"{query} ({','.join('?' * len(batch))})", *first, *batch)
+            placeholders = ",".join("?" * len(batch))
+            rows += self.select(f"{query} ({placeholders})", *first, *batch)
         return rows
 
     # ---- Following the files
@@ -5085,16 +5376,19 @@ class Catalog:
         store, ledger = self.store, self.store.ledger
         recent = ledger.recent + ledger.recent_notes
         new = [run for run in recent if number_of(run) > self.totals.count - 3]
-        unseen = set(range(self.totals.count + 1, ledger.count + 1)) - set(map(number_of, new))
-        if unseen or self.totals.epoch != (ledger.epoch if store.knows_logs else store.files.stamp(LOGS) or "none"):
+        expected = set(range(self.totals.count + 1, ledger.count + 1))
+        if expected - set(map(number_of, new)) or self.totals.epoch != store.epoch:
             return None
         open_then = [run for (run,) in self.database.execute("SELECT run FROM files WHERE outcome = '' LIMIT 100")]
         return [log_path(run) for run in {*new, *open_then, *ledger.runs}]
 
     def queue(self, stamps: dict[str, int], known: dict[str, int]) -> None:
         """Newest first, after hot memory and the archive: a cache that is behind then knows what was retired."""
-        changed = [path for path in stamps.keys() | known if stamps.get(path, 0) != known.get(path, 0)]
-        rows = [(path, -number_of(log_name(path)) if path.startswith(LOGS) else -OTHER_FILES) for path in changed]
+        rows = []
+        for path in stamps.keys() | known:
+            if stamps.get(path, 0) != known.get(path, 0):
+                urgency = number_of(log_name(path)) if path.startswith(LOGS) else OTHER_FILES
+                rows.append((path, -urgency))
         self.database.executemany("INSERT OR IGNORE INTO pending VALUES (?, ?)", rows)
 
     def sync(self) -> None:
@@ -5114,12 +5408,12 @@ class Catalog:
                 if likely is not None:
                     self.work_off()
                 self.queue_all(stamps)
-            totals.epoch = store.ledger.epoch if store.knows_logs else store.files.stamp(LOGS) or "none"
+            totals.epoch = store.epoch
             totals.count = store.ledger.count
             self.work_off()
             if vars(totals) != before:
-                database.execute("UPDATE totals SET (documents, length, stamps, epoch, count, exclude) = (?,?,?,?,?,?)",
-                                 list(vars(totals).values()))  # fmt: skip
+                update = "UPDATE totals SET (documents, length, stamps, epoch, count, exclude) = (?, ?, ?, ?, ?, ?)"
+                database.execute(update, list(vars(totals).values()))
 
     def queue_all(self, others: dict[str, int]) -> None:
         store = self.store
@@ -5133,10 +5427,10 @@ class Catalog:
 
     def work_off(self) -> None:
         limit = 5000 if self.hurried else -1
-        paths = [
-            path for (path,) in self.database.execute("SELECT path FROM pending ORDER BY priority LIMIT ?", [limit])
-        ]
-        for path in within(CATALOG_STEP, paths) if self.hurried else with_progress(paths[::-1], "Reading"):
+        rows = self.database.execute("SELECT path FROM pending ORDER BY priority LIMIT ?", [limit])
+        paths = [path for (path,) in rows]
+        step = within(CATALOG_STEP, paths) if self.hurried else with_progress(paths[::-1], "Reading")
+        for path in step:
             self.take_in(path)
             self.database.execute("DELETE FROM pending WHERE path = ?", [path])
             if len(self.postings) > 30_000:
@@ -5151,43 +5445,45 @@ class Catalog:
             self.postings = []
 
     def free_number(self, path: str) -> int:
-        number = 8 * number_of(log_name(path)) if path.startswith(LOGS) else OTHER_FILES + crc32(encode(path)) % APART
+        number = OTHER_FILES + crc32(encode(path)) % APART
+        if path.startswith(LOGS):
+            number = 8 * number_of(log_name(path))  # with room for runs of one number from other clones
         while self.database.execute("SELECT 1 FROM files WHERE id = ?", [number]).fetchone():
             number += 1
         return number
 
     def take_in(self, path: str) -> None:
         """Bring one file up to date. Records that are as they were keep their rows, so an append costs only itself."""
-        store, database, totals = self.store, self.database, self.totals
+        store, database = self.store, self.database
         stamp = self.stamp(path)
         text = store.files.text(HOT, MAX_HOT + 1) if path == HOT else store.safe.text(path)
         known = database.execute("SELECT id, stamp, size, sum FROM files WHERE path = ?", [path])
         number, old_stamp, size, checksum = known.fetchone() or (self.free_number(path), 0, 0, "")
-        totals.stamps += stamp - old_stamp
+        self.totals.stamps += stamp - old_stamp
         if stamp and checksum == fingerprint(text):
             database.execute("UPDATE files SET stamp = ? WHERE id = ?", (stamp, number))
             return
-        appended = text.startswith("[ARCHIVED:", size) and checksum == fingerprint(text[:size])
-        grown = appended and all(line.startswith("[ARCHIVED:") for line in text[size:].splitlines())
-        read = "\n" * text.count("\n", 0, size) + text[size:] if grown else text
-        changed = int((store.files.stamp(path) or "0 0").split()[1]) / 1e9
-        source = read_source(path, read, changed) if stamp else Source([])
+        addition = added_to_archive(text, size, checksum)
+        source = read_source(path, addition or text, store.files.changed(path)) if stamp else Source([])
         rows = self.rows_of(source, path, number)
-        span = (number * PER_FILE, (number + 1) * PER_FILE - 1)
-        for old in (
-            [] if grown else database.execute("SELECT * FROM records WHERE doc BETWEEN ? AND ?", span).fetchall()
-        ):
-            doc, *content, held = old
-            if doc in rows and rows[doc][1] == content:
-                del rows[doc]
-            else:
-                self.drop(doc, held.split())
+        if not addition:
+            self.drop_changed(number, rows)
         for doc, (record, content) in rows.items():
             self.insert(doc, record, content)
         database.execute("DELETE FROM files WHERE id = ?", [number])
         if stamp:
             file = (number, path, stamp, len(text), fingerprint(text), source.time, source.run, source.outcome)
             database.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", file)
+
+    def drop_changed(self, number: int, rows: dict[int, tuple[Record, list[object]]]) -> None:
+        """Drop a file's records that differ from `rows`, and take out of `rows` those that are there already."""
+        span = (number * PER_FILE, (number + 1) * PER_FILE - 1)
+        old = self.database.execute("SELECT * FROM records WHERE doc BETWEEN ? AND ?", span).fetchall()
+        for doc, *content, held in old:
+            if doc in rows and rows[doc][1] == content:
+                del rows[doc]
+            else:
+                self.drop(doc, held.split())
 
     def rows_of(self, source: Source, path: str, number: int) -> dict[int, tuple[Record, list[object]]]:
         """Each record with its row, by document. Of an excluded file only what retires or settles is kept."""
@@ -5208,7 +5504,8 @@ class Catalog:
             text = "" if excluded else presentable(record.text, record.guess)
             when = parse_time(record.get("at")) or (0.0 if record.kind == "archived" else source.time)
             id = record.id or record.get(record.kind)
-            rows[doc] = record, [record.kind, id, record.importance, when, record.line, json.dumps(record.fields), text]
+            fields = json.dumps(record.fields)
+            rows[doc] = record, [record.kind, id, record.importance, when, record.line, fields, text]
         return rows
 
     def insert(self, doc: int, record: Record, content: list[object]) -> None:
@@ -5240,7 +5537,8 @@ class Catalog:
         """The postings of a word's longer and shorter forms."""
         query = "SELECT doc, count, length FROM postings WHERE term"
         longer = self.select(f"{query} BETWEEN ? AND ? AND term NOT GLOB '*[^a-z]*'", word + "a", word + "{")
-        return longer + self.among(f"{query} IN", [word[:size] for size in range(6, len(word))])
+        shorter = [word[:size] for size in range(6, len(word))]
+        return longer + self.among(f"{query} IN", shorter)
 
     def count_holders(self, term: str, most: int) -> int:
         return int(self.column("SELECT count(*) FROM (SELECT 1 FROM postings WHERE term = ? LIMIT ?)", term, most)[0])
@@ -5272,10 +5570,10 @@ class Catalog:
     def facts(self, ids: Iterable[str]) -> dict[str, Fact]:
         facts = {id: Fact(id) for id in ids}
         columns = "path, doc, records.id, records.time, files.time, line, fields, text"
-        rows = self.among(
-            f"SELECT {columns} FROM records JOIN files ON files.id = doc >> 24 WHERE records.id IN", facts
-        )
-        for path, _, id, when, file_time, line, fields, text in sorted(rows):
+        query = f"SELECT {columns} FROM records JOIN files ON files.id = doc >> 24 WHERE records.id IN"
+        rows = sorted(self.among(query, facts))
+        rows.sort(key=lambda row: row[0] != log_path(run_of(row[2])))  # an entry's own log before any copy of it
+        for path, _, id, when, file_time, line, fields, text in rows:
             absorb(facts[id], Record(json.loads(fields), text, line), path, when or file_time)
         for fact in facts.values():
             fact.events.sort(key=lambda event: (event.time, id_order(event.run)))
@@ -5296,8 +5594,13 @@ class Catalog:
 
     def timeline(self, key: str) -> list[Fact]:
         """A key's values in the order in which they were true. Whatever is in hot memory is the current one."""
-        facts = [fact for fact in self.facts(self.holding(f"=key:{key}")).values() if fact.key == key]
-        return sorted(facts, key=lambda fact: (bool(fact.hot), fact.valid, fact.get("rev").zfill(9), id_order(fact.id)))
+
+        def order(fact: Fact) -> tuple[Any, ...]:
+            revision = fact.get("rev").zfill(9)
+            return bool(fact.hot), fact.valid, revision, id_order(fact.id)
+
+        facts = self.facts(self.holding(f"=key:{key}")).values()
+        return sorted((fact for fact in facts if fact.key == key), key=order)
 
     def newest(self, kind: str, limit: int = -1) -> list[Fact]:
         return self.facts_where("kind = ? AND text != '' ORDER BY time DESC, id DESC LIMIT ?", kind, limit)
@@ -5366,12 +5669,14 @@ def absorb(fact: Fact, record: Record, path: str, when: float) -> None:
             if record.kind == "hot":
                 fact.hot = fact.hot or entry
             else:
-                fact.archived.append(Archived(entry, record.get("reason"), record.get("by"), record.get("date"), path))
+                reason, run, date = map(record.get, ("reason", "by", "date"))
+                fact.archived.append(Archived(entry, reason, run, date, path))
         if not fact.record and (record.kind == "hot" or not fact.hot):
             fact.path, fact.line, fact.recorded = path, record.line, when
     elif not fact.record:
         fact.record, fact.path, fact.line, fact.recorded = record, path, record.line, when
-    else:  # an ID written twice by hand
+    elif record.text not in fact.record.text and (path == fact.path or kind_of(log_name(path)) == "run"):
+        # An ID written twice by hand. What a sync tool's copy of the log says is not added.
         fact.record.text += f"\n{record.text}"
 
 
@@ -5381,9 +5686,7 @@ def open_catalog(store: Store, create: bool = False, hurried: bool = False, fres
 
     A hook that finds the lock taken reads the cache as it is, and so can a command that may not write there.
     """
-    if is_astray(store) or create and not store.exists:
-        with store.writing(create):
-            pass
+    store.come_back(create)
     store.check()
     catalog = Catalog(store, hurried)
     with ExitStack() as stack:
@@ -5424,8 +5727,10 @@ class Query:
         """The IDs, or the note, that the query names, if it is nothing else. P99 is a percentile."""
         if self.text.startswith(".bimri/"):
             return [self.text]
-        ids = [parse_id(word.strip("[].")) if re.search(r"\d{3}|-", word) else "" for word in split_list(self.text)]
-        return ids if all(ids) else []
+        words = [word.strip("[].") for word in split_list(self.text)]
+        if all(parse_id(word) and re.search(r"\d{3}|-", word) for word in words):
+            return list(map(parse_id, words))
+        return []
 
     @property
     def in_the_past(self) -> bool:
@@ -5445,7 +5750,8 @@ class Query:
             return True
         if fact.key:
             if fact.key not in self.values:
-                self.values[fact.key] = [value.id for value in catalog.timeline(fact.key) if self.sees(value)][-1:]
+                seen = [value.id for value in catalog.timeline(fact.key) if self.sees(value)]
+                self.values[fact.key] = seen[-1:]
             return fact.id in self.values[fact.key]
         successor = catalog.fact(fact.successor)
         return not (successor and self.sees(successor))
@@ -5464,7 +5770,8 @@ def score_word(catalog: Catalog, word: str) -> dict[int, float]:
     exact = catalog.postings_of(word)
     kin = catalog.kin_of(word) if len(word) >= 4 and word.isalpha() else []
     share = COMMON_SHARE if word in terms_in(COMMONPLACE) else 1.0
-    scores = bm25(kin, share * KIN_SHARE * rarity(max(len(exact), len(kin)), documents), average)
+    kin_rarity = rarity(max(len(exact), len(kin)), documents)
+    scores = bm25(kin, share * KIN_SHARE * kin_rarity, average)
     scores.update(bm25(exact, share * rarity(len(exact), documents), average))
     return scores
 
@@ -5489,14 +5796,17 @@ def match_words(catalog: Catalog, text: str, allowed: set[int] | None) -> Matche
     questions = catalog.documents("=?")
     for doc in {doc - offset for doc in in_order(catalog, scores)[:POOL] for offset in (0, *NEIGHBOURS)}:
         if allowed is None or doc in allowed:
-            scores[doc] = similarity(doc, by_word, doc - 1 in questions) + bonuses.get(doc // PER_FILE, 0.0)
+            bonus = bonuses.get(doc // PER_FILE, 0.0)
+            scores[doc] = similarity(doc, by_word, answers=doc - 1 in questions) + bonus
             matches.coverage[doc] = sum(doc in held for held in by_word) / len(by_word)
     return matches
 
 
 def match_literally(catalog: Catalog, text: str, allowed: set[int] | None) -> Matches:
     """For a query with no terms, such as `AND` or a lone quote: the documents that hold it as typed."""
-    pattern = r"(?<!\w)" * text[:1].isalnum() + re.escape(text) + r"(?!\w)" * text[-1:].isalnum()
+    before = r"(?<!\w)" if text[:1].isalnum() else ""
+    after = r"(?!\w)" if text[-1:].isalnum() else ""
+    pattern = before + re.escape(text) + after
     scores = {}
     for doc, held in catalog.containing(text):
         if (allowed is None or doc in allowed) and re.search(pattern, held, re.IGNORECASE):
@@ -5516,7 +5826,7 @@ def in_order(catalog: Catalog, scores: dict[int, float]) -> list[int]:
 
 def candidates(catalog: Catalog, query: Query) -> list[Fact]:
     """The best matches that pass the filters, one per ID, with similarity scaled to 0..1."""
-    labels = query.tags + [f"key:{query.key}"] * bool(query.key)
+    labels = [*query.tags, f"key:{query.key}"] if query.key else query.tags
     allowed = set.intersection(*(catalog.documents(f"={label}") for label in labels)) if labels else None
     text = presentable(query.text).strip()
     matches = match_words(catalog, text, allowed) if terms(text) else match_literally(catalog, text, allowed)
@@ -5593,6 +5903,7 @@ def citing(catalog: Catalog, id: str) -> list[Fact]:
 
 GIT_PATIENCE = 1.5  # seconds for all that one command asks git about labels
 MAX_ANCHORS = 12
+MAX_MENTIONS = 200  # files that are read to find where a name is defined
 MAX_SOURCE = 256 * 1024  # bytes of a project's file that are searched for a definition
 NO_DEFINER = r"(?i)(?:^|/)(?:tests?|__tests__|specs?|docs?)/|(?:^|[/._-])(?:test|spec)s?[._-]|\.(?:md|rst|txt|adoc)$"
 TRUNKS = ("main", "master", "trunk", "develop")
@@ -5610,7 +5921,65 @@ class Line:
 
     def render(self, limit: int) -> str:
         labels = f" ({excerpt(', '.join(self.labels), limit // 2)})" if self.labels else ""
-        return f"{self.id}{labels} {excerpt(self.text, limit - len(self.id + labels) - 1, self.guess)}"
+        head = f"{self.id}{labels} "
+        return head + excerpt(self.text, limit - len(head), self.guess)
+
+
+def holds_word(text: str, word: str) -> bool:
+    """As a search with \\b would, but many times faster."""
+    start = text.find(word)
+    while start >= 0:
+        end = start + len(word)
+        neighbours = text[start - 1 : start] + text[end : end + 1]
+        if not any(char.isalnum() or char == "_" for char in neighbours):
+            return True
+        start = text.find(word, start + 1)
+    return False
+
+
+def lines_naming(source: str, names: Collection[str]) -> str:
+    """The lines that hold one of the names, each with the next, where its opening brace may be."""
+    lines = source.split("\n")
+    kept = []
+    for number, line in enumerate(lines):
+        if any(name in line for name in names):
+            kept += [part[:400] for part in lines[number : number + 2]]
+    return "\n".join(kept)
+
+
+def moves_after(moves: list[Move], commit: str) -> list[Move] | None:
+    """The rest of a reflog, from where it first reached a commit. None if it never did."""
+    for place, move in enumerate(moves):
+        if move.new == commit:
+            return moves[place + 1 :]
+    return None
+
+
+def traces_of(git: Git, wrote: Position) -> list[str]:
+    """Where a deleted branch last stood, by the reflogs of HEAD and by its remote copy."""
+    moves = git.reflog(git.common, "HEAD") + git.reflog(git.folder, "HEAD")
+    moves = moves_after(moves, wrote.commit) or moves
+    left = [move.old for move in moves if f"moving from {wrote.branch} to " in move.message]
+    merged = [move.new for move in moves if move.message.startswith(f"merge {wrote.branch}:")]
+    remote = git.resolve(f"refs/remotes/origin/{wrote.branch}")
+    return [remote, *left[-1:], *merged[-1:]]
+
+
+def later_commits(git: Git, wrote: Position, ended: Position) -> list[str]:
+    """Commits that may carry the work in hand: the next made on its branch, the last, and its run's last."""
+    ref = f"refs/heads/{wrote.branch}"
+    reflog = git.reflog(git.common, ref)
+    moves = moves_after(reflog, wrote.commit)
+    if moves is not None:
+        made = [move.new for move in moves if move.is_own_work]
+        commits = made[-1:] + made[:1]
+    elif not reflog and git.resolve(ref):  # git keeps no reflog here
+        commits = [git.resolve(ref)]
+    else:  # the branch is deleted, though its name may be in use again
+        commits = traces_of(git, wrote)
+    if ended.branch == wrote.branch:
+        commits.append(ended.commit)
+    return [commit for commit in dict.fromkeys(commits) if commit.isalnum() and commit != wrote.commit]
 
 
 class Project:
@@ -5626,10 +5995,8 @@ class Project:
     def answers(self) -> dict[str, Any]:
         """Answers hold while the checkout stands still. That work is merged also holds for every later commit."""
         saved = read_object(self.store.files.text(self.name))
-        commit, index = (
-            self.store.position.commit,
-            file_stamp(os.path.join(self.git.folder if self.git else "", "index")),
-        )
+        commit = self.store.position.commit
+        index = file_stamp(os.path.join(self.git.folder, "index")) if self.git else ""
         basis = [commit, f"{index} {iso_date(self.store.now)}"]
         was, *_ = saved.get("") or [""]
         if saved.get("") != basis:
@@ -5637,7 +6004,8 @@ class Project:
             saved = merged if merged and (was == commit or self.is_ancestor(was)) else {}
         return {**saved, "": basis}
 
-    def recall(self, question: str, ask: Callable[[], Any], again: bool = False) -> Any:
+    def remember(self, question: str, ask: Callable[[], Any], again: bool = False) -> Any:
+        """The kept answer to a question, or else a new one. None, which is never kept, means that git cannot say."""
         if again or question not in self.answers:
             answer = ask()
             if answer is None:
@@ -5676,20 +6044,22 @@ class Project:
         return sorted({path for path in self.listing if ends_path(path, token) and self.exists(path)})
 
     def definers(self, names: Collection[str]) -> dict[str, list[str]] | None:
-        """The files that define each of these names, tests and docs aside."""
-        words = [word for name in names for word in ("-e", name)]
-        own = [f":!{name}" for name in (ENGINE, HOT, ".bimri")]
-        question = ("grep", "--untracked", "-IwFlz", *words, "--", *own)
+        """The files that define each name, tests and docs aside. None if git cannot say, or finds too many."""
+        patterns = [word for name in names for word in ("-e", name)]
+        own_files = [f":!{name}" for name in (ENGINE, HOT, ".bimri")]
+        question = ("grep", "--untracked", "-IwFlz", *patterns, "--", *own_files)
         found = self.git.ask(*question, folder=self.store.work) if self.git else None
         if found is None:
             return None
-        definers: dict[str, list[str]] = {name: [] for name in names}
         paths = [path for path in found.split("\0")[:-1] if not re.search(NO_DEFINER, path)]
-        for path in paths[:200]:
-            lines = [line[:400] for line in self.source(path).split("\n") if any(map(line.__contains__, names))]
-            for name in definers.keys() & re.findall(DEFINITION, "\n".join(lines)):
+        if len(paths) > MAX_MENTIONS:
+            return None
+        definers: dict[str, list[str]] = {name: [] for name in names}
+        for path in paths:
+            defined = re.findall(DEFINITION, lines_naming(self.source(path), names))
+            for name in definers.keys() & defined:
                 definers[name].append(path)
-        return definers if len(paths) <= 200 else None
+        return definers
 
     def find_anchors(self, text: str) -> str:
         """The words of a text that name just one file, or are defined in just one."""
@@ -5699,14 +6069,16 @@ class Project:
         found = {token: self.files_named(token) or [] for token in paths_in(text)[:MAX_ANCHORS]}
         for token in filter(found.get, found):
             text = text.replace(token, " ")
-        if names := list(filter(is_identifier, dict.fromkeys(names_in(text, r"\b[^\W\d]\w+"))))[:MAX_ANCHORS]:
-            found.update(self.definers(names) or {})
-        return " ".join(f"{quote(token)}@{quote(paths[0])}" for token, paths in found.items() if len(paths) == 1)
+        names = unique(filter(is_identifier, names_in(text, r"\b[^\W\d]\w+")))
+        if names:
+            found.update(self.definers(names[:MAX_ANCHORS]) or {})
+        anchors = [Anchor(token, paths[0]) for token, paths in found.items() if len(paths) == 1]
+        return " ".join(anchor.render() for anchor in anchors)
 
     def cached_files(self, token: str, ask: Callable[[str], list[str] | None]) -> list[str] | None:
-        paths: list[str] | None = self.recall(token, lambda: ask(token))
+        paths: list[str] | None = self.remember(token, partial(ask, token))
         stale = paths and not all(map(self.exists, paths))
-        return self.recall(token, lambda: ask(token), again=True) if stale else paths
+        return self.remember(token, partial(ask, token), again=True) if stale else paths
 
     def locate(self, anchor: Anchor, others: list[Anchor]) -> list[str] | None:
         """Where an anchor is now. Nowhere, if it is gone; None, if that cannot be told."""
@@ -5740,11 +6112,22 @@ class Project:
             return ""
         return about_path(about) + (" has changed" if self.exists(about_path(about)) else " is gone")
 
-    def gone(self, field: str) -> list[str]:
+    def gone(self, field: str) -> list[Anchor]:
+        """The anchors that are nowhere now. A file that is gone stands for the definitions in it."""
         anchors = read_anchors(field)
         lost = [anchor for anchor in anchors if self.locate(anchor, anchors) == []]
         files = [anchor.path for anchor in lost if anchor.is_path]
-        return [f"{anchor.token} is gone" for anchor in lost if anchor.is_path or anchor.path not in files][:2]
+        return [anchor for anchor in lost if anchor.is_path or anchor.path not in files]
+
+    def was_ever_here(self, anchor: Anchor) -> bool:
+        """Whether this checkout's history has it."""
+        pickaxe = [] if anchor.is_path else [f"-S{anchor.token}"]
+        question = ("log", "-1", "--format=%h", *pickaxe, "--", f":(literal){anchor.path}")
+
+        def ask() -> str | None:
+            return self.git.ask(*question, folder=self.store.work) if self.git else None
+
+        return bool(self.remember(f"ever {anchor.render()}", ask))
 
     # ---- Branches
 
@@ -5772,19 +6155,6 @@ class Project:
             return True
         return None if self.git and self.git.patience <= 0 else False
 
-    def later_commits(self, git: Git, wrote: Position, ended: Position) -> list[str]:
-        """Commits that may carry the work in hand: the next on its branch, its run's last, and the branch's last."""
-        ref = f"refs/heads/{wrote.branch}"
-        tip = git.resolve(ref)
-        commits = [move.new for move in git.reflog(git.common, ref) if move.old == wrote.commit][-1:]
-        commits += [ended.commit] * (ended.branch == wrote.branch)
-        if not tip:  # a deleted branch has left its traces
-            moves = git.reflog(git.common, "HEAD") + git.reflog(git.folder, "HEAD")
-            commits += [move.old for move in moves if f"moving from {wrote.branch} to " in move.message][-1:]
-            commits += [move.new for move in moves if move.message.startswith(f"merge {wrote.branch}:")][-1:]
-            tip = git.resolve(f"refs/remotes/origin/{wrote.branch}")
-        return [commit for commit in dict.fromkeys([tip, *commits]) if commit.isalnum() and commit != wrote.commit]
-
     def foreign_branch(self, id: str, position: str, ended: str = "") -> str:
         """A label, if an entry or a run is from a branch whose work is not in this checkout."""
         store, git, wrote = self.store, self.git, read_position(position)
@@ -5794,24 +6164,32 @@ class Project:
         if came_by_merge or id in store.rulings.ids("holds"):
             return ""
         trunk = wrote.branch in TRUNKS
-        commits = [] if trunk else self.later_commits(git, wrote, read_position(ended))
+        commits = [] if trunk else later_commits(git, wrote, read_position(ended))
         if not commits and (trunk or not wrote.fresh):
             commits = [wrote.commit]
         for commit in commits:
-            merged = commit == store.position.commit or self.recall(f"@{commit}", lambda: self.has_merged(commit))  # noqa: B023
+            merged = commit == store.position.commit or self.remember(f"@{commit}", partial(self.has_merged, commit))
             if merged or merged is None and trunk:
                 return ""
         if trunk or git.resolve(f"refs/heads/{wrote.branch}"):
             return f"branch {wrote.branch}"
         return f"deleted branch {wrote.branch}, not known to be merged"
 
+    def foreign_run(self, log: Log) -> str:
+        return self.foreign_branch(log.run, log.last("began").value, log.last("ended").value)
+
     # ---- All the labels of an entry
 
     def doubts(self, id: str, origin: Origin, about: str = "") -> list[str]:
-        """What another branch's entry names may never have been here, so it is not called gone."""
-        if branch := self.foreign_branch(id, origin.position, origin.ended):
-            return [branch]
-        return list(dict.fromkeys(filter(None, [self.file_change(about), *self.gone(origin.anchors)])))
+        """What another branch's entry names may never have been here, and is then not called gone."""
+        if label := self.foreign_branch(id, origin.position, origin.ended):
+            return [label]
+        gone = self.gone(origin.anchors)[:2]
+        branch = read_position(origin.position).branch
+        from_trunk = branch in TRUNKS and branch != self.store.position.branch
+        if from_trunk and not all(map(self.was_ever_here, gone)):  # it was committed there after this branch left
+            return [f"branch {branch}"]
+        return unique(present(self.file_change(about), *(f"{anchor.token} is gone" for anchor in gone)))
 
     def labels(self, fact: Fact, aged: bool = True) -> list[str]:
         store = self.store
@@ -5821,17 +6199,9 @@ class Project:
         if dates and origin.written and local_date(origin.written) < max(dates) < local_date(store.now):
             labels.append(f"{max(dates)} has passed")
         age = days_between(max(origin.used, fact.last_used) or store.now, store.now)
-        return labels + [f"{age}d"] * (aged and age > OLD_AGE)
-
-
-def holds_word(text: str, word: str) -> bool:
-    at = text.find(word)
-    while at >= 0:
-        around = text[at - 1 : at] + text[at + len(word) : at + len(word) + 1]
-        if not any(char.isalnum() or char == "_" for char in around):
-            return True
-        at = text.find(word, at + 1)
-    return False
+        if aged and age > OLD_AGE:
+            labels.append(f"{age}d")
+        return labels
 
 
 # ======================================================================================================================
@@ -5845,7 +6215,8 @@ PER_PROMPT, PER_ERROR = 3, 2
 LEAD = 100  # an identifier brings its entry back only if it starts so early in the text
 ROUTINE = 4  # a line journaled this often with only its numbers changed is a routine, not a finding
 GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 500, 20  # for one segment: its terms, postings read in full, candidates
-PER_FILE_POOL = 100
+PER_FILE_POOL = 100  # the newest entries on one file that a hook looks at
+DIARY_DAYS = 30  # for so long an entry that only tells what was done comes back with its file
 SEPARATORS = dict.fromkeys(b"()[]{}<>.,:;=*&!?@", " ")
 DISOWNED = {"superseded", "deprecated", "rejected"}  # tags with which another tool retires an entry
 
@@ -5870,6 +6241,7 @@ class Reminders:
 def gate_scores(catalog: Catalog, segment: str) -> dict[int, float]:
     """How well documents match a segment by exact terms, where 1 is just enough for a reminder."""
     documents = catalog.totals.documents
+    average_length = catalog.totals.length / documents
     words = query_terms(segment)[:GATE_TERMS]
     holders = {word: catalog.count_holders(word, GATE_ROWS + 1) for word in words}
     scores: dict[int, float] = defaultdict(float)
@@ -5880,10 +6252,8 @@ def gate_scores(catalog: Catalog, segment: str) -> dict[int, float]:
         if rows > GATE_ROWS and pool is None:  # the commoner words only add to what the rarer ones found
             pool = sorted(scores, key=scores.__getitem__, reverse=True)[:GATE_POOL]
         held = holders[word] if holders[word] <= GATE_ROWS else max(holders[word], documents // 50)  # not counted out
-        found = bm25(
-            catalog.postings_of(word, pool), rarity(held, max(documents, 50)), catalog.totals.length / documents
-        )
-        for doc, score in found.items():
+        weight = rarity(held, max(documents, 50))
+        for doc, score in bm25(catalog.postings_of(word, pool), weight, average_length).items():
             scores[doc] += score
             telling[doc] += word not in terms_in(CHATTER)
     bar = gate_bar(len(words), documents)
@@ -5891,7 +6261,8 @@ def gate_scores(catalog: Catalog, segment: str) -> dict[int, float]:
 
 
 def may_remind(catalog: Catalog, fact: Fact) -> bool:
-    if kind_of(fact.id) != "entry" or not fact.is_current or DISOWNED & set(fact.tags) and fact.get("source"):
+    disowned = fact.get("source") and DISOWNED.intersection(fact.tags)
+    if kind_of(fact.id) != "entry" or not fact.is_current or disowned:
         return False
     shape = shape_of(fact.record.text) if fact.record and not fact.hot else ""
     return catalog.count_holders(f"=shape:{shape}", ROUTINE) < ROUTINE
@@ -5917,22 +6288,24 @@ def passing_gate(catalog: Catalog, segments: list[str]) -> list[Fact]:
     return ranked
 
 
+def leads_to(project: Project, anchor: Anchor, others: list[Anchor], path: str) -> bool:
+    """Whether an anchor is now at this file."""
+    if anchor.is_path and base_name(anchor.path) != base_name(path):
+        return False
+    if anchor.path == path:
+        return anchor.is_path or holds_word(project.source(path), anchor.token)
+    if project.locate(anchor, others) == [path]:
+        return True
+    moved_here = not anchor.is_path and anchor.token in project.definitions(path)  # the old file may still import it
+    return moved_here and anchor.token not in project.definitions(anchor.path)
+
+
 def is_anchored(project: Project, fact: Fact, path: str) -> bool:
     """Whether an entry is about this file. A path that was never resolved counts if it can mean no other."""
     anchors = read_anchors(fact.get("anchors"))
     for anchor in anchors:
-        leads = anchor.is_path or 0 <= fact.text.find(anchor.token) < LEAD
-        if leads and anchor.is_path and base_name(anchor.path) != base_name(path):
-            continue
-        if leads and anchor.path == path and (anchor.is_path or holds_word(project.source(path), anchor.token)):
-            return True
-        if leads and project.locate(anchor, anchors) == [path]:
-            return True
-        if (
-            leads
-            and not anchor.is_path
-            and anchor.token in project.definitions(path) - project.definitions(anchor.path)
-        ):
+        triggers = anchor.is_path or 0 <= fact.text.find(anchor.token) < LEAD
+        if triggers and leads_to(project, anchor, anchors, path):
             return True
     resolved = {anchor.token for anchor in anchors}
     for token in paths_in(fact.text.replace(os.path.join(project.store.work, ""), "")):
@@ -5943,8 +6316,16 @@ def is_anchored(project: Project, fact: Fact, path: str) -> bool:
     return about_path(fact.get("about")) == path
 
 
+def is_diary(fact: Fact) -> bool:
+    """Whether an entry only tells what happened at the time, and gives no rule, reason or warning."""
+    if fact.hot or fact.importance >= 4:
+        return False
+    text = fact.text[:REMINDER_LENGTH]
+    return fact.importance <= 2 or tells_of_the_day(text) and not re.search(LESSON, text)
+
+
 def anchored_to(catalog: Catalog, project: Project, path: str, known: Container[str] = ()) -> list[Fact]:
-    """The entries about one file: the important and the newest first."""
+    """The entries about one file: the important and the newest first, and a mere diary last."""
     labels = [f"=file:{quote(base_name(path))}"]
     source = project.source(path, MAX_SOURCE).lower()
     used = set(source.translate(SEPARATORS).split())
@@ -5953,20 +6334,19 @@ def anchored_to(catalog: Catalog, project: Project, path: str, known: Container[
     ids = [id for id in catalog.holding(*map(str.lower, labels)) if id not in known]
     facts = catalog.facts(ids[-PER_FILE_POOL:] if catalog.hurried else ids).values()
     found = [fact for fact in facts if kind_of(fact.id) == "entry" and is_anchored(project, fact, path)]
-    return sorted(found, key=lambda fact: (fact.importance, fact.recorded, id_order(fact.id)), reverse=True)
+    found.sort(key=lambda fact: (fact.importance, fact.recorded, id_order(fact.id)), reverse=True)
+    return sorted(found, key=is_diary)
 
 
 def entries_about(catalog: Catalog, project: Project, path: str) -> list[Fact]:
     """For `recall --about`: the entries about a file, or about any file below a folder."""
+    work = project.store.work
     paths = [path]
-    if os.path.isdir(folder := os.path.join(project.store.work, path)):
-        below = Folder(project.store.work).names(path, deep=True) if project.listing is None else project.listing
-        paths = [
-            name.removeprefix("./")
-            for name in below
-            if same_file(folder, project.store.work) or name.startswith(f"{path}/")
-        ]
-    return list({fact.id: fact for name in paths for fact in anchored_to(catalog, project, name)}.values())
+    if os.path.isdir(os.path.join(work, path)):
+        listed = project.listing or Folder(work).names(path, deep=True)
+        paths = [name.removeprefix("./") for name in listed if path == "." or name.startswith(f"{path}/")]
+    facts = {fact.id: fact for name in paths for fact in anchored_to(catalog, project, name)}
+    return list(facts.values())
 
 
 def reminder_line(project: Project, fact: Fact) -> Line:
@@ -5996,23 +6376,32 @@ class Reminding:
         self.room = CONTEXT_BUDGET - sum(word.size for word in words)
         self.room_for_files = FILES_BUDGET - sum(word.size for word in words if word.kind == "file")
 
+    def unheard(self, facts: list[Fact]) -> list[Fact]:
+        """Those that this context has not heard, with each wording once."""
+        by_text: dict[str, Fact] = {}
+        for fact in facts:
+            if fact.id not in self.known:
+                by_text.setdefault(fact.text, fact)
+        return list(by_text.values())
+
     def show(self, kind: str, trigger: str, facts: list[Fact], room: int) -> int:
         """Take as many of the facts as fit, unless a twin hook is first. Returns how many did not fit."""
-        facts = list({fact.text: fact for fact in reversed(facts) if fact.id not in self.known}.values())[::-1]
+        facts = self.unheard(facts)
         lines: dict[str, Line] = {}
-        size = REMINDER_FRAME + len(trigger) * (kind == "file")
+        size = REMINDER_FRAME + (len(trigger) if kind == "file" else 0)
         for fact in facts:
             line = reminder_line(self.project, fact)
-            if size + len(line.render(REMINDER_LENGTH)) >= min(room, self.room):
+            length = len(line.render(REMINDER_LENGTH)) + 1
+            if size + length > min(room, self.room):
                 break
-            size += len(line.render(REMINDER_LENGTH)) + 1
+            size += length
             lines[line.id] = line
         if not lines:
             return len(facts)
         claimed = self.session.claim(Word(kind, self.agent, list(lines), size))
         self.known.update(lines)
         self.room -= size
-        self.result.lines += map(lines.__getitem__, claimed)
+        self.result.lines += [lines[id] for id in claimed]
         if claimed:
             noted = {"time": iso_time(self.store.now), "on": kind, "trigger": excerpt(trigger, 120), "ids": claimed}
             self.store.files.jot(REMINDED, self.store.rulings.scrub(json.dumps(noted, ensure_ascii=False)))
@@ -6024,12 +6413,18 @@ class Reminding:
         self.show(kind, trigger, passing_gate(self.catalog, segments)[:most], CONTEXT_BUDGET)
 
     def of_files(self, paths: list[str]) -> None:
+        """An old diary is only counted: it would crowd out the notes that still hold."""
         found = {path: anchored_to(self.catalog, self.project, path, self.known) for path in paths}
         facts = [fact for facts in found.values() for fact in facts if may_remind(self.catalog, fact)]
-        if facts:
-            named = [path for path in paths if found[path]]
-            self.result.more = self.show("file", " ".join(named), facts, min(EVENT_BUDGET, self.room_for_files))
-            self.result.about = named[0] if len(named) == 1 else os.path.commonpath(named) or "."
+        long_ago = self.store.now - DIARY_DAYS * DAY
+        wanted = [fact for fact in facts if fact.last_used > long_ago or not is_diary(fact)]
+        if not wanted:
+            return
+        named = [path for path in paths if found[path]]
+        room = min(EVENT_BUDGET, self.room_for_files)
+        self.result.more = self.show("file", " ".join(named), wanted, room)
+        self.result.more += len(facts) - len(wanted)
+        self.result.about = os.path.commonpath(named) or "."
 
 
 # ======================================================================================================================
@@ -6058,6 +6453,10 @@ class Draft:
     unlock: bool = False
     verbatim: bool = False
     more: dict[str, str] = {}  # fields that the engine adds
+
+    @property
+    def line_tags(self) -> list[str]:
+        return [*self.tags, "locked"] if self.locked else self.tags
 
 
 @dataclass
@@ -6090,7 +6489,7 @@ def draft_record(store: Store, run: str, id: str, draft: Draft) -> Record:
         "about": draft.about,
         "supersedes": ",".join(draft.supersedes),
         "valid": draft.valid,
-        "masking": "verbatim" * draft.verbatim,
+        "masking": "verbatim" if draft.verbatim else "",
         **store.moment_in(run),
         **draft.more,
     }
@@ -6173,7 +6572,7 @@ def twin_line(store: Store, draft: Draft) -> Entry | None:
 def log_entry(store: Store, caller: Caller, draft: Draft, timeline: Sequence[Fact] = ()) -> Logged:
     """Journal an entry, give it the headline it asks for, and retire what it supersedes."""
     old = {id: find_entry(store, id) for id in draft.supersedes}
-    current = timeline[-1] if timeline and (timeline[-1].hot or timeline[-1].is_current) else None
+    current = next((fact for fact in timeline[-1:] if fact.hot or fact.is_current), None)
     if draft.key:
         draft.more["rev"] = str(len(timeline) + 1)
     if current and is_late_report(draft, current):
@@ -6184,7 +6583,7 @@ def log_entry(store: Store, caller: Caller, draft: Draft, timeline: Sequence[Fac
     if current and rivals == [current] and one_line(draft.text) in current.wordings and not old:
         return Logged(current.id, "confirmed", confirm(store, caller, current.id, draft))
     if not store.hot().fault and (twin := twin_line(store, draft)):
-        draft.more["repeats"] = twin.id * (not draft.headline)
+        draft.more["repeats"] = "" if draft.headline else twin.id
         journal(store, caller, draft)
         return Logged(twin.id, "refreshed", confirm(store, caller, twin.id, draft))
     old.update({fact.id: find_entry(store, fact.id) for fact in rivals})
@@ -6210,7 +6609,7 @@ def publish(store: Store, run: str, record: Record, draft: Draft, old: list[Entr
         for entry in old:
             retire(hot, entry, f"superseded:{record.id}")
         entry = headline(record, log_path(run), run, text=draft.headline)
-        entry.add_tags(["locked"] * draft.locked)
+        entry.add_tags(draft.line_tags)
         if shown:
             move(hot, entry, 1 if core else 2, core or "active", run)
         fit_tier1(hot, store.settings, run, [record.id])
@@ -6228,9 +6627,9 @@ def publish(store: Store, run: str, record: Record, draft: Draft, old: list[Entr
 def like_line(hot: Hot, line: Entry) -> Entry | None:
     """The hot line that a new one most likely replaces."""
     words = frozenset(terms(line.text))
-    others = [
-        entry for entry in hot.entries() if entry is not line and entry.tier != 3 and not (entry.key and line.key)
-    ]
+    others = [entry for entry in hot.entries() if entry is not line and entry.tier != 3]
+    if line.key:  # two keys name two things, however alike their values
+        others = [entry for entry in others if not entry.key]
     shares = {overlap(words, frozenset(terms(entry.text))): entry for entry in others}
     return shares[max(shares)] if shares and max(shares) >= LIKE_LINE else None
 
@@ -6245,7 +6644,7 @@ def confirm(store: Store, caller: Caller, id: str, draft: Draft) -> Entry | None
 
     def amend(hot: Hot) -> None:
         if entry := hot.find(id):
-            entry.add_tags(draft.tags + ["locked"] * draft.locked)
+            entry.add_tags(draft.line_tags)
             entry.importance = draft.importance or entry.importance
             entry.set("type", draft.type or entry.get("type"))
             entry.set("about", draft.about or entry.get("about"))
@@ -6333,10 +6732,15 @@ def mark(
     if action not in USES:
         check_marks(store, caller, action, list(entries.values()), unlock)
     if action == "core":
-        entries = {id: graduate(store, caller, entry) if entry.tier == 3 else entry for id, entry in entries.items()}
+        for id in [id for id in entries if entries[id].tier == 3]:
+            entries[id] = graduate(store, caller, entries[id])
     run = writing_run(store, caller)
-    use = action if action in USES else "used"
-    fresh = {id for id, entry in entries.items() if action != "closed" and note_use(store, run, use, entry.id)}
+    fresh = set()
+    if action == "closed":
+        note_deed(store, run, "closed")
+    else:
+        use = action if action in USES else "used"
+        fresh = {id for id, entry in entries.items() if note_use(store, run, use, entry.id)}
 
     def change(hot: Hot) -> None:
         for id, found in entries.items():
@@ -6352,18 +6756,20 @@ def mark(
 
     if not store.hot().fault:
         store.edit(run, change)
-    ledger = store.ledger
-    ledger.disputes = {id: text for id, text in ledger.disputes.items() if id not in ids}
-    ledger.worklist = {key: text for key, text in ledger.worklist.items() if not any(id in text for id in ids)}
-    return [
-        Marked(entry.id, action, store.hot().find(entry.id), id * (id != entry.id)) for id, entry in entries.items()
-    ]
+    results = []
+    for id, entry in entries.items():
+        store.ledger.drop_questions_on(id)
+        replaces = id if id != entry.id else ""
+        results.append(Marked(entry.id, action, store.hot().find(entry.id), replaces))
+    return results
 
 
 def vouched_for(project: Project, action: str, ids: list[str]) -> list[str]:
     """The entries of other branches that this mark says hold here. A use says so only where git cannot tell."""
+    if action in ("closed", "failed", "watch"):
+        return []
     found = []
-    for id in ids if action not in ("closed", "failed", "watch") else ():
+    for id in ids:
         origin = project.store.origin(id)
         label = project.foreign_branch(id, origin.position, origin.ended)
         if label.startswith("deleted") or label and action not in USES:
@@ -6461,7 +6867,9 @@ def find_imports(store: Store) -> list[str]:
     from glob import glob
 
     name = re.sub("[^A-Za-z0-9]", "-", (store.git and store.git.main) or store.root)
-    places = [os.path.join(literal(claude_folder()), "projects", name[:200] + "*" * (len(name) > 200), "memory")]
+    if len(name) > 200:  # Claude Code cuts it there, and adds a hash
+        name = name[:200] + "*"
+    places = [os.path.join(literal(claude_folder()), "projects", name, "memory")]
     for folder in (claude_folder(), os.path.join(store.root, ".claude")):
         for settings in ("settings.json", "settings.local.json"):
             if moved := read_object(Folder(folder).text(settings)).get("autoMemoryDirectory"):
@@ -6500,12 +6908,30 @@ def read_import(path: str, siblings: Container[str], project: str) -> tuple[list
     return entries, complaints
 
 
+def import_draft(store: Store, entry: Imported, text: str, file: str) -> Draft:
+    source = relative(store.work, file) or file.replace(os.path.expanduser("~"), "~", 1)
+    when = min(entry.time or os.path.getmtime(file), store.now)
+    tags = [tag for tag in entry.tags if tag != "locked" and mask(tag) == tag]
+    return Draft(text, tags=tags[:20], more={"source": quote(source), "at": iso_time(when), "on": ""})
+
+
+def supersede_reworded(drafts: list[Draft], dropped: list[Fact]) -> None:
+    """An entry that has left its source, where one much like it has appeared, was reworded."""
+    if len(dropped) * len(drafts) > 1_000_000:
+        return
+    for draft in drafts:
+        words = frozenset(terms(draft.text)) if dropped else frozenset()
+        for fact in dropped:
+            if fact.get("source") == draft.more["source"] and overlap(fact.terms, words) >= 0.6:
+                draft.supersedes.append(fact.id)
+
+
 def import_drafts(store: Store, earlier: list[Fact], paths: list[str], project: str, intake: Intake) -> list[Draft]:
-    """What is new in these files. An entry that was reworded there supersedes its earlier import."""
-    files = list(dict.fromkeys(file for path in paths for file in source_files(os.path.abspath(path))))
+    """What is new in these files."""
+    files = unique(file for path in paths for file in source_files(os.path.abspath(path)))
     siblings = set(map(os.path.basename, files))
-    known = {one_line(fact.record.text) for fact in earlier if fact.record}
-    taken: set[str] = set()
+    known = {MASK} | {one_line(fact.record.text) for fact in earlier if fact.record}
+    seen: set[str] = set()
     drafts = []
     for file in with_progress(files, "Reading"):
         try:
@@ -6513,31 +6939,26 @@ def import_drafts(store: Store, earlier: list[Fact], paths: list[str], project: 
         except OSError as error:
             entries, complaints = [], [f"it cannot be read ({error.strerror})"]
         intake.skipped += [Skipped(presentable(file), presentable(why)) for why in complaints[:20]]
-        source = quote(relative(store.work, file) or file.replace(os.path.expanduser("~"), "~", 1))
         for entry in entries:
             text = clip_bytes(presentable(entry.text).strip(), MAX_ENTRY)
-            if (
-                one_line(text) in known
-                or one_line(store.rulings.scrub(text)) in known
-                or store.rulings.scrub(text) == MASK
-            ):
-                intake.unchanged += one_line(text) not in taken
-            elif one_line(text) not in taken:
-                when = min(entry.time or os.path.getmtime(file), store.now)
-                tags = [tag for tag in entry.tags if tag != "locked" and mask(tag) == tag][:20]
-                drafts.append(Draft(text, tags=tags, more={"source": source, "at": iso_time(when), "on": ""}))
-            taken.add(one_line(text))
-    dropped = [fact for fact in earlier if fact.is_current and not fact.hot and one_line(fact.text) not in taken]
-    for draft in drafts if len(dropped) * len(drafts) < 1_000_000 else ():
-        for fact in dropped:
-            if fact.get("source") == draft.more["source"] and overlap(fact.terms, frozenset(terms(draft.text))) >= 0.6:
-                draft.supersedes.append(fact.id)
+            words = one_line(text)
+            if words in seen:
+                continue
+            seen.add(words)
+            if words in known or store.rulings.scrub(words) in known:
+                intake.unchanged += 1
+            else:
+                drafts.append(import_draft(store, entry, text, file))
+    live = [fact for fact in earlier if fact.is_current and not fact.hot]
+    supersede_reworded(drafts, [fact for fact in live if one_line(fact.text) not in seen])
     return drafts
 
 
 def journal_batch(store: Store, drafts: list[Draft]) -> list[str]:
     run = store.create_log("note", closed=True)
-    records = [draft_record(store, run, f"{run}-E{serial:02}", draft) for serial, draft in enumerate(drafts, 1)]
+    records = []
+    for serial, draft in enumerate(drafts, 1):
+        records.append(draft_record(store, run, f"{run}-E{serial:02}", draft))
     store.record(run, *records)
     return [record.id for record in records]
 
@@ -6552,20 +6973,23 @@ def every_copy(store: Store) -> list[str]:
         with suppress(*TROUBLES):
             for stale in (name for name in os.listdir(store.files.path(folder)) if re.fullmatch(r"\..*\.tmp", name)):
                 names.add(f"{folder}/{stale}" if folder != "." else f".{HOT}.tmp")
-    return sorted(name for name in names if not name.startswith((CATALOG, INDEX, LEDGER)) and name[-4:] != "lock")
+    caches = (CATALOG, INDEX, LEDGER)
+    return sorted(name for name in names if not name.startswith(caches) and not name.endswith("lock"))
 
 
 def erase_everywhere(store: Store, names: list[str], clean: Callable[[str], str]) -> int:
     """Returns how many files had something to erase."""
     ledger = store.ledger
     changed = sum(scrub_copies(store, name, clean) for name in with_progress(names, "Erasing"))
-    for name in ("hot.md", WITHHELD):
+    for name in (SAFE_HOT, WITHHELD):
         if clean(text := store.safe.own.text(name)) != text:
             store.safe.own.write(name, clean(text))
     ledger.origins, ledger.disputes, ledger.worklist, ledger.notices = {}, {}, {}, []
     ledger.erasures = len(store.rulings.erasures)
     for run in ledger.runs.values():
-        run.notices, run.waiting, run.cause = [], list(map(clean, run.waiting)), clean(run.cause)
+        run.notices = []
+        run.waiting = list(map(clean, run.waiting))
+        run.cause = clean(run.cause)
         store.register(run)
     for name in store.files.names(LOCAL):
         if name.startswith(f"{LOCAL}/git-"):
@@ -6657,7 +7081,9 @@ class Proposal:
     @cached_property
     def key(self) -> str:
         ids = sorted(self.ids)
-        return fingerprint(" ".join([self.kind, *ids, self.salt])) + fingerprint(" ".join([self.salt, *ids])[::-1])
+        first = " ".join([self.kind, *ids, self.salt])
+        second = " ".join([self.salt, *ids])
+        return fingerprint(first) + fingerprint(second[::-1])
 
     def question(self, engine: str) -> str:
         return f"{self.text.removesuffix('.')}: {engine} {self.answer or self.command}"
@@ -6673,6 +7099,10 @@ def cite_line(entry: Entry) -> str:
 
 def gist(fact: Fact) -> str:
     return fact.hot.text if fact.hot and not fact.hot.text.endswith("…") else fact.text[:600]
+
+
+def terms_without_numbers(text: str) -> frozenset[str]:
+    return frozenset(word for word in terms(text) if not has_digit(word))
 
 
 def is_local(fact: Fact) -> bool:
@@ -6723,26 +7153,38 @@ def find_waiting(store: Store) -> Iterator[Proposal]:
     for entry in hot.entries(2):
         if entry.status == "decision":
             text, command = f"{cite_line(entry)} waits for Tier 1. {advice}", f"mark core {entry.id}"
-            yield Proposal("waiting", [entry.id], text, command=command * full, salt=advice, answer=command)
+            yield Proposal("waiting", [entry.id], text, command=command if full else "", salt=advice, answer=command)
 
 
 def find_removals(store: Store) -> Iterator[Proposal]:
     for decay in sorted(store.decays(store.hot()), key=lambda decay: (-decay.entry.importance, decay.weight)):
         entry = decay.entry
-        if decay.flagged and entry.status in ("active", "watch") and not entry.locked:
+        if decay.flagged and entry.status in ("active", "watch"):
+            branch = read_position(store.origin_of(entry).position).branch
+            where = "" if branch in ("", store.position.branch) else f", from branch {excerpt(branch, 60)},"
             answer = f"mark used {entry.id} (or mark closed)"
-            yield Proposal("remove", [entry.id], f"{cite_line(entry)} has faded.", -decay.weight, answer=answer)
+            yield Proposal("remove", [entry.id], f"{cite_line(entry)}{where} has faded.", -decay.weight, answer=answer)
+
+
+def find_old_handoffs(store: Store) -> Iterator[Proposal]:
+    for log in store.read_logs(store.unfinished()[:HANDOFFS]):
+        days = days_between(log.ended or store.now, store.now)
+        if days > OLD_AGE:
+            text = f"{log.run} was left unfinished {days} days ago. If nobody will take it up"
+            yield Proposal("unfinished", [log.run], text, command=f"mark closed {log.run}")
 
 
 def find_crowding(store: Store) -> Iterator[Proposal]:
+    """Lines that have faded are asked about one by one, and leave at the hard cap by themselves."""
     size, cap = store.hot().size(2), store.settings.tier2_max
-    if size > cap:
+    if size - sum(decay.flagged for decay in store.decays(store.hot())) > cap:
         text = f"Tier 2 holds {size} lines, over its {cap}. Retire some"
         yield Proposal("crowded", [], text, command="mark closed ID", salt=iso_date(store.now)[:7])
 
 
-AGENDA = (find_challenges, find_conflicts, find_waiting, find_removals, find_crowding)  # the most pressing first
-CHORES = ("remove", "crowded")
+# The most pressing first
+AGENDA = (find_challenges, find_conflicts, find_waiting, find_old_handoffs, find_removals, find_crowding)
+CHORES = ("unfinished", "remove", "crowded")
 
 
 def agenda(store: Store) -> list[Proposal]:
@@ -6813,19 +7255,21 @@ class Survey:
         """Pairs of live entries with like wording. Each meets only the last few that share one of its rarest words."""
         live = [fact for fact in self.recent if fact.is_current and not fact.key]
         live = [fact for fact in live if fact.hot or fact.importance >= 3 and fact.id not in self.routine]
-        words = {fact.id: frozenset(word for word in terms(gist(fact)) if not has_digit(word)) for fact in live}
+        words = {fact.id: terms_without_numbers(gist(fact)) for fact in live}
         frequency = Counter(word for held in words.values() for word in held)
         shelves: dict[str, list[Fact]] = defaultdict(list)
         pairs = []
         for fact in live:
             held = words[fact.id]
             rarest = sorted((word for word in sorted(held) if frequency[word] > 1), key=frequency.__getitem__)[:3]
-            met = {other.id: other for word in rarest for other in shelves[word][:1] + shelves[word][-12:]}
-            for other in met.values():
-                if overlap(held, words[other.id]) >= 0.5 and (verdict := likeness(gist(other), gist(fact))):
-                    pairs.append(Pair(other, fact, verdict))
+            met: list[Fact] = []
             for word in rarest:
+                met += shelves[word][:1] + shelves[word][-12:]
                 shelves[word].append(fact)
+            for other in unique(met):
+                similar = overlap(held, words[other.id]) >= 0.5
+                if similar and (verdict := likeness(gist(other), gist(fact))):
+                    pairs.append(Pair(other, fact, verdict))
         return pairs
 
 
@@ -6842,8 +7286,9 @@ def find_additions(survey: Survey) -> Iterator[Proposal]:
         if wants_headline(fact) and all(overlap(fact.terms, other) < 0.7 for other in said):
             said.append(fact.terms)
             failed = run_of(fact.id) in survey.failed
-            reason = f"is I:{fact.importance}{', from a failed run,' * failed} and never had a headline"
-            yield Proposal("add", [fact.id], f"{cite_fact(fact)} {reason}.", fact.importance + 10 * failed)
+            source = ", from a failed run," if failed else ""
+            text = f"{cite_fact(fact)} is I:{fact.importance}{source} and never had a headline."
+            yield Proposal("add", [fact.id], text, fact.importance + 10 * failed)
     for fact in survey.catalog.inbox():
         yield Proposal("add", [fact.id], f"{cite_fact(fact)} awaits judgment.", 6, salt=fingerprint(fact.text))
     asked = set()
@@ -6861,7 +7306,8 @@ def find_contradictions(survey: Survey) -> Iterator[Proposal]:
         if pair.verdict == "contradict" and (pair.has_hot or is_statement(gist(new))) and old.id not in named:
             named.add(old.id)
             text = f"{cite_fact(old)} and {cite_fact(new)} disagree. Close the wrong one."
-            yield Proposal("contradict", [old.id, new.id], text, bool(old.hot) + bool(new.hot), f"mark closed {old.id}")
+            rank = bool(old.hot) + bool(new.hot)
+            yield Proposal("contradict", [old.id, new.id], text, rank, f"mark closed {old.id}")
 
 
 def duplicate_groups(survey: Survey) -> Iterable[list[Fact]]:
@@ -6888,7 +7334,9 @@ def find_duplicates(survey: Survey) -> Iterator[Proposal]:
         kept, *others = sorted(group, key=weight, reverse=True)
         others = [fact for fact in others if not (fact.hot and fact.hot.locked)]
         certain = all(one_line(fact.text) == one_line(kept.text) for fact in others)
-        copies = [fact.id if certain else cite_fact(fact) for fact in others[:3]] + ["…"] * (len(others) > 3)
+        copies = [fact.id if certain else cite_fact(fact) for fact in others[:3]]
+        if len(others) > 3:
+            copies.append("…")
         if others:
             text = f"{cite_fact(kept)} would replace {', '.join(copies)}."
             rank = sum(bool(fact.hot) for fact in group)
@@ -6902,10 +7350,12 @@ def find_promotions(survey: Survey) -> Iterator[Proposal]:
             continue
         if is_passing(gist(fact)) or dates_in(gist(fact)) or is_local(fact):
             continue
-        uses, worked, failed = len(fact.runs(*USES)), len(fact.runs("worked")), len(fact.runs("failed"))
+        uses = len(fact.runs(*USES))
+        worked, failed = len(fact.runs("worked")), len(fact.runs("failed"))
         if worked > failed or uses >= 5 and not failed:
             reason = f"was used in {plural(uses, 'run')}" + (f" and worked in {worked}" if worked else "")
-            yield Proposal("promote", [fact.id], f"{cite_fact(fact)} {reason}: into Tier 1.", uses + 2 * worked)
+            text = f"{cite_fact(fact)} {reason}: into Tier 1."
+            yield Proposal("promote", [fact.id], text, uses + 2 * worked)
 
 
 def find_stale(survey: Survey) -> Iterator[Proposal]:
@@ -6920,8 +7370,10 @@ def find_stale(survey: Survey) -> Iterator[Proposal]:
 
 def find_gaps(survey: Survey) -> Iterator[Proposal]:
     """A search is a reflex if it names no subject, if most runs make it, or if there is nothing at all to find."""
+    if not survey.recent:
+        return
     searches: dict[frozenset[str], tuple[str, set[int]]] = {}
-    for text, log in survey.catalog.misses(500) if survey.recent else ():
+    for text, log in survey.catalog.misses(500):
         words = frozenset(terms(text))
         known = next((other for other in searches if overlap(words, other) >= 0.5), words)
         searches.setdefault(known, (text, set()))[1].add(log)
@@ -6959,7 +7411,8 @@ def find_patterns(survey: Survey) -> Iterator[Proposal]:
     texts = {id: fact.text[:300] for id, fact in facts.items()}
     for core, ids in themes(texts, survey.failed):
         sample = "; ".join(cite_fact(facts[id]) for id in ids[-2:])
-        words = " ".join(dict.fromkeys(word for word in words_of(texts[ids[-1]]) if stem(word) in core))
+        latest = words_of(texts[ids[-1]])
+        words = " ".join(unique(word for word in latest if stem(word) in core))
         evidence = f"--evidence {','.join(ids[-8:])}"
         command = f"pattern 'HYPOTHESIS' {evidence} --falsify 'CONDITION'"
         for pattern, line in patterns:
@@ -6969,7 +7422,8 @@ def find_patterns(survey: Survey) -> Iterator[Proposal]:
                 command = f"pattern {line.id} {evidence}" if takes_evidence(survey.catalog, pattern) else ""
         rank = len(ids) + 3 * sum(run_of(id) in survey.failed for id in ids)
         if command:
-            yield Proposal("pattern", ids, f'"{words}" recurs in {len(ids)} runs, as in {sample}.', rank, command)
+            text = f'"{words}" recurs in {len(ids)} runs, as in {sample}.'
+            yield Proposal("pattern", ids, text, rank, command)
 
 
 def find_graduates(survey: Survey) -> Iterator[Proposal]:
@@ -6981,9 +7435,8 @@ def find_graduates(survey: Survey) -> Iterator[Proposal]:
             survived = sum(number_of(run.id) > last for run in survey.catalog.history(1000))
             if survived >= 10:
                 text = f"{cite_fact(fact)} has stood unfalsified for {survived} runs: into Tier 1 as a rule."
-                yield Proposal(
-                    "graduate", [fact.id], text, fact.hot.observations, salt=fact.get("restored"), certain=True
-                )
+                rank = fact.hot.observations
+                yield Proposal("graduate", [fact.id], text, rank, salt=fact.get("restored"), certain=True)
 
 
 def find_skills(survey: Survey) -> Iterator[Proposal]:
@@ -6998,12 +7451,16 @@ def find_skills(survey: Survey) -> Iterator[Proposal]:
 def find_reviews(survey: Survey) -> Iterator[Proposal]:
     for fact in survey.in_hot:
         days = days_between(fact.last_used or survey.store.now, survey.store.now)
-        if fact.hot and fact.hot.tier == 1 and not fact.hot.locked and days >= 2 * HALF_LIVES[fact.type]:
+        movable = fact.hot and fact.hot.tier == 1 and not fact.hot.locked
+        if movable and days >= 2 * HALF_LIVES[fact.type]:
             text = f"{cite_fact(fact)} is unused for {days} days. Apply to let it fade in Tier 2, dismiss if it holds."
             yield Proposal("review", [fact.id], text, days)
 
 
 # ---- Carrying proposals out
+
+if TYPE_CHECKING:
+    Applied = Union[list[Marked], Logged, str]  # the last is the path of a skill
 
 
 @dataclass
@@ -7012,7 +7469,7 @@ class Settled:
 
     proposal: Proposal
     verdict: str  # applied, dismissed or skipped
-    result: list[Marked] | Logged | str = ""  # or the path of a skill
+    result: Applied = ""
 
 
 def add_headline(store: Store, caller: Caller, facts: list[Fact]) -> list[Marked] | Logged:
@@ -7045,12 +7502,14 @@ def write_skill(store: Store, _caller: Caller, facts: list[Fact]) -> str:
     words = re.findall("[a-z0-9]+", fold(fact.text[:200]).lower())
     words = [word for word in words if word not in STOPWORDS and word not in ("claude", "anthropic")]
     slug = "-".join(words[:4])[:36].strip("-") or "procedure"
-    name = f"{slug}-{fact.id.lower()}" if store.files.stamp(f".claude/skills/{slug}/SKILL.md") else slug
+    taken = store.files.stamp(f".claude/skills/{slug}/SKILL.md")
+    name = f"{slug}-{fact.id.lower()}" if taken else slug
     path = f".claude/skills/{name}/SKILL.md"
     description = json.dumps(re.sub("[<>]", "", clip(fact.text, 300)), ensure_ascii=False)
     report = f"After following this, say how it went: `{store.command} mark worked {fact.id}` (or `failed`)."
     if not store.files.stamp(path):
-        store.files.write(path, f"---\nname: {name}\ndescription: {description}\n---\n\n{fact.text}\n\n{report}\n")
+        front_matter = f"---\nname: {name}\ndescription: {description}\n---\n"
+        store.files.write(path, f"{front_matter}\n{fact.text}\n\n{report}\n")
     return path
 
 
@@ -7064,7 +7523,7 @@ class Kind:
 
     stage: str
     find: Callable[[Survey], Iterator[Proposal]] | None = None
-    apply: Callable[[Store, Caller, list[Fact]], list[Marked] | Logged | str] | None = None
+    apply: Callable[[Store, Caller, list[Fact]], Applied] | None = None
 
 
 PROPOSALS = {  # the most valuable first
@@ -7080,6 +7539,7 @@ PROPOSALS = {  # the most valuable first
     "waiting": Kind("harvest", None, marking("core")),
     "promote": Kind("refine", find_promotions, marking("core")),
     "gap": Kind("refine", find_gaps),
+    "unfinished": Kind("harvest"),
     "remove": Kind("harvest", None, marking("closed")),
     "crowded": Kind("harvest"),
     "review": Kind("distil", find_reviews, marking("watch")),
@@ -7093,7 +7553,10 @@ def due_stages(survey: Survey) -> set[str]:
         when, seen = store.ledger.stages.get(stage, (0, ""))
         if not 0 <= store.now - when < store.settings.interval(stage) and seen != survey.signature:
             due.add(stage)
-    return due | {"harvest"} if store.ledger.reminded > store.ledger.stages.get("harvest", [0])[0] else due
+    harvested, _ = store.ledger.stages.get("harvest", (0, ""))
+    if store.ledger.reminded > harvested:  # a brief has promised something new
+        due.add("harvest")
+    return due
 
 
 def propose(survey: Survey, stages: Collection[str]) -> list[Proposal]:
@@ -7160,7 +7623,7 @@ def settle_all(survey: Survey, caller: Caller, proposals: list[Proposal], apply:
             survey.moved |= moves
 
 
-def by_number(store: Store, proposals: list[Proposal], numbers: list[str], apply: bool) -> list[Proposal]:
+def by_number(store: Store, proposals: list[Proposal], numbers: Sequence[str], apply: bool) -> list[Proposal]:
     """The proposals that these numbers name. One wrong number refuses them all."""
     known = {str(proposal.number): proposal for proposal in proposals if proposal.number}
     if "all" in numbers:
@@ -7174,10 +7637,19 @@ def by_number(store: Store, proposals: list[Proposal], numbers: list[str], apply
     return [known[number] for number in numbers]
 
 
+def settle_numbers(
+    survey: Survey, caller: Caller, listed: list[Proposal], apply: Sequence[str], dismiss: Sequence[str]
+) -> list[Settled]:
+    """A proposal that is named by its number is settled before `all` can take it."""
+    applying = settle_all(survey, caller, by_number(survey.store, listed, apply, True), apply=True)
+    dismissing = settle_all(survey, caller, by_number(survey.store, listed, dismiss, False), apply=False)
+    return [*dismissing, *applying] if "all" in apply else [*applying, *dismissing]
+
+
 # ---- What a brief asks
 
 ASKS, SHOWINGS = 2, 2  # in one brief; briefs for one proposal
-CHORE_SPACING = 5  # runs from one brief that asks for a chore to the next
+CHORE_SPACING = 7  # runs from one brief that asks for a chore to the next
 
 
 def has_news(store: Store) -> bool:
@@ -7186,14 +7658,17 @@ def has_news(store: Store) -> bool:
     pause = DAY if PERIODS[store.settings.cadence_class] else 7 * DAY
     if abs(store.now - ledger.reminded) < pause:
         return False
-    unseen = [name for name in store.files.names(INBOX, deep=True) if name not in " ".join(ledger.worklist.values())]
+    listed = " ".join(ledger.worklist.values())
+    unseen = [name for name in store.files.names(INBOX, deep=True) if name not in listed]
     ledger.news = [id for id in ledger.news[-5:] if wants_headline(store.fact(id))]
-    return bool(ledger.news) or any(os.path.getmtime(store.files.path(name)) > ledger.inbox_told for name in unseen)
+    return bool(ledger.news) or any(store.files.changed(name) > ledger.inbox_told for name in unseen)
 
 
 def choose_asks(store: Store, run: str) -> list[str]:
     """What this run's brief asks. Chores are spaced out, so that most briefs ask nothing; the rest is in `status`."""
     ledger = store.ledger
+    if store.hot().fault:  # no answer could be written
+        return []
     found = [proposal for finder in AGENDA for proposal in finder(store)]
     keys = {proposal.key for proposal in found}
     ledger.asked = {key: runs for key, runs in ledger.asked.items() if key in keys}
@@ -7205,7 +7680,7 @@ def choose_asks(store: Store, run: str) -> list[str]:
         new = len(runs) < SHOWINGS and (chores_due or proposal.kind not in CHORES)
         if proposal.key not in ledger.settled and (run in runs or new) and len(asks) < ASKS:
             asks.append(proposal.question(store.command))
-            ledger.asked[proposal.key] = list(dict.fromkeys([*runs, run]))
+            ledger.asked[proposal.key] = unique([*runs, run])
     if chores_due and len(asks) < ASKS and has_news(store):
         asks.append(f"Curation is due: {store.command} maintain")
         ledger.reminded, ledger.inbox_told, ledger.news = store.now, time.time(), []
@@ -7219,9 +7694,13 @@ def choose_asks(store: Store, run: str) -> list[str]:
 # ======================================================================================================================
 
 TRANSCRIPT_HEAD, TRANSCRIPT_TAIL, TRANSCRIPT_LINE = 1 << 20, 8 << 20, 1 << 20  # bytes
+HOOK_START = 0.25  # seconds that a hook may take to get going
 SKELETON_LINE = MAX_SKELETON // 7  # bytes
-EDIT_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
-CLIENT_ELEMENT = r"(?s)\A\s*<([a-z]+[-_][a-z_-]+)(?: [^<>]*)?>(?:.*?</\1>|.*)|<system-reminder>.*?</system-reminder>"
+EDIT_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit", "apply_patch", "write_file", "replace")
+CLIENT_ELEMENT = r"""(?sx)
+    \A\s*<([a-z]+[-_][a-z_-]+)(?:\ [^<>]*)?>(?:.*?</\1>|(?!\ ).*)  # unless a sentence goes on from an unclosed tag
+    | \A\s*<task-notification>.*
+    | <system-reminder>.*?</system-reminder>"""
 BUILT_IN_COMMANDS = "/model /compact /clear /config /resume /effort /add-dir /rename /export /mcp /plugin /theme"
 
 
@@ -7254,7 +7733,8 @@ class Skeleton:
 
     def __init__(self, root: str, forked: float = 0.0) -> None:
         self.root = root
-        self.since = iso_time(forked)[:-1]
+        milliseconds = int(forked % 1 * 1000)
+        self.since = iso_time(forked).replace("Z", f".{milliseconds:03}")
         self.offsets: dict[str, int] = {}  # how far each transcript is read, and where that began
         self.began: dict[str, int] = {}
         self.requests: list[str] = []  # the first and the latest
@@ -7345,23 +7825,31 @@ class Skeleton:
 
     def lines(self, clean: Callable[[str], str]) -> list[str]:
         """At most 2 KB in all, with every cut marked."""
-        paths = dict.fromkeys(path.removeprefix(os.path.join(self.root, "")) for path in self.changed.values())
-        omitted = [plural(self.omitted, "request")] * bool(self.omitted)
-        omitted += ["the middle of the transcript"] * self.skipped
+        prefix = os.path.join(self.root, "")
+        paths = unique(path.removeprefix(prefix) for path in self.changed.values())
+        omitted = []
+        if self.omitted:
+            omitted.append(plural(self.omitted, "request"))
+        if self.skipped:
+            omitted.append("the middle of the transcript")
         parts = [
             ("Asked", self.requests[:1]),
             ("Asked", self.requests[1:]),
-            ("Changed", list(paths)[::-1]),
-            ("Failed", list(dict.fromkeys(reversed(self.failed)))),
+            ("Changed", paths[::-1]),
+            ("Failed", unique(reversed(self.failed))),
             ("Last reply", [self.reply]),
             ("Summary", [self.summary]),
             ("Omitted", omitted),
         ]
         lines = []
         for label, texts in parts:
-            said = [clip(clean(presentable(text)[:2000]), 2000 if len(texts) == 1 else 120) for text in texts[:40]]
+            limit = 2000 if len(texts) == 1 else 120
+            cleaned = [clean(presentable(text)[:2000]) for text in texts[:40]]
+            said = [clip(text, limit) for text in cleaned]
+            if len(texts) > 40:
+                said.append("…")
             if any(said):
-                lines.append(clip_bytes(f"{label}: {'; '.join(said)}{'; …' * (len(texts) > 40)}", SKELETON_LINE))
+                lines.append(clip_bytes(f"{label}: {'; '.join(said)}", SKELETON_LINE))
         return lines
 
 
@@ -7373,6 +7861,14 @@ def read_long_row(start: bytes) -> dict[str, Any]:
     opening = re.search(r'"(?:content|text)": ?("(?:[^"\\]|\\[^u]|\\u\w{4}){0,1000})', head)
     text = json.loads(opening[1] + '"') + "…" if opening else "(a request too long to read is omitted)"
     return {"type": "user", "message": {"content": text}}
+
+
+def skip_history(store: Store, run: Run, transcript: str, forked: bool) -> None:
+    """Pass over what a resumed or forked conversation goes on from. A fork's copy of that may not be written yet."""
+    size = file_size(transcript)
+    store.ledger.remember_offsets({transcript: size})
+    if forked and not size:
+        run.forked = store.now if os.environ.get("BIMRI_NOW") else time.time() - HOOK_START
 
 
 def read_transcripts(store: Store, run: Run) -> Skeleton:
@@ -7392,8 +7888,9 @@ def capture(store: Store, run: Run, skeleton: Skeleton) -> None:
         run.cause = last_words(skeleton.cause[:2000]) if skeleton.shown == "fail" else ""
 
     def clean(text: str) -> str:
-        known = [entry.text[:60] for entry in store.hot().entries()[:100] if len(entry.text) >= 20]
-        lines = [line for line in text.split("\n") if not any(map(line.__contains__, known))]
+        openings = [entry.text[:60] for entry in store.hot().entries()[:100]]
+        known = [opening for opening in openings if len(opening) >= SHORTEST_WORDING]
+        lines = [line for line in text.split("\n") if not any(opening in line for opening in known)]
         return store.rulings.scrub("\n".join(lines))
 
     if store.settings.capture:
@@ -7408,7 +7905,6 @@ def capture(store: Store, run: Run, skeleton: Skeleton) -> None:
 # Core: Memory, the class behind every door. It takes plain values and the locks, and returns typed results.
 # ======================================================================================================================
 
-HANDOFFS = 3
 FADED_RUNS = 3  # working runs for which a faded line stays in the brief
 ORPHAN_STEP = 0.5  # seconds, for reading dead runs' transcripts, and again for ending them
 NO_RUN = "no run"
@@ -7539,13 +8035,16 @@ def passage(text: str, query: str) -> str:
     text = one_line(text)
     places = (text.lower().find(word) for word in query.lower().split() if word not in STOPWORDS)
     first = min((place for place in places if place >= 0), default=0)
-    return clip(text, 280) if first <= 200 else "…" + clip(text[first - 80 : first + 400], 280)
+    if first <= 200:
+        return clip(text, 280)
+    return "…" + clip(text[first - 80 : first + 400], 280)
 
 
 def describe(project: Project, fact: Fact, text: str) -> Result:
     store, now = project.store, project.store.now
     is_entry = kind_of(fact.id) == "entry"
     forgotten = fact.id in store.rulings.ids("forgot")
+    branch = read_position(store.origin(fact.id).position).branch if is_entry else ""
     return Result(
         id=fact.id,
         text=FORGOTTEN if forgotten else store.rulings.scrub(text),
@@ -7566,26 +8065,32 @@ def describe(project: Project, fact: Fact, text: str) -> Result:
         blocked_by=fact.get("blocked") or None,
         context=not fact.coverage,
         labels=project.labels(fact) if is_entry else [],
-        branch=read_position(store.origin(fact.id).position).branch or None if is_entry else None,
+        branch=branch or None,
         source=unquote(fact.get("source")) or None,
     )
 
 
 def history_of(fact: Fact) -> list[str]:
-    events = [(line.date, f"archived by {line.run}: {line.reason}") for line in fact.archived if line.reason != COPY]
+    """The last dozen things that happened to it."""
+    events = []
+    for line in fact.archived:
+        if line.reason != COPY:
+            events.append((line.date, f"archived by {line.run}: {line.reason}"))
     for event in fact.events:
         said = f": {event.record.text}" if event.record.text else ""
         events.append((iso_date(event.time), f"{event.record.kind} in {event.run}{said}"))
-    lines = [f"{date} {event}".strip() for date, event in sorted(events, key=lambda event: event[0])]
-    return [f"({len(lines) - 12} earlier events)"] * (len(lines) > 12) + lines[-12:]
+    events.sort(key=lambda event: event[0])
+    lines = [f"{date} {event}".strip() for date, event in events[-12:]]
+    if len(events) > 12:
+        lines.insert(0, f"({len(events) - 12} earlier events)")
+    return lines
 
 
 def details_of(catalog: Catalog, project: Project, fact: Fact) -> Details:
     """Related to an ID are the patterns that cite it, the entries that mention it and, for a run, its own entries."""
     line, about = fact.entry or Entry(fact.id, 2, ""), fact.get("about")
-    related = [
-        {"id": other.id, "text": clip(other.text, 120)} for other in citing(catalog, fact.id) + catalog.of_run(fact.id)
-    ]
+    others = citing(catalog, fact.id) + catalog.of_run(fact.id)
+    related = [{"id": other.id, "text": clip(other.text, 120)} for other in others]
     about = project.file_change(about) or about_path(about)
     return Details(history_of(fact), line.evidence, line.falsify, fact.get("outcome"), about, related)
 
@@ -7605,62 +8110,105 @@ def streak_alarm(streak: int, latest: Log | None) -> list[str]:
     return [f"The last {streak} runs in a row ended in fail or overflow.{cause}"]
 
 
+def hot_line(project: Project, entry: Entry, aged: bool) -> Line:
+    labels = []
+    if entry.locked:
+        labels.append("locked")
+    if entry.status == "watch":
+        labels.append("watch")
+    if entry.tier == 3:
+        labels.append(entry.confidence)
+    else:
+        labels += project.labels(Fact(entry.id, hot=entry), aged)
+    text = project.store.rulings.scrub(entry.statement[:MAX_QUERY])
+    return Line(entry.id, labels, text, entry.guess)
+
+
 def hot_lines(project: Project, entries: Iterable[Entry], aged: bool = True) -> list[Line]:
     """Keyed facts by key, and then the important and the recent first."""
-    live = [entry for entry in entries if entry.status != "closed"]
-    live.sort(key=lambda entry: (-entry.importance, -number_of(entry.last)) if entry.tier == 2 else (0, 0))
-    live.sort(key=lambda entry: (not entry.key, entry.key))
-    lines = []
-    for entry in live[:200]:
-        labels = [entry.confidence] if entry.tier == 3 else project.labels(Fact(entry.id, hot=entry), aged)
-        labels = ["locked"] * entry.locked + ["watch"] * (entry.status == "watch") + labels
-        lines.append(Line(entry.id, labels, project.store.rulings.scrub(entry.statement[:MAX_QUERY]), entry.guess))
-    return lines + [Line(entry.id, [], "…" * MAX_QUERY) for entry in live[200:]]
+
+    def order(entry: Entry) -> tuple[Any, ...]:
+        urgency = (-entry.importance, -number_of(entry.last)) if entry.tier == 2 else ()
+        return not entry.key, entry.key, urgency
+
+    live = sorted((entry for entry in entries if entry.status != "closed"), key=order)
+    lines = [hot_line(project, entry, aged) for entry in live[:MAX_SHOWN]]
+    return lines + [Line(entry.id, [], "…") for entry in live[MAX_SHOWN:]]  # these will only be counted
 
 
 def long_faded(store: Store) -> set[str]:
-    """The faded lines that have had their time in the brief. It is counted in working runs, so a holiday takes none."""
+    """The faded lines that have had their time in the brief. It is counted in working runs, so a holiday takes none.
+
+    A recovered line that nobody has used fades too, once the work of its run has been taken up.
+    """
     ledger = store.ledger
-    flagged = [decay.entry for decay in store.decays(store.hot()) if decay.flagged and not decay.entry.is_core]
-    ledger.faded = {entry.id: ledger.faded.get(entry.id, ledger.worked) for entry in flagged}
+    faded = [decay.entry.id for decay in store.decays(store.hot()) if decay.flagged and not decay.entry.is_core]
+    faded += [id for id in ledger.recovered if run_of(id) not in ledger.handoffs]
+    ledger.faded = {id: ledger.faded.get(id, ledger.worked) for id in faded}
     return {id for id, since in ledger.faded.items() if ledger.worked - since >= FADED_RUNS}
 
 
 def handoffs(store: Store, project: Project) -> tuple[list[Recap], int]:
     """How the last run ended, and the unfinished ones, this branch's first. Also how many of those are left out."""
-    ledger = store.ledger
-    unfinished = [run for run in reversed(ledger.handoffs) if run not in store.rulings.ids("done")]
-    unfinished.sort(key=lambda run: ledger.handoffs[run][0] not in ("", store.position.branch))
-    last = [ledger.last_active] if ledger.last_active not in store.rulings.ids("done") else []
+    last, unfinished = store.ledger.last_active, store.unfinished()
+    runs = unfinished[:HANDOFFS]
+    if last not in unfinished[HANDOFFS:] and last not in store.rulings.ids("done"):
+        runs = unique([last, *runs])
     recaps = []
-    for log in store.read_logs(dict.fromkeys(last + unfinished[:HANDOFFS])):
-        branch = project.foreign_branch(log.run, log.last("began").value, log.last("ended").value)
+    for log in store.read_logs(runs):
+        branch = project.foreign_run(log)
+        labels = present(branch)
         age = days_between(log.ended or store.now, store.now)
-        labels = [branch] * bool(branch) + [f"{age}d"] * (age > OLD_AGE and log.is_unfinished)
-        if log.run in unfinished[:HANDOFFS] or log.run not in unfinished and not branch:
-            recaps.append(Recap("Last run" if [log.run] == last else "Earlier run", log, labels, bool(branch)))
+        if age > OLD_AGE and log.is_unfinished:
+            labels.append(f"{age}d")
+        if log.run in unfinished or not branch:
+            recaps.append(Recap("Last run" if log.run == last else "Earlier run", log, labels, bool(branch)))
+    recaps.sort(key=lambda recap: recap.elsewhere)
     return recaps, max(0, len(unfinished) - HANDOFFS)
 
 
 def adopt_bullets(store: Store, run: str) -> None:
     """A plain bullet that a person has typed into a tier becomes an entry where it stands."""
+    if store.hot().fault:
+        return
     records = {}
-    for stray in store.hot().strays[:100] if not store.hot().fault else ():
+    for stray in store.hot().strays[:100]:
         if stray.bullet and stray.source not in records:
-            draft = Draft(store.masked(clip_bytes(stray.bullet, MAX_ENTRY)), core="rule" * (stray.tier == 1))
+            text = store.masked(clip_bytes(stray.bullet, MAX_ENTRY))
+            draft = Draft(text, core="rule" if stray.tier == 1 else "", more={"source": HOT})
             records[stray.source] = draft_record(store, run, store.next_id(run), draft)
-            records[stray.source].fields["source"] = HOT
             store.record(run, records[stray.source])
 
     def replace_bullets(hot: Hot) -> None:
         for stray in hot.strays:
             if stray.source in records:
-                entry = headline(records[stray.source], log_path(run), run)
-                entry.tier, entry.status = stray.tier, "rule" if stray.tier == 1 else "active"
+                status = "rule" if stray.tier == 1 else "active"
+                entry = headline(records[stray.source], log_path(run), run, status)
+                entry.tier = stray.tier
                 hot.parts[hot.parts.index(stray.source)] = "" if hot.find(entry.id) else entry
 
     if records:
         store.edit(run, replace_bullets)
+
+
+def latest_failures(store: Store) -> list[Log]:
+    """The runs that have failed in a row, the latest first."""
+    ended = [run for run in reversed(store.ledger.recent) if run not in store.ledger.runs]
+    closed = (log for log in store.read_logs(ended) if log.closed)
+    return list(takewhile(lambda log: log.outcome in FAILURES, closed))
+
+
+def retired_entries(store: Store, logs: list[Log]) -> list[str]:
+    """The entries of these runs that someone has closed or superseded since."""
+    ids = [record.id for log in logs for record in log.entries]
+    archived = store.archived(ids, since=min((log.started for log in logs), default=0))
+    return [line.entry.id for line in archived if not line.by_arithmetic and line.reason != COPY]
+
+
+def latest_reminders(store: Store) -> list[dict[str, Any]]:
+    lines = store.files.text(REMINDED).split("\n")
+    shown = [read_object(line) for line in reversed(lines)]
+    return list(filter(None, shown))[:10]
 
 
 def personal_store(now: float) -> Store:
@@ -7676,6 +8224,10 @@ class Memory:
     @cached_property
     def session(self) -> Session:
         return Session(self.store, self.caller.session)
+
+    def named_run(self) -> Run | None:
+        """The caller's run, as far as the ledger alone tells."""
+        return run_by_name(list(self.store.ledger.runs.values()), self.caller)
 
     # ---- Runs
 
@@ -7724,13 +8276,12 @@ class Memory:
             raise Refusal(f"{caller.run} is not open here. Run `start` without --run.", 2)
         store.reclaim_runs()
         joined, orphans = choose_run(store, caller)
-        for known in [joined, *orphans]:  # only these logs are read, however many runs are open
-            if known and (not (log := store.log(known.id)) or log.closed):
-                open_runs(store)
-                joined, orphans = choose_run(store, caller)
-                orphans = [orphan for orphan in orphans if store.log(orphan.id)]
-                joined = joined if joined and store.log(joined.id) else None
-                break
+        # Only these logs are read, however many runs are open, unless the ledger turns out to be behind.
+        if not all(store.is_open(known.id) for known in [joined, *orphans] if known):
+            open_runs(store)
+            joined, orphans = choose_run(store, caller)
+            orphans = [orphan for orphan in orphans if store.is_open(orphan.id)]
+            joined = joined if joined and store.is_open(joined.id) else None
         if joined:
             capture(store, joined, skeletons.get(joined.id) or Skeleton(""))
             join_run(store, joined, caller)
@@ -7740,11 +8291,7 @@ class Memory:
             self.session.add(Word("run"))
         self.end_orphans(orphans, skeletons)
         if arrival.source in ("fork", "resume") and arrival.transcript not in ("", *run.transcripts):
-            size = int(
-                (file_stamp(arrival.transcript) or "0").split()[0]
-            )  # so much is the history that it goes on from
-            store.ledger.remember_offsets({arrival.transcript: size})
-            run.forked = store.now if arrival.source == "fork" and not size else run.forked
+            skip_history(store, run, arrival.transcript, forked=arrival.source == "fork")
         run.follow(arrival.transcript)
         store.register(run)
         return run
@@ -7752,7 +8299,8 @@ class Memory:
     def end_orphans(self, orphans: list[Run], skeletons: dict[str, Skeleton]) -> None:
         """One whose transcript is unread waits for the next start. One that cannot be written costs only itself."""
         store, by = self.store, self.caller.writes_to
-        ready = [run for run in orphans if run.id in skeletons or not any(map(os.path.isfile, run.transcripts))]
+        unread = [run for run in orphans if run.id not in skeletons and any(map(file_size, run.transcripts))]
+        ready = [run for run in orphans if run not in unread]
         for run in within(2 * ORPHAN_STEP, ready):
             try:
                 capture(store, run, skeletons.get(run.id) or Skeleton(""))
@@ -7767,44 +8315,44 @@ class Memory:
         if errors and ledger.hook_errors != fingerprint(errors):
             ledger.hook_errors = fingerprint(errors)
             ledger.notices.append("A hook failed, so a write may be missing: " + errors.strip().rpartition("\n")[2])
-        run.notices = list(dict.fromkeys(run.notices + ledger.notices))[-10:]
+        run.notices = unique(run.notices + ledger.notices)[-10:]
         ledger.notices = []
 
     def note_failure(self, error: object) -> None:
         """A hook has nobody to tell, so it leaves word for the next brief."""
-        if os.path.isdir(os.path.join(self.store.root, ".bimri")) and self.store.generation() == 4:
-            self.store.files.jot(HOOK_ERRORS, f"{iso_time(self.store.now)} {excerpt(str(error), 240)}")
+        store = self.store
+        if os.path.isdir(os.path.join(store.root, ".bimri")) and store.generation() == 4:
+            store.files.jot(HOOK_ERRORS, f"{iso_time(store.now)} {excerpt(str(error), 240)}")
 
     def brief(self, run: Run | None = None, notices: Sequence[str] = ()) -> Brief:
         store = self.store
-        brief = Brief(run.id if run else NO_RUN, local_date(store.now), store.settings.cadence_class, store.command)
-        brief.notices = [*notices, *(run.notices if run else ())]
+        brief = Brief(NO_RUN, local_date(store.now), store.settings.cadence_class, store.command, notices=[*notices])
+        if run:
+            brief.run, brief.own = run.id, store.log(run.id)
+            brief.notices += run.notices
         try:
-            faded = long_faded(store)
-            entries = [entry for entry in store.hot().entries() + store.withheld() if entry.id not in faded]
-            brief.notices += standing_notices(store) if store.exists else []
+            self.add_hot_memory(brief)
         except TROUBLES as error:
-            faded, entries = set(), []
             brief.notices.append(f"{HOT} cannot be read: {error}")
-        for tier in TIER_NAMES:
-            brief.tiers[tier] = hot_lines(self.project, (entry for entry in entries if entry.tier == tier))
-        brief.faded = len(faded)
         brief.personal = self.personal_lines()
-        closed = (
-            log
-            for log in store.read_logs(run for run in reversed(store.ledger.recent) if run not in store.ledger.runs)
-            if log.closed
-        )
-        failures = list(takewhile(lambda log: log.outcome in FAILURES, closed))
+        failures = latest_failures(store)
         brief.notices += streak_alarm(len(failures), failures[0] if failures else None)
         brief.recaps, brief.more_unfinished = handoffs(store, self.project)
-        told = [recap.log for recap in brief.recaps if recap.log.outcome != "success" or recap.log.stamped]
-        brief.own = store.log(brief.run) if run else None
-        told += filter(None, [brief.own])
-        ids = [record.id for log in told for record in log.entries]
-        archived = store.archived(ids, min((log.started for log in told), default=0))
-        brief.retired = [line.entry.id for line in archived if not line.by_arithmetic and line.reason != COPY]
+        repeated = [recap.log for recap in brief.recaps if not recap.log.went_well]
+        if brief.own:
+            repeated.append(brief.own)
+        brief.retired = retired_entries(store, repeated)
         return brief
+
+    def add_hot_memory(self, brief: Brief) -> None:
+        store = self.store
+        faded, entries = long_faded(store), store.hot_entries()
+        for tier in TIER_NAMES:
+            shown = [entry for entry in entries if entry.tier == tier and entry.id not in faded]
+            brief.tiers[tier] = hot_lines(self.project, shown)
+        brief.faded = len(faded & store.hot().ids())
+        if store.exists:
+            brief.notices += standing_notices(store)
 
     def personal_lines(self) -> list[Line]:
         with suppress(*TROUBLES):
@@ -7814,7 +8362,7 @@ class Memory:
         return []
 
     def subagent_brief(self) -> Brief:
-        entries = [entry for entry in self.store.hot().entries() + self.store.withheld() if entry.tier == 1]
+        entries = [entry for entry in self.store.hot_entries() if entry.tier == 1]
         lines = hot_lines(self.project, entries, aged=False)
         return Brief(command=self.store.command, tiers={1: lines}, personal=self.personal_lines())
 
@@ -7825,19 +8373,19 @@ class Memory:
             return Closed()
         if caller.role == "hook" and caller.session:
             self.session.add(Word("end"))
-        known = run_by_name(list(store.ledger.runs.values()), caller)
-        if known and arrival:
-            known.follow(arrival.transcript)
-        skeleton = read_transcripts(store, known) if known else None
-        done = [run for run, (branch, _) in store.ledger.handoffs.items() if branch not in ("", store.position.branch)]
-        done = [log.run for log in store.read_logs(done[-HANDOFFS:]) if self.has_work_of(log)]
+        transcript = arrival.transcript if arrival else ""
+        skeletons = {}
+        if known := self.named_run():
+            known.follow(transcript)
+            skeletons[known.id] = read_transcripts(store, known)
+        done = self.merged_handoffs()
         with store.writing():
             run = run_by_name(open_runs(store), caller) if arrival else find_run(store, caller)
             if run is None:
                 return Closed(others=list(store.ledger.runs)[-5:])
-            run.follow(arrival.transcript if arrival else "")
+            run.follow(transcript)
             run.finished = run.finished or bool(arrival)  # unless the transcript shows otherwise
-            capture(store, run, skeleton if skeleton and known and known.id == run.id else read_transcripts(store, run))
+            capture(store, run, skeletons.get(run.id) or read_transcripts(store, run))
             if error and not run.shown:
                 run.shown, run.cause = "fail", error
             closing = may_close(store, run, caller)
@@ -7847,8 +8395,12 @@ class Memory:
                 return Closed(run.id)
             return self.end_own(run, exit, done)
 
-    def has_work_of(self, log: Log) -> bool:
-        return not self.project.foreign_branch(log.run, log.last("began").value, log.last("ended").value)
+    def merged_handoffs(self) -> list[str]:
+        """The unfinished runs of side branches that have been merged here, so that work here takes them up."""
+        store = self.store
+        here = ("", store.position.branch, *TRUNKS)
+        runs = [run for run, (branch, _) in store.ledger.handoffs.items() if branch not in here]
+        return [log.run for log in store.read_logs(runs[-HANDOFFS:]) if not self.project.foreign_run(log)]
 
     def end_own(self, run: Run, exit: Exit | None, done: list[str]) -> Closed:
         store = self.store
@@ -7865,7 +8417,7 @@ class Memory:
     def compacted(self, transcript: str, summary: str) -> None:
         """Capture what the conversation's context is about to lose."""
         store = self.store
-        if known := run_by_name(list(store.ledger.runs.values()), self.caller):
+        if known := self.named_run():
             known.follow(transcript)
             skeleton = read_transcripts(store, known)
             skeleton.summary = summary or skeleton.summary
@@ -7888,8 +8440,8 @@ class Memory:
         store = self.store
         store.load()
         for run in list(store.ledger.runs.values()):
-            log = store.log(run.id) if is_job(run) and (run.cadence == "note") == note else None
-            if log and not log.closed and liveness(store, run) == "alive":
+            rival = is_job(run) and (run.cadence == "note") == note
+            if rival and store.is_open(run.id) and liveness(store, run) == "alive":
                 return run.id
         return ""
 
@@ -7936,12 +8488,10 @@ class Memory:
 
     def leave_word(self, word: Word) -> None:
         """Tell the hooks of the caller's conversation, if it has any."""
-        run = run_by_name(list(self.store.ledger.runs.values()), self.caller) or self.store.ledger.runs.get(
-            self.caller.writes_to
-        )
-        key = self.caller.session or (run.session or "".join(run.guests[-1:]) if run else "")
-        if key and "@" not in key and not self.store.personal:
-            Session(self.store, key).add(word)
+        run = self.named_run() or self.store.ledger.runs.get(self.caller.writes_to)
+        keys = present(self.caller.session) or (run.sessions if run else [])
+        if keys and not self.store.personal:
+            Session(self.store, keys[-1]).add(word)
 
     # ---- Writing
 
@@ -7960,9 +8510,8 @@ class Memory:
         if draft.valid:
             valid = parse_when(draft.valid, store.now)
             if valid > store.now:
-                raise Refusal(
-                    "--valid-from says when a fact became true, so it cannot lie ahead. Put the date in the text.", 2
-                )
+                reason = "--valid-from says when a fact became true, so it cannot lie ahead"
+                raise Refusal(f"{reason}. Put the date in the text.", 2)
             draft.valid = local_time(valid)
         if draft.about:
             path = relative(store.work, draft.about)
@@ -7978,9 +8527,8 @@ class Memory:
         self.check_draft(draft)
         store.check(create=True)
         draft.more["anchors"] = self.project.find_anchors(draft.text)
-        if draft.supersedes and is_astray(store):
-            with store.writing():
-                pass
+        if draft.supersedes:
+            store.come_back()
         draft.key = inherited_key(store, draft)
         with open_catalog(store, create=True) if draft.key else nullcontext() as catalog, store.writing(create=True):
             if catalog:
@@ -7988,6 +8536,9 @@ class Memory:
             logged = log_entry(store, self.caller, draft, catalog.timeline(draft.key) if catalog else [])
             if draft.importance >= 4 and not logged.line and not draft.more["anchors"]:
                 store.ledger.news = [*store.ledger.news[-5:], logged.id]
+        if logged.verdict in ("confirmed", "refreshed") and vouched_for(self.project, "active", [logged.id]):
+            with store.writing():  # said again here, so it holds here
+                store.add_rulings([Record({"holds": logged.id})])
         logged.masked = draft.text.count(MASK) > typed.count(MASK)
         self.leave_word(Word("wrote", items=[logged.id]))
         return logged
@@ -8003,8 +8554,10 @@ class Memory:
                 if not store.log(run):
                     raise Refusal(f"there is no run {run}. `history` lists them.")
             marked = mark(store, self.caller, action, entries, unlock) if entries else []
-            if runs or vouched:
-                store.add_rulings([Record({"done": run}) for run in runs] + [Record({"holds": id}) for id in vouched])
+            rulings = [Record({"done": run}) for run in runs]
+            rulings += [Record({"holds": id}) for id in vouched]
+            if rulings:
+                store.add_rulings(rulings)
         return marked + [Marked(run, action) for run in runs]
 
     def pattern(self, subject: str, evidence: list[str], falsify: str) -> Marked:
@@ -8063,6 +8616,8 @@ class Memory:
         query.text = store.rulings.scrub(mask(query.text))
         if len(query.text) > MAX_QUERY:
             raise Refusal(f"the query is over the limit of {MAX_QUERY:,} characters. Search for a few words.")
+        if not store.exists and (store.personal or is_users_engine()):  # it comes with the first write
+            return Recalled()
         with open_catalog(store) as catalog:
             opened = catalog.facts(query.ids)
             details = [details_of(catalog, project, fact) for fact in opened.values()]
@@ -8083,15 +8638,16 @@ class Memory:
         if not query.about:
             return search(catalog, query)
         work = self.store.work
-        path = relative(work, query.about) or "." * same_file(work, query.about)
+        path = "." if same_file(work, query.about) else relative(work, query.about)
         if not path:
             raise Refusal(f"--about needs a file or folder inside {work}, and {query.about} is not one.")
-        facts = entries_about(catalog, self.project, path)
         words, tags = set(query_terms(query.text)), set(query.tags)
-        facts = [
-            fact for fact in facts if words <= fact.terms and tags <= set(fact.tags) and query.admits(fact, catalog)
-        ]
-        return sorted(facts, key=lambda fact: not fact.is_current)[: query.limit]
+        facts = []
+        for fact in entries_about(catalog, self.project, path):
+            if words <= fact.terms and tags <= set(fact.tags) and query.admits(fact, catalog):
+                facts.append(fact)
+        facts.sort(key=lambda fact: not fact.is_current)
+        return facts[: query.limit]
 
     def note_recall(self, noted: list[str]) -> None:
         """Inside a run, opening an entry is a use and a vain search is a miss. Neither may spoil the answer.
@@ -8103,7 +8659,7 @@ class Memory:
             return
         with suppress(*TROUBLES), store.locking() if store.shared else store.writing():
             if run := find_run(store, self.caller):
-                run.waiting = list(dict.fromkeys(run.waiting + noted))[-100:]
+                run.waiting = unique(run.waiting + noted)[-100:]
                 if not store.shared:
                     record_waiting(store, run)
 
@@ -8111,10 +8667,9 @@ class Memory:
         """What this context should hear now. It waits for no lock, and writes nothing outside .bimri/local/."""
         store = self.store
         segments = prompt_segments(occasion.prompt)
-        errors = list(
-            dict.fromkeys(line for text in occasion.errors for line in error_segments(text) or gate_lines(text)[-1:])
-        )
-        paths = list(dict.fromkeys(filter(None, (relative(store.work, path) for path in occasion.paths[:20]))))
+        errors = unique(segment for output in occasion.errors for segment in failure_segments(output))
+        inside = [relative(store.work, path) for path in occasion.paths[:20]]
+        paths = unique(present(*inside))
         if not store.settings.reminders or not (segments or errors or paths):
             return Reminders()
         store.patience = 0
@@ -8149,7 +8704,6 @@ class Memory:
         outcomes = [run.outcome for run in closed]
         failure = next(store.read_logs(run.id for run in closed if run.outcome in FAILURES), None)
         hot = store.hot()
-        doubts = {entry.id: self.project.labels(Fact(entry.id, hot=entry), aged=False) for entry in hot.entries()[:200]}
         return Status(
             project=excerpt(str(store.state.get("project_id") or os.path.basename(store.root)), 80),
             cadence=settings.cadence_class,
@@ -8167,9 +8721,16 @@ class Memory:
             alarms=streak_alarm(failure_streak(outcomes), failure) + self.silence_alarm(runs),
             notices=standing_notices(store),
             judgment=self.judgment()[:100],
-            doubtful=[f"{id}: {excerpt(', '.join(labels), 200)}" for id, labels in doubts.items() if labels],
-            reminders=list(filter(None, map(read_object, store.files.text(REMINDED).split("\n")[::-1])))[:10],
+            doubtful=self.doubtful_lines(),
+            reminders=latest_reminders(store),
         )
+
+    def doubtful_lines(self) -> list[str]:
+        lines = []
+        for entry in self.store.hot().entries()[:MAX_SHOWN]:
+            if labels := self.project.labels(Fact(entry.id, hot=entry), aged=False):
+                lines.append(f"{entry.id}: {excerpt(', '.join(labels), 200)}")
+        return lines
 
     def silence_alarm(self, runs: list[PastRun]) -> list[str]:
         """A run that is dated ahead was under a wrong clock, and is no sign of life."""
@@ -8178,7 +8739,9 @@ class Memory:
         if period and runs and not starts:
             return ["Every run is dated ahead, so a silent loop would go unnoticed. Check the clock."]
         silence = now - max(starts, default=now)
-        return [f"The loop is silent: no run has started for {silence / HOUR:.0f} hours."] * (0 < 2 * period < silence)
+        if period and silence > 2 * period:
+            return [f"The loop is silent: no run has started for {silence / HOUR:.0f} hours."]
+        return []
 
     def judgment(self) -> list[str]:
         """The queue, as far as it is known without running a stage."""
@@ -8196,7 +8759,8 @@ class Memory:
         store, caller, worklist = self.store, self.caller, Worklist()
         with open_catalog(store) as catalog:
             with store.writing():
-                listing = not (apply or dismiss) or "all" in (*apply, *dismiss) and not store.ledger.proposals
+                numbers = [*apply, *dismiss]
+                listing = not numbers or "all" in numbers and not store.ledger.proposals
                 if listing:
                     own = find_run(store, caller)
                     worklist.archived = upkeep(store, own.id if own else store.latest, decay=True)
@@ -8204,21 +8768,17 @@ class Memory:
                 if store.ledger.index_stale:
                     store.index.rebuild()
             survey = Survey(store, catalog)  # outside the store's lock, so that no hook waits for it
-            stages = {only} if only else due_stages(survey) if listing else set()
+            stages = set(present(only))
+            if listing and not only:
+                stages = due_stages(survey)
             proposals = propose(survey, stages)
             with store.writing():
                 if listing and store.settings.maintenance_mode == "auto" and not survey.hot.fault:
-                    worklist.settled += settle_all(
-                        survey, caller, [found for found in proposals if found.certain], True
-                    )
+                    certain = [found for found in proposals if found.certain]
+                    worklist.settled += settle_all(survey, caller, certain, apply=True)
                     proposals = [found for found in proposals if survey.moved.isdisjoint(found.ids)]
                 listed = publish_worklist(survey, proposals, stages, only) if listing or only else proposals
-                chosen = {
-                    True: by_number(store, listed, list(apply), True),
-                    False: by_number(store, listed, list(dismiss), False),
-                }
-                for applying in sorted(chosen, reverse="all" not in apply):  # a number given by name comes before `all`
-                    worklist.settled += settle_all(survey, caller, chosen[applying], applying)
+                worklist.settled += settle_numbers(survey, caller, listed, apply, dismiss)
                 if stages:
                     store.save_state(last_maintenance_run=store.ledger.count)
         worklist.proposals = [found for found in listed if found.number and found.key not in survey.settled]
@@ -8268,7 +8828,9 @@ BRIEF_LINE = 340
 
 def units(text: str) -> int:
     """The length of a line as Claude Code counts it."""
-    return (len(text) if text.isascii() else len(text.encode("utf-16", "replace")) // 2 - 1) + 1
+    if text.isascii():
+        return len(text) + 1
+    return len(text.encode("utf-16", "replace")) // 2  # the byte order mark stands in for the line end
 
 
 def byte_units(text: str) -> int:
@@ -8318,41 +8880,47 @@ def worth_repeating(log: Log, shown: Container[str]) -> list[Record]:
     return [record for record in unseen if not record.get("blocked") and not record.get("repeats")]
 
 
+def captured_lines(log: Log) -> list[str]:
+    """The first and the latest request, and the latest of the rest."""
+    requests = log.captured("Asked")
+    parts = [("Asked", request) for request in unique(requests[:1] + requests[-1:])]
+    for label in ("Changed", "Failed", "Last reply"):
+        parts += [(label, said) for said in log.captured(label)[-1:]]
+    return [f"  {label}: {excerpt(said, 160)}" for label, said in parts]
+
+
 def recap_lines(recap: Recap, shown: Container[str]) -> list[str]:
     """How a run ended and, unless its agent called it a success, what it was doing."""
     log = recap.log
     labels = f" ({excerpt(', '.join(recap.labels), 120)})" if recap.labels else ""
     why = f" ({excerpt(log.reason, 260)})" if log.reason and log.outcome != "unrecorded" else ""
     lines = [f"{recap.lead} {log.run}{labels}: {log.outcome}{why}"]
-    if log.outcome == "success" and not log.stamped or recap.elsewhere:
+    if log.went_well or recap.elsewhere:
         return lines
     unseen = worth_repeating(log, shown)
-    chosen = sorted(unseen, key=lambda record: (record is unseen[-1], record.importance >= 4))[-3:]
+    earlier = sorted(unseen[:-1], key=lambda record: record.importance >= 4)
+    chosen = earlier[-2:] + unseen[-1:]
     lines += [record_line(record, 140) for record in unseen if record in chosen]
     if log.outcome in FAILURES or not log.entries:
-        requests = log.captured("Asked")
-        lines += [f"  Asked: {excerpt(request, 160)}" for request in dict.fromkeys(requests[:1] + requests[-1:])]
-        for label in ("Changed", "Failed", "Last reply"):
-            lines += [f"  {label}: {excerpt(said, 160)}" for said in log.captured(label)[-1:]]
+        lines += captured_lines(log)
     return lines
 
 
 def run_lines(brief: Brief, measure: Callable[[str], int]) -> list[str]:
+    """What earlier runs hand over, and what this one has journaled so far."""
     shown = {line.id for lines in brief.tiers.values() for line in lines} | set(brief.retired)
     lines = []
     for recap in brief.recaps:
         lines += fit(recap_lines(recap, shown), max(600, 1800 // len(brief.recaps)), measure)
     if brief.more_unfinished:
-        lines.append(f"{brief.more_unfinished} earlier runs were cut short too, and are omitted here.")
-    stale = [recap.log.run for recap in brief.recaps if recap.log.is_unfinished and recap.labels]
-    if stale:
-        lines.append(f"To drop a run from here: {brief.command} mark closed {stale[0]}")
-    records = sorted(worth_repeating(brief.own, shown), key=lambda record: record.importance) if brief.own else []
+        lines.append(f"({plural(brief.more_unfinished, 'earlier unfinished run')} omitted here.)")
+    records = worth_repeating(brief.own, shown) if brief.own else []
+    records.sort(key=lambda record: record.importance)
     own = fit((record_line(record, 240) for record in reversed(records)), 1500, measure)
     if own:
         lines += ["Journaled in this run:", *own]
-    if len(own) < len(records):
-        lines.append(f"  ({len(records) - len(own)} more: {brief.command} recall {brief.run})")
+    if omitted := len(records) - len(own):
+        lines.append(f"  ({omitted} more: {brief.command} recall {brief.run})")
     return lines
 
 
@@ -8394,7 +8962,8 @@ def render_reminders(reminders: Reminders, command: str) -> str:
         return ""
     lines = [REMINDER_HEADING, *(line.render(REMINDER_LENGTH) for line in reminders.lines)]
     if reminders.more:
-        lines.append(f"({reminders.more} more: {command} recall --about {shell_word(excerpt(reminders.about, 200))})")
+        path = shell_word(excerpt(reminders.about, 200))
+        lines.append(f"({reminders.more} more: {command} recall --about {path})")
     return "\n".join(lines)
 
 
@@ -8430,7 +8999,7 @@ def render_logged(logged: Logged, command: str) -> str:
     if logged.local:
         said.append("Tier 1 is full. An entry about one file needs no flag: it comes back when that file is opened.")
     if logged.like:
-        said.append(f"It is like {cite_line(logged.like)}. If it replaces that: {command} mark closed {logged.like.id}")
+        said.append(f"If it replaces {cite_line(logged.like)}: {command} mark closed {logged.like.id}")
     return " ".join(said)
 
 
@@ -8439,27 +9008,39 @@ def render_marked(results: list[Marked]) -> str:
     for marked in results:
         plain = marked.action in USES or kind_of(marked.id) == "run"
         said = f"marked {marked.action}" if plain else describe_location(marked.line)
-        lines.append(f"{marked.id} {said}." + f" It replaces {marked.replaces}." * bool(marked.replaces))
+        replaces = f" It replaces {marked.replaces}." if marked.replaces else ""
+        lines.append(f"{marked.id} {said}.{replaces}")
     return "\n".join(lines)
 
 
 def render_closed(closed: Closed) -> str:
     if not closed.run:
-        hint = f" If one of {', '.join(closed.others)} is yours, pass --run."
-        return "No open run to close." + hint * bool(closed.others)
+        hint = f" If one of {', '.join(closed.others)} is yours, pass --run." if closed.others else ""
+        return f"No open run to close.{hint}"
     if not closed.outcome:
         return f"{closed.run} stays open: whoever opened it will close it."
-    tidied = f" Archived {plural(closed.archived, 'line')} over the caps."
-    return f"{closed.run} closed: {closed.outcome}." + tidied * bool(closed.archived)
+    tidied = f" Archived {plural(closed.archived, 'line')} over the caps." if closed.archived else ""
+    return f"{closed.run} closed: {closed.outcome}.{tidied}"
+
+
+def span_of(ids: list[str]) -> str:
+    return " to ".join(unique(ids[:1] + ids[-1:]))
 
 
 def render_intake(intake: Intake, dry_run: bool) -> str:
-    lines = [f"Skipped in {excerpt(skipped.path, 200)}: {excerpt(skipped.why, 300)}." for skipped in intake.skipped]
+    lines = []
+    for skipped in intake.skipped:
+        lines.append(f"Skipped in {excerpt(skipped.path, 200)}: {excerpt(skipped.why, 300)}.")
     count = f"{len(intake.imported)} new, {intake.unchanged} unchanged"
     if dry_run:
         return "\n".join([*intake.imported[:20], *lines, f"Would import {count}. Nothing was changed (--dry-run)."])
-    span = f" ({intake.imported[0]} to {intake.imported[-1]})" if intake.imported else ""
-    return "\n".join([*lines, f"Imported {count}{span}."])
+    span = f" New: {span_of(intake.imported)}." if intake.imported else ""
+    return "\n".join([*lines, f"Imported {count}.{span}"])
+
+
+def render_problem(found: Problem) -> str:
+    place = f"{excerpt(found.path, 300)}:{found.line}"
+    return f"{place}: {excerpt(found.problem, 500)}\n  Fix: {found.fix}"
 
 
 def render_found(paths: list[str], command: str) -> list[str]:
@@ -8496,7 +9077,8 @@ def render_record(result: Result, details: Details) -> str:
         *(("History", event) for event in details.history),
         *(("Related", f"{other['id']} {other['text']}") for other in details.related),
     ]
-    lines = [f"From {result.file}:{result.line}, {result.date}."] + [f"{name}: {said}" for name, said in facts if said]
+    lines = [f"From {result.file}:{result.line}, {result.date}."]
+    lines += [f"{name}: {said}" for name, said in facts if said]
     return "\n".join([result_line(result), *map(defuse, lines)])
 
 
@@ -8516,7 +9098,7 @@ def run_json(log: Log) -> dict[str, object]:
     return {
         "run": log.run,
         "started": iso_time(log.started),
-        "outcome": log.outcome if log.closed else "open",
+        "outcome": log.state,
         "why": presentable(log.reason),
         "branch": log.position.branch or None,
         "commit": log.position.commit or None,
@@ -8531,24 +9113,31 @@ def is_idle(log: Log) -> bool:
 def deeds_of(log: Log) -> list[str]:
     """What a run journaled or, failing that, was asked."""
     lines = [record_line(record, 120).strip() for record in log.entries[:5]]
-    lines += [f"({len(log.entries) - 5} more)"] * (len(log.entries) > 5)
+    if len(log.entries) > 5:
+        lines.append(f"({len(log.entries) - 5} more)")
     return lines or [f"Asked: {excerpt(request, 120)}" for request in log.captured("Asked")[-1:]]
+
+
+def history_line(log: Log) -> str:
+    head = [log.run, local_time(log.started)[:16].replace("T", " ")]
+    position = log.position
+    if position.render():
+        branch = excerpt(position.branch, 80) or "no branch"
+        head += present("on", branch, position.commit[:7])
+    why = f": {excerpt(log.reason, 200)}" if log.reason and log.outcome != "unrecorded" else ""
+    return f"{' '.join(head)}, {log.state}{why}"
 
 
 def render_history(logs: list[Log]) -> str:
     lines = []
     for idle, group in groupby(logs, is_idle):
-        runs = list(group)
+        alike = list(group)
         if idle:
-            span = runs[0].run if len(runs) == 1 else f"{runs[-1].run} to {runs[0].run}"
-            lines.append(f"{span}: {plural(len(runs), 'idle run')}")
-            continue
-        for log in runs:
-            where = excerpt(f" on {log.position.branch or 'no branch'} {log.position.commit[:7]}", 100)
-            why = f": {excerpt(log.reason, 200)}" if log.reason and log.outcome != "unrecorded" else ""
-            head = [log.run, local_time(log.started)[:16].replace("T", " "), *[where] * bool(log.position.render())]
-            lines.append(f"{' '.join(head)}, {log.outcome if log.closed else 'open'}{why}")
-            lines += [f"  {deed}" for deed in deeds_of(log)]
+            span = span_of([log.run for log in reversed(alike)])
+            lines.append(f"{span}: {plural(len(alike), 'idle run')}")
+        else:
+            for log in alike:
+                lines += [history_line(log), *(f"  {deed}" for deed in deeds_of(log))]
     return "\n".join(lines) or "No runs."
 
 
@@ -8586,14 +9175,17 @@ def worklist_json(worklist: Worklist, command: str) -> str:
 def render_worklist(worklist: Worklist, settling: bool, command: str) -> str:
     lines = done_lines(worklist, command)
     if settling:
-        numbers = ", ".join(str(proposal.number) for proposal in worklist.proposals)
-        return "\n".join((lines or ["Nothing to settle."]) + [f"Still open: {numbers}."] * bool(numbers))
+        lines = lines or ["Nothing to settle."]
+        if numbers := ", ".join(str(proposal.number) for proposal in worklist.proposals):
+            lines.append(f"Still open: {numbers}.")
+        return "\n".join(lines)
     for proposal in worklist.proposals:
         lines.append(f"{proposal.number}. {proposal.kind}: {proposal.text}")
         if proposal.command:
             lines.append(f"   Complete and run: {command} {proposal.command}")
     how = f"Settle with `{command} maintain --apply N...` or `--dismiss N...`."
-    how += f" {worklist.more} more will follow." * bool(worklist.more)
+    if worklist.more:
+        how += f" {worklist.more} more will follow."
     return "\n".join([*lines, how if worklist.proposals else "Nothing to curate."])
 
 
@@ -8607,13 +9199,14 @@ class Look:
     colour: str
 
 
+BOLD, DIM, RED, GREEN, YELLOW, PURPLE, CYAN = 1, 2, 31, 32, 33, 35, 36
 LOOKS = {
-    "success": Look("+", 32, "#2f9e63"),
-    "partial": Look("~", 33, "#e0b03a"),
-    "overflow": Look("!", 35, "#9b5de5"),
-    "fail": Look("x", 31, "#dc4b4b"),
-    "unrecorded": Look(".", 2, "#9aa3ad"),
-    "open": Look("o", 36, "#3b9bd6"),
+    "success": Look("+", GREEN, "#2f9e63"),
+    "partial": Look("~", YELLOW, "#e0b03a"),
+    "overflow": Look("!", PURPLE, "#9b5de5"),
+    "fail": Look("x", RED, "#dc4b4b"),
+    "unrecorded": Look(".", DIM, "#9aa3ad"),
+    "open": Look("o", CYAN, "#3b9bd6"),
 }
 
 
@@ -8626,45 +9219,66 @@ def reminder_lines(status: Status) -> list[str]:
     for shown in status.reminders:
         trigger = f' "{shown["trigger"]}"' if shown.get("trigger") else ""
         ids = " ".join(map(str, shown.get("ids", ())))
-        lines.append(excerpt(f"{shown.get('time')} {ids} for the {shown.get('on')}{trigger}", 300))
+        when, occasion = shown.get("time"), shown.get("on")
+        lines.append(excerpt(f"{when} {ids} for the {occasion}{trigger}", 300))
     return lines
 
 
-def render_status(status: Status, colour: bool) -> str:
-    def paint(text: str, code: int) -> str:
-        return f"\x1b[{code}m{text}\x1b[0m" if colour else text
+def in_colour(text: str, code: int) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m"
 
-    def sign(outcome: str) -> str:
-        return paint(LOOKS[outcome].sign, LOOKS[outcome].code)
 
-    lines = [paint(f"BIMRI {status.project} | {status.cadence} | {plural(status.runs, 'run')}", 1), ""]
-    for tier, name in TIER_NAMES.items():
-        size, cap = status.tiers[str(tier)], status.caps[str(tier)]
-        filled = min(20, round(20 * size / cap))
-        bar = paint("█" * filled, 33 if size > cap else 32) + paint("░" * (20 - filled), 2)
-        lines.append(f"Tier {tier}  {bar} {size:>3}/{cap:<3} {name}")
-    lines += [f"Brief   about {status.brief_tokens:,} tokens", "", "Outcomes           overall     last 20"]
-    for outcome in OUTCOMES:
-        columns = (status.outcomes, status.lately)
-        cells = "".join(f"{counts[outcome]:>7}{percent(counts[outcome], counts):>5}" for counts in columns)
-        lines.append(f"{sign(outcome)} {outcome:<12}{cells}")
-    lines.append("")
+def tier_gauge(status: Status, tier: int) -> str:
+    size, cap = status.tiers[str(tier)], status.caps[str(tier)]
+    filled = min(20, round(20 * size / cap))
+    bar = in_colour("█" * filled, YELLOW if size > cap else GREEN)
+    bar += in_colour("░" * (20 - filled), DIM)
+    figures = f"{size:>3}/{cap:<3}"
+    return f"Tier {tier}  {bar} {figures} {TIER_NAMES[tier]}"
+
+
+def outcome_sign(outcome: str) -> str:
+    return in_colour(LOOKS[outcome].sign, LOOKS[outcome].code)
+
+
+def outcome_row(status: Status, outcome: str) -> str:
+    row = f"{outcome_sign(outcome)} {outcome:<12}"
+    for counts in (status.outcomes, status.lately):
+        row += f"{counts[outcome]:>7}{percent(counts[outcome], counts):>5}"
+    return row
+
+
+def run_summary(status: Status) -> list[str]:
+    lines = []
     if status.latest:
-        lines.append(f"Latest  {''.join(sign(run['outcome']) for run in status.latest)} {status.latest[-1]['id']}")
+        signs = "".join(outcome_sign(run["outcome"]) for run in status.latest)
+        lines.append(f"Latest  {signs} {status.latest[-1]['id']}")
     if status.last_failure:
         lines.append(f"Failed  {status.last_failure}")
     owners = [f"{id} (owner {owner})" for id, owner in status.owners.items()]
-    lines.append(f"Open    {', '.join(owners[-8:]) or 'none'}" + f", and {len(owners) - 8} more" * (len(owners) > 8))
+    listed = ", ".join(owners[-8:]) or "none"
+    more = f", and {len(owners) - 8} more" if len(owners) > 8 else ""
+    return [*lines, f"Open    {listed}{more}"]
+
+
+def render_status(status: Status, colour: bool) -> str:
+    title = f"BIMRI {status.project} | {status.cadence} | {plural(status.runs, 'run')}"
+    lines = [in_colour(title, BOLD), ""]
+    lines += [tier_gauge(status, tier) for tier in TIER_NAMES]
+    lines += [f"Brief   about {status.brief_tokens:,} tokens", "", "Outcomes           overall     last 20"]
+    lines += [outcome_row(status, outcome) for outcome in OUTCOMES]
+    lines += ["", *run_summary(status)]
     for heading, code, items in (
-        ("Alarms", 31, status.alarms),
-        ("Notices", 33, status.notices),
-        ("For judgment", 1, status.judgment),
-        ("Doubtful lines", 1, status.doubtful),
-        ("Latest reminders", 1, reminder_lines(status)[:5]),
+        ("Alarms", RED, status.alarms),
+        ("Notices", YELLOW, status.notices),
+        ("For judgment", BOLD, status.judgment),
+        ("Doubtful lines", BOLD, status.doubtful),
+        ("Latest reminders", BOLD, reminder_lines(status)[:5]),
     ):
         if items:
-            lines += ["", paint(heading, code), *(f"- {item}" for item in items[:30])]
-    return "\n".join(lines)
+            lines += ["", in_colour(heading, code), *(f"- {item}" for item in items[:30])]
+    text = "\n".join(lines)
+    return text if colour else re.sub(COLOUR_CODE, "", text)
 
 
 REPORT_MARK = "<!doctype html>\n<!-- BIMRI report -->"
@@ -8706,12 +9320,14 @@ def outcome_chart(history: list[PastRun]) -> str:
     step = 960 / max(12, max(bars) + 1)
     shapes = ""
     for place, bar in bars.items():
+        column = f'x="{place * step:.1f}" width="{step * 0.84:.1f}"'
+        date = iso_date((first + place * period) * DAY)
         top = 160.0
         for outcome in filter(bar.get, LOOKS):
             height = 128 * bar[outcome] / tallest
             top -= height
-            box = f'x="{place * step:.1f}" y="{top:.1f}" width="{step * 0.84:.1f}" height="{height:.1f}"'
-            tip = f"{iso_date((first + place * period) * DAY)}: {bar[outcome]} {outcome}"
+            box = f'{column} y="{top:.1f}" height="{height:.1f}"'
+            tip = f"{date}: {bar[outcome]} {outcome}"
             shapes += f'<rect {box} fill="{LOOKS[outcome].colour}"><title>{tip}</title></rect>'
     return (
         f'<svg viewBox="0 0 960 190" role="img" aria-label="Outcomes over time">{shapes}'
@@ -8729,8 +9345,8 @@ def as_html(words: str) -> str:
     return html.escape(excerpt(words, 400))
 
 
-def html_table(title: str, heads: str, rows: Iterable[Sequence[object]]) -> str:
-    cells = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>\n" for row in rows)
+def html_table(title: str, heads: str, rows: Iterable[list[str]]) -> str:
+    cells = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>\n" for row in rows)
     head = "".join(f"<th>{name}</th>" for name in heads.split(","))
     return f"<h2>{title}</h2>\n" + (f"<table><tr>{head}</tr>\n{cells}</table>" if cells else "<p>None yet.</p>")
 
@@ -8741,33 +9357,37 @@ def html_list(title: str, items: list[str]) -> str:
 
 
 def run_row(log: Log) -> list[str]:
-    outcome = log.outcome if log.closed else "open"
+    started = iso_time(log.started)[:16].replace("T", " ")
     deeds = "".join(f"<small>{as_html(deed)}</small>" for deed in deeds_of(log))
-    return [
-        log.run,
-        iso_time(log.started)[:16].replace("T", " "),
-        swatch(outcome) + outcome,
-        as_html(log.reason) + deeds,
-    ]
+    return [log.run, started, swatch(log.state) + log.state, as_html(log.reason) + deeds]
+
+
+def outcome_legend(counts: dict[str, int]) -> str:
+    legend = ""
+    for outcome, count in counts.items():
+        key = f"{swatch(outcome)}{outcome} {count} ({percent(count, counts)})"
+        legend += f'<span class="key">{key}</span>'
+    return legend
 
 
 def render_report(status: Status, history: list[PastRun], hot: Hot, decays: list[Decay], logs: list[Log]) -> str:
     """One self-contained page."""
 
     def title(tier: int) -> str:
-        return f"Tier {tier}: {TIER_NAMES[tier]} ({hot.size(tier)} of {status.caps[str(tier)]})"
+        cap = status.caps[str(tier)]
+        return f"Tier {tier}: {TIER_NAMES[tier]} ({hot.size(tier)} of {cap})"
 
     def active(decay: Decay) -> list[str]:
         bar = swatch("partial" if decay.flagged else "open", 2 + 16 * decay.weight)
-        return [decay.entry.id, f"{bar}{decay.weight:g}", decay.entry.last, as_html(decay.entry.statement)]
+        entry = decay.entry
+        return [entry.id, f"{bar}{decay.weight:g}", entry.last, as_html(entry.statement)]
 
     def pattern(entry: Entry) -> list[str]:
         evidence = f"<small>Evidence: {as_html(', '.join(entry.evidence))}</small>"
         return [entry.id, f"{entry.confidence} ({entry.observations})", as_html(entry.text) + evidence]
 
-    counts = status.outcomes
-    legend = (f'<span class="key">{swatch(name)}{name} {n} ({percent(n, counts)})</span>' for name, n in counts.items())
-    failures = [f"{log.run} {log.outcome}: {log.reason}" for log in logs if log.outcome in FAILURES]
+    failed = [log for log in logs if log.outcome in FAILURES]
+    failures = [f"{log.run} {log.outcome}: {log.reason}" for log in failed]
     core = ([entry.id, entry.status, as_html(entry.statement)] for entry in hot.entries(1))
     parts = [
         f'{REPORT_MARK}\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
@@ -8775,8 +9395,8 @@ def render_report(status: Status, history: list[PastRun], hot: Hot, decays: list
         f"<h1>{as_html(status.project)}</h1>",
         f"<p>{status.cadence} · {plural(status.runs, 'run')} · a brief of about {status.brief_tokens:,} tokens</p>",
         *(f'<p class="alarm">{as_html(alarm)}</p>' for alarm in status.alarms + status.notices),
-        f"<h2>Outcomes</h2>{outcome_chart(history)}<p>{''.join(legend)}</p>",
-        html_list("Why the last runs failed", failures[:5] or list(filter(None, [status.last_failure]))),
+        f"<h2>Outcomes</h2>{outcome_chart(history)}<p>{outcome_legend(status.outcomes)}</p>",
+        html_list("Why the last runs failed", failures[:5] or present(status.last_failure or "")),
         html_list("Awaiting judgment", status.judgment[:WORKLIST]),
         html_list("Doubtful lines", status.doubtful),
         html_list("Latest reminders", reminder_lines(status)[:5]),
@@ -8816,6 +9436,11 @@ class Client:
     instructions: str = ""  # the file that it reads instead of AGENTS.md, and the line that imports that
     imports: str = ""
 
+    @property
+    def hooks(self) -> str:
+        """A project's file that wires them."""
+        return f"{self.folder}/{self.settings[0]}"
+
 
 CLIENTS = {
     "claude": Client(
@@ -8854,8 +9479,11 @@ CLIENTS = {
 # ---- Payloads
 
 TOOL_EVENTS = (b'"PostTool', b'"AfterTool"')
+TWIN_SECONDS = 10  # within which a second hook with the same event is taken for a twin
 PATH_KEYS = ("file_path", "notebook_path", "absolute_path", "path")
-READERS = "cat head tail sed less more nl bat awk grep rg type Get-Content apply_patch"
+READERS = "cat head tail sed less more nl bat awk grep rg type Get-Content".split()
+SHELL_WORD = r"""(?:'[^']*'|"[^"]*"|[^\s|;&()])+|[|;&()\n]"""
+CLIENT_LINES = r"(?im)^(?:exit code|process group|</?untrusted|<shellid).*|^Output: "  # around a command's output
 FAILED_COMMAND = r"\A\s*Exit code [1-9]|\nExit Code: [1-9]|completed with exit code [1-9]"
 
 
@@ -8870,9 +9498,8 @@ def read_payload() -> dict[str, Any]:
     def read() -> None:
         with suppress(OSError):
             while not parsed and (chunk := os.read(0, 1 << 20)):
-                received.extend(
-                    chunk if len(received) <= MAX_PAYLOAD else b""
-                )  # the rest is drained, to spare the client
+                if len(received) <= MAX_PAYLOAD:  # the rest is only drained, to spare the client
+                    received.extend(chunk)
                 with suppress(ValueError, RecursionError):
                     if chunk.rstrip().endswith(b"}") and len(received) <= MAX_PAYLOAD:
                         parsed.append(json.loads(decode(bytes(received))))
@@ -8893,15 +9520,30 @@ def read_payload() -> dict[str, Any]:
     raise Refusal("its payload was over 16 MB")
 
 
-def paths_in_command(command: str) -> list[str]:
-    """The files that a shell command reads, or that a patch changes."""
-    paths = re.findall(r"(?m)^\*\*\* (?:Update|Add|Delete) File: (.+)", command) if "*** " in command else []
+def simple_commands(line: str) -> Iterator[list[str]]:
+    """The words of each command in a shell line, without quotes or the variables that are set for it."""
+    words: list[str] = []
+    for word in [*re.findall(SHELL_WORD, line[:4000]), ";"]:
+        if word not in "|;&()\n":
+            if words or "=" not in word:
+                words.append(word.strip("'\""))
+        elif words:
+            yield words
+            words = []
+
+
+def paths_in_command(line: str) -> list[str]:
+    """The files that a shell line reads, or that a patch changes."""
+    if "*** Begin Patch" in line:
+        return re.findall(r"(?m)^\*\*\* (?:Update|Add|Delete) File: (.+)", line)
     folder = ""
-    for part in [] if paths else re.split(r"[|;&\n]+", command[:4000]):
-        program, *words = [word.strip("'\"") for word in re.findall(r"""'[^']*'|"[^"]*"|\S+""", part)] or [""]
+    paths = []
+    for program, *words in simple_commands(line):
         if program == "cd" and words:
             folder = os.path.join(folder, words[0])
-        elif base_name(program) in READERS.split():
+        elif base_name(program) in SHELLS and words:
+            paths += [os.path.join(folder, path) for path in paths_in_command(words[-1])]
+        elif base_name(program) in READERS:
             paths += [os.path.join(folder, word) for word in words]
     return paths
 
@@ -8921,7 +9563,9 @@ class Hook:
 
     def __init__(self, payload: dict[str, Any], client: str, for_user: bool, root: str) -> None:
         self.payload, self.client, self.for_user = payload, client, for_user
-        self.event = self.get("hook_event_name") or "SubagentStart" * ("agentName" in payload)  # Copilot names none
+        self.event = self.get("hook_event_name")
+        if not self.event and "agentName" in payload:  # Copilot CLI does not name this one
+            self.event = "SubagentStart"
         self.folder = os.environ.get(CLIENTS[client].directory, "") or self.get("cwd") or os.getcwd()
         self.agent = self.get("agent_id")
         self.measure = byte_units if client == "codex" else units
@@ -8938,22 +9582,18 @@ class Hook:
 
     def is_first(self) -> bool:
         """Whether no twin has this event, as when a hook is wired both for the user and in the project."""
-        store, session = self.memory.store, self.memory.session
-        changes = [
-            file_stamp(self.get("transcript_path")),
-            os.environ.get("BIMRI_NOW"),
-            len(session.course("stop", "end")),
-        ]
-        event = fingerprint(repr([self.event, self.get("source"), self.agent, changes]))
-        moment = int(time.time())
-        agent = f"event {self.agent}"  # apart from the context, which a start resets
-        recent = [
-            word for word in session.context(agent) if moment - word.size < 10 and word.items[0].startswith(event)
-        ]
-        item = recent[-1].items[0] if recent else f"{event} {moment // 10}"
-        return (
-            not store.files.stamp(".bimri") or session.claim(Word("event", agent, [item], moment), default=[item]) != []
-        )
+        session = self.memory.session
+        if not self.memory.store.files.stamp(".bimri"):
+            return True
+        turns = len(session.course("stop", "end"))
+        progress = file_stamp(self.get("transcript_path")), os.environ.get("BIMRI_NOW"), turns
+        event = fingerprint(repr([self.event, self.get("source"), self.agent, progress]))
+        now = int(time.time())
+        listener = f"event {self.agent}"  # apart from the context, which a start resets
+        claims = [word.items[0] for word in session.context(listener) if now - word.size < TWIN_SECONDS]
+        twins = [claim for claim in claims if claim.startswith(event)]
+        claim = twins[-1] if twins else f"{event} {now // TWIN_SECONDS}"
+        return bool(session.claim(Word("event", listener, [claim], now), default=[claim]))
 
     def told(self, text: str, reset: bool = False) -> str:
         """Note which entries a context has heard of, so that no reminder repeats them."""
@@ -8970,25 +9610,37 @@ class Hook:
         return ""
 
     def read_call(self, call: dict[str, Any], occasion: Occasion) -> None:
-        given, cwd = call.get("tool_input"), self.get("cwd") or self.folder
+        """Add to `occasion` the files that one tool call touched, and its output if it was a command that failed."""
+        given = call.get("tool_input")
         given = given if isinstance(given, dict) else {}
         command = text_of(given.get("command") or given.get("cmd"))
         answer = text_of(call.get("tool_response") or call.get("tool_result") or call.get("error"))
-        if "bimri" in command and (ids := shown_ids(answer[:20_000].replace("Output: ", ""))):
-            self.memory.session.add(Word("wrote" if " log " in command else "shown", self.agent, ids))
-        named = [os.path.join(cwd, text_of(given[key])) for key in PATH_KEYS if key in given]
-        read = [os.path.join(cwd, path) for path in paths_in_command(command)] if command else []
-        occasion.paths += filter(os.path.isfile, (path for path in named + read if "\0" not in path))
-        if not command:
-            return
-        failed = "xit code" in answer.lower() and bool(re.search(FAILED_COMMAND, answer))
+        if call.get("tool_name") in EDIT_TOOLS:
+            self.memory.session.add(Word("edit"))
+        if "bimri" in command:
+            self.note_answer(command, answer)
+        named = [text_of(given[key]) for key in PATH_KEYS if key in given]
+        read = paths_in_command(command) if command else []
+        for path in named + read:
+            path = os.path.join(self.get("cwd") or self.folder, path)
+            if os.path.isfile(path):
+                occasion.paths.append(path)
+        if command and self.has_failed(answer, reads=bool(read)):
+            occasion.errors.append(re.sub(CLIENT_LINES, "", answer))
+
+    def note_answer(self, command: str, answer: str) -> None:
+        """Entries that one of our own commands has printed in this context need no reminder."""
+        ids = shown_ids(answer[:20_000].replace("Output: ", ""))
+        if ids:
+            kind = "wrote" if " log " in command else "shown"
+            self.memory.session.add(Word(kind, self.agent, ids))
+
+    def has_failed(self, answer: str, reads: bool) -> bool:
+        """Without an exit status, a command has failed if it prints an error and was not reading a file."""
         if self.client == "codex" and error_segments(answer):
             known = codex_failed(self.get("transcript_path"), self.get("tool_use_id") or "?!")
-            failed = not read if known is None else known
-        if failed:
-            occasion.errors.append(
-                re.sub(r"(?im)^(?:exit code|process group|</?untrusted|<shellid).*|^Output: ", "", answer)
-            )
+            return not reads if known is None else known
+        return "xit code" in answer.lower() and bool(re.search(FAILED_COMMAND, answer))
 
 
 def on_start(hook: Hook) -> str:
@@ -9016,7 +9668,7 @@ def on_subagent(hook: Hook) -> str:
 
 def on_prompt(hook: Hook) -> str:
     prompt = hook.get("prompt")
-    typed = typed_text(prompt if len(prompt) < 50_000 else f"{prompt[:25_000]}\n{prompt[-25_000:]}")
+    typed = typed_text(both_ends(prompt, 25_000))
     if not hook.agent:
         hook.memory.session.add(Word("prompt"))
     return hook.remind(Occasion(hook.agent, typed))
@@ -9025,7 +9677,9 @@ def on_prompt(hook: Hook) -> str:
 def on_tools(hook: Hook) -> str:
     occasion = Occasion(hook.agent)
     calls = hook.payload.get("tool_calls", [hook.payload])
-    for call in calls[:50] if isinstance(calls, list) else ():
+    if not isinstance(calls, list):
+        return ""
+    for call in calls[:50]:
         if isinstance(call, dict):
             hook.read_call(call, occasion)
     return hook.remind(occasion)
@@ -9045,9 +9699,12 @@ def on_compact(hook: Hook) -> str:
 def on_end(hook: Hook) -> str:
     """Of an API error, Copilot's hooks see a reason, and those of Codex and Gemini only a turn that never ends."""
     transcript = hook.get("transcript_path")
-    unended = hook.client != "claude" and hook.memory.session.course("prompt", "stop")[-1:] == ["prompt"]
-    silent = unended and not (hook.client == "codex" and os.path.isfile(transcript))
-    error = "the client reported an error" if hook.get("reason") == "error" else "the last turn did not end" * silent
+    transcript_tells = hook.client == "claude" or hook.client == "codex" and os.path.isfile(transcript)
+    error = ""
+    if hook.get("reason") == "error":
+        error = "the client reported an error"
+    elif not transcript_tells and hook.memory.session.course("prompt", "stop")[-1:] == ["prompt"]:
+        error = "the last turn did not end"
     hook.memory.close(arrival=Arrival(transcript), error=error)
     return ""
 
@@ -9068,17 +9725,20 @@ EVENTS: dict[str, Callable[[Hook], str]] = {
 }
 
 
+def is_left_to_project(hook: Hook) -> bool:
+    """Whether a user's hook finds the event wired in the project too, perhaps to an older engine."""
+    project = Folder(hook.folder)
+    if not hook.for_user or hook.client != "claude" or not project.stamp(ENGINE):
+        return False
+    wiring = project.text(".claude/settings.json")
+    return ENGINE in wiring and f'"{hook.event}"' in wiring
+
+
 def act_on(hook: Hook) -> str:
     """What the model should be told of one event, as its client takes it."""
     store, handler = hook.memory.store, EVENTS.get(hook.event)
-    if not handler or not store.settings.enabled and not store.damage and not store.problems:
+    if not handler or not store.settings.enabled or is_left_to_project(hook):
         return ""
-    if hook.for_user and hook.client == "claude" and os.path.exists(os.path.join(hook.folder, ENGINE)):
-        wiring = Folder(hook.folder).text(".claude/settings.json")
-        if (
-            ENGINE in wiring and f'"{hook.event}"' in wiring
-        ):  # the project's own hook has it, perhaps of an older engine
-            return ""
     usable = store.exists and store.generation() == 4 and (hook.memory.caller.session or handler is on_subagent)
     told = handler(hook) if usable or handler is on_start else ""
     output: dict[str, object] = {"hookSpecificOutput": {"hookEventName": hook.event, "additionalContext": told}}
@@ -9094,22 +9754,28 @@ def act_on(hook: Hook) -> str:
 # ---- init works out every file's new text first, so that one refusal leaves all of them alone
 
 SKILL = "skills/bimri/SKILL.md"
+SKILL_TEMPLATE = "templates/bimri/SKILL.md"
 PROTOCOL = "BIMRI-PROTOCOL.md"
 GUIDE = "AGENTS.md"
 ORIGINALS = f"{BACKUPS}/before-init"
+OUR_MARKS = r"BIMRI|bimri(?:-engine)?\.py"  # a file with one of these is not as it was before `init`
+CODEX_APPROVAL = "Codex runs hooks only once you have approved them there."
 CODEX_LIMIT = 32 * 1024  # bytes of AGENTS.md that Codex reads
 IGNORED_IF_PRIVATE = f"/{HOT}\n/.bimri\n"
 IGNORED_IF_SHARED = f"!/{HOT}\n!/.bimri/\n!/.bimri/**\n/{LOCAL}/\n/{BACKUPS}/\n/{INDEX}\n/.bimri/**/.*.tmp\n"
 ALWAYS_IGNORED = "/.claude/settings.local.json\n/.bimri.md.tmp\n"
-UNION = "".join(f"/{path} merge=union\n" for path in (HOT, f"{ARCHIVE}/*.md", f"{LOGS}/*.md"))
+UNION = f"/{HOT} merge=union\n/{ARCHIVE}/*.md merge=union\n/{LOGS}/*.md merge=union\n"
 VENDORED = f"/{ENGINE} linguist-vendored\n"
-GUEST_LINES = "".join(
-    f"# {directive}\n"
-    for directive in (
-        "A copy of BIMRI's engine. The project's linters and formatters should pass it by.",
-        "fmt: off", "ruff: noqa", "flake8: noqa", "pylint: skip-file", "isort: skip_file", "mypy: ignore-errors",
-    )
-)  # fmt: skip
+GUEST_DIRECTIVES = (
+    "A copy of BIMRI's engine. The project's linters and formatters should pass it by.",
+    "fmt: off",
+    "ruff: noqa",
+    "flake8: noqa",
+    "pylint: skip-file",
+    "isort: skip_file",
+    "mypy: ignore-errors",
+)
+GUEST_LINES = "".join(f"# {directive}\n" for directive in GUEST_DIRECTIVES)
 OLD_HOOK = (  # a command that does nothing but call the engine
     r"(?:until \[ -f bimri-engine\.py .*?; done; |cd [^&;|]+&& *)?"
     r"[^&;|]*bimri(?:-engine\.py)?[\"']? +(?:hook|start|close)\b"
@@ -9120,13 +9786,17 @@ OLD_HOOK = (  # a command that does nothing but call the engine
 def asset(name: str) -> str:
     """A file that `init` copies. They lie beside the engine: in a checkout, a package and the user's folder alike."""
     folder = os.path.dirname(os.path.realpath(__file__))
-    complete = os.path.exists(os.path.join(folder, "templates", "bimri", "SKILL.md"))
+    complete = os.path.exists(os.path.join(folder, SKILL_TEMPLATE))
     return read_text(os.path.join(folder, name)).replace("\r\n", "\n") if complete else ""
 
 
 def is_newer(engine: str) -> bool:
     found = re.search(r'(?m)^__version__ = "(\d+(?:\.\d+)*)', engine)
-    return bool(found and [*map(int, found[1].split("."))] > [*map(int, __version__.split("."))])
+    if not found:
+        return False
+    theirs = list(map(int, found[1].split(".")))
+    ours = list(map(int, __version__.split(".")))
+    return theirs > ours
 
 
 def is_our_hook(hook: dict[str, Any]) -> bool:
@@ -9172,13 +9842,13 @@ def rewire(settings: dict[str, Any], client: Client, hook: str, command: str) ->
 
 
 def read_client_settings(text: str, name: str, client: Client) -> dict[str, Any] | Problem:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(dict(pairs)) < len(pairs):
             raise ValueError("a key occurs twice")
         return dict(pairs)
 
     try:
-        settings: dict[str, Any] = json.loads(text if text.strip() else "{}", object_pairs_hook=unique)
+        settings: dict[str, Any] = json.loads(text if text.strip() else "{}", object_pairs_hook=without_twins)
         rewire(settings, client, "", "")
     except (ValueError, AttributeError, TypeError) as error:
         cause = getattr(error, "msg", error) if isinstance(error, ValueError) else "it has an unexpected shape"
@@ -9204,9 +9874,16 @@ class Plan:
             raise Refusal(f"{self.name(path)} is not UTF-8 text. Save it as UTF-8, and try again.")
         return text
 
+    def is_link_to(self, first: str, second: str) -> bool:
+        """Whether two names lead to one file, even one that is yet to be made."""
+        first, second = os.path.join(self.root, first), os.path.join(self.root, second)
+        return same_file(first, second) or os.path.realpath(first) == os.path.realpath(second)
+
     def original(self, path: str) -> str:
         """Where a file's text from before `init` is kept."""
-        return os.path.join(self.originals, f"{fingerprint(path)}-{base_name(path)}" if os.path.isabs(path) else path)
+        if os.path.isabs(path):
+            path = f"{fingerprint(path)}-{base_name(path)}"
+        return os.path.join(self.originals, path)
 
     def put(self, path: str, text: str) -> None:
         if text == self.current(path):
@@ -9228,7 +9905,7 @@ class Plan:
         settings = read_client_settings(text, self.name(path), client)
         if isinstance(settings, Problem):
             raise Refusal(f"{settings}. Nothing was changed.")
-        result = rewire(settings, client, hook * self.install, command * self.install)
+        result = rewire(settings, client, hook, command) if self.install else rewire(settings, client, "", "")
         if result == settings:
             return
         indent = re.search(r'(?m)^([ \t]+)"', text)
@@ -9247,7 +9924,8 @@ class Plan:
         lines = []
         for path, new in self.texts.items():
             old = self.current(path)
-            lines.append(f"{'remove' if not new else 'update' if old else 'create'} {self.name(path)}")
+            change = "update" if old else "create"
+            lines.append(f"{change if new else 'remove'} {self.name(path)}")
             if in_full and base_name(path) not in (ENGINE, PROTOCOL, "SKILL.md"):
                 changes = difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm="")
                 lines += [f"    {line}" for line in list(changes)[2:]]
@@ -9257,23 +9935,33 @@ class Plan:
         for name, text in self.texts.items():
             path = os.path.join(self.root, name)
             old = read_bytes(path) or b""
-            if self.install and self.originals and b"bimri" not in old.lower():
+            if self.install and self.originals and not re.search(OUR_MARKS, decode(old)):
                 remove(self.original(name))
                 if old:
-                    replace(self.original(name), old)
+                    duplicate(path, self.original(name))
             if text or os.path.islink(path):
                 replace(path, encode(text, like=old))
-                continue
-            remove(path)
-            with suppress(OSError):  # the folders that this leaves empty, but never the project's own
-                while (path := os.path.dirname(path)) != self.root:
-                    os.rmdir(path)
+            else:
+                self.delete(path)
+            if not self.install and text and text == read_text(self.original(name)):
+                self.delete(self.original(name))
+
+    def delete(self, path: str) -> None:
+        """With the folders that this leaves empty, but never the project's own."""
+        remove(path)
+        folder = os.path.dirname(path)
+        with suppress(OSError):
+            while folder != self.root:
+                os.rmdir(folder)
+                folder = os.path.dirname(folder)
 
 
 def hook_command(name: str, python: str, engine: str = "") -> str:
     """The wired line, for the project's engine or for the user's `engine`."""
     directory = CLIENTS[name].directory
-    flags = " --user" * bool(engine) + f" --client {name}" * (name != "claude")
+    flags = " --user" if engine else ""
+    if name != "claude":
+        flags += f" --client {name}"
     if engine or directory:
         path = shell_word(engine) if engine else f'"${{{directory}}}/{ENGINE}"'
         return f'{python} -I -S -c "{LOAD_NAMED}" {path} hook{flags}; exit 0'
@@ -9300,7 +9988,7 @@ def plan_instructions(plan: Plan, clients: list[str], guide: str) -> None:
     rules = set(with_block(theirs, "").split("\n")) - {"", "\r"}
     for client in map(CLIENTS.__getitem__, clients):
         path = client.instructions
-        if not path or same_file(os.path.join(plan.root, path), os.path.join(plan.root, GUIDE)):
+        if not path or plan.is_link_to(path, GUIDE):
             continue
         own = with_block(plan.current(path), "")
         body = f"{client.imports}\n"
@@ -9308,34 +9996,39 @@ def plan_instructions(plan: Plan, clients: list[str], guide: str) -> None:
             body = ""
         elif 2 * len(rules & set(own.split("\n"))) > len(rules):
             body = guide
-        if os.path.realpath(os.path.join(plan.root, path)) != os.path.realpath(os.path.join(plan.root, GUIDE)):
-            plan.put(path, with_block(plan.current(path), body))
+        plan.put(path, with_block(plan.current(path), body))
+
+
+def plan_wiring(plan: Plan, clients: list[str], python: str) -> None:
+    """The instructions, the clients' settings, and the project's copy of the engine."""
+    command = f"{python} {ENGINE}"
+    installed = first_group(r"(?s)<!-- BIMRI:START -->\r?\n(.*?)<!-- BIMRI:END", plan.current(GUIDE))
+    guide = spelled(asset(GUIDE), command) or installed.replace("\r", "")
+    if plan.install and not guide and "BIMRI" not in plan.current(GUIDE):
+        raise Refusal("this is a lone copy of the engine. Run `init` from a BIMRI checkout, or as `bimri init`.")
+    plan_instructions(plan, clients, guide if plan.install else "")
+    if asset(GUIDE) or not plan.install:
+        plan.put_own(PROTOCOL, spelled(asset(PROTOCOL), command), "BIMRI")
+        if "claude" in clients:
+            plan.put_own(f".claude/{SKILL}", spelled(asset(SKILL_TEMPLATE), command), "BIMRI:SKILL")
+    for name in clients:
+        client = CLIENTS[name]
+        for file in client.settings:
+            hook = hook_command(name, python) if file == client.settings[0] else ""
+            plan.put_settings(f"{client.folder}/{file}", client, hook, command)
+    if plan.install:
+        shebang, _, rest = read_text(__file__).replace(GUEST_LINES, "").partition("\n")
+        plan.put(ENGINE, f"{shebang}\n{GUEST_LINES}{rest}")
 
 
 def plan_project(plan: Plan, clients: list[str], python: str, shared: bool) -> None:
-    command = f"{python} {ENGINE}"
     if plan.install and is_newer(plan.current(ENGINE)):
         plan.remarks.append(f"The project's {ENGINE} is newer than this one, so it and its wiring are left alone.")
     else:
-        installed = re.search(r"(?s)<!-- BIMRI:START -->\r?\n(.*?)<!-- BIMRI:END", plan.current(GUIDE))
-        guide = spelled(asset(GUIDE), command) or (installed[1].replace("\r", "") if installed else "")
-        if plan.install and not guide and "BIMRI" not in plan.current(GUIDE):
-            raise Refusal("this is a lone copy of the engine. Run `init` from a BIMRI checkout, or as `bimri init`.")
-        plan_instructions(plan, clients, guide if plan.install else "")
-        if asset(GUIDE) or not plan.install:
-            plan.put_own(PROTOCOL, spelled(asset(PROTOCOL), command), "BIMRI")
-            if "claude" in clients:
-                plan.put_own(f".claude/{SKILL}", spelled(asset("templates/bimri/SKILL.md"), command), "BIMRI:SKILL")
-        for name in clients:
-            client = CLIENTS[name]
-            for place, file in enumerate(client.settings):
-                plan.put_settings(
-                    f"{client.folder}/{file}", client, "" if place else hook_command(name, python), command
-                )
-        if plan.install:
-            shebang, _, rest = read_text(__file__).replace(GUEST_LINES, "").partition("\n")
-            plan.put(ENGINE, f"{shebang}\n{GUEST_LINES}{rest}")
-    attributes = VENDORED * plan.install + UNION * shared
+        plan_wiring(plan, clients, python)
+    attributes = VENDORED if plan.install else ""
+    if shared:
+        attributes += UNION
     plan.put(".gitattributes", with_block(plan.current(".gitattributes"), attributes, "# {}"))
     if plan.install:  # this stays with the memory: without it a private store would be committed
         ignored = (IGNORED_IF_SHARED if shared else IGNORED_IF_PRIVATE) + ALWAYS_IGNORED
@@ -9354,7 +10047,7 @@ def plan_users_engine(plan: Plan, python: str) -> str:
         return command
     guide = spelled(asset(GUIDE), command).partition("\n\n")[2]  # its first line is for agents that got no brief
     guide = guide.replace(" from the project root", "").replace(PROTOCOL, os.path.join(folder, PROTOCOL))
-    files = {name: asset(name) for name in (GUIDE, PROTOCOL, "templates/bimri/SKILL.md")}
+    files = {name: asset(name) for name in (GUIDE, PROTOCOL, SKILL_TEMPLATE)}
     files.update({"guide.md": guide, "command": command, ENGINE: read_text(__file__)})
     files[LAUNCHER] = f"import sys\n\n__file__, sys.argv[0] = {engine!r}, '-c'\ndel sys.path[0]\n{LOADER}\n"
     for name, text in files.items():
@@ -9362,17 +10055,28 @@ def plan_users_engine(plan: Plan, python: str) -> str:
     return command
 
 
+def users_python() -> str:
+    """What starts Python in the user's wiring, as an earlier `init --user` chose it."""
+    found = re.match(PYTHON, read_text(os.path.join(data_folder(), "command")))
+    return found[0] if found else "python3"
+
+
 def users_folder(client: Client) -> str:
-    return os.path.abspath(os.environ.get(client.home) or os.path.expanduser(f"~/{client.folder}"))
+    usual = os.path.expanduser(f"~/{client.folder}")
+    return os.path.abspath(os.environ.get(client.home) or usual)
+
+
+def users_hooks(client: Client) -> str:
+    return os.path.join(users_folder(client), client.settings[0])
 
 
 def init_user(clients: list[str], python: str, install: bool, dry_run: bool) -> list[str]:
     """Wire every project of this user, changing no file of any project."""
     plan = Plan(os.path.expanduser("~"), os.path.join(data_folder(), "before-init"), install)
-    paths = {name: os.path.join(users_folder(client), client.settings[0]) for name, client in CLIENTS.items()}
-    wired = [name for name, path in paths.items() if ENGINE in plan.current(path)]
+    paths = {name: users_hooks(client) for name, client in CLIENTS.items()}
+    wired = [name for name, path in paths.items() if ENGINE in read_text(path)]
     clients = clients or wired or ["claude"]
-    python = python or read_text(os.path.join(data_folder(), "command")).partition(" ")[0] or "python3"
+    python = python or users_python()
     command = plan_users_engine(plan, python)
     if not install and set(wired) - set(clients):  # another client still needs the engine
         plan.texts.clear()
@@ -9380,7 +10084,7 @@ def init_user(clients: list[str], python: str, install: bool, dry_run: bool) -> 
         engine = os.path.join(data_folder(), ENGINE).replace(os.sep, "/")
         plan.put_settings(paths[name], CLIENTS[name], hook_command(name, python, engine), command)
     if "claude" in clients:
-        skill = spelled(asset("templates/bimri/SKILL.md"), command)
+        skill = spelled(asset(SKILL_TEMPLATE), command)
         plan.put_own(os.path.join(users_folder(CLIENTS["claude"]), SKILL), skill, "BIMRI:SKILL")
     lines = plan.describe(dry_run)
     if dry_run:
@@ -9389,7 +10093,7 @@ def init_user(clients: list[str], python: str, install: bool, dry_run: bool) -> 
     if not install:
         return [*lines, "BIMRI is unwired. Every memory remains."]
     lines.append(f"BIMRI is ready in every project. Its command is: {command}")
-    return lines + ["Codex runs hooks only once you have approved them there."] * ("codex" in clients)
+    return [*lines, CODEX_APPROVAL] if "codex" in clients else lines
 
 
 def share(store: Store) -> None:
@@ -9413,7 +10117,8 @@ def share(store: Store) -> None:
             hot.add(entry)
 
     store.edit(store.latest, vouch)
-    for name in stored_names(safe.own) if store.shared else ():
+    own_names = stored_names(safe.own) if store.shared else []
+    for name in own_names:
         if without_captures(safe.text(name)) != without_captures(store.files.text(name)):
             store.files.write(name, without_captures(safe.text(name)))
     for run in store.ledger.runs.values():
@@ -9428,7 +10133,8 @@ def share(store: Store) -> None:
 def configure(store: Store, cadence: str, shared: bool, python: str) -> None:
     """Create the store if need be, and change its settings. In a shared store the cadence belongs to the machine."""
     with store.writing(create=True):
-        store.save_state(**{"python": python} if python else {})
+        changes = {"python": python} if python else {}
+        store.save_state(**changes)
         tend_safe(store, NEVER)
         if shared:
             share(store)
@@ -9443,7 +10149,7 @@ def next_steps(store: Store, clients: list[str], cadence: str, shared: bool) -> 
     engine = f"{store.state.get('python', 'python3')} {ENGINE}"
     yield from render_found(find_imports(store), engine)
     if "codex" in clients:
-        yield "Codex runs hooks only once you have approved them there."
+        yield CODEX_APPROVAL
     if shared:
         yield f"Commit {HOT}, .bimri/ and the files above. Whoever can push can write to your agent's memory."
     if PERIODS.get(cadence):
@@ -9454,6 +10160,18 @@ def next_steps(store: Store, clients: list[str], cadence: str, shared: bool) -> 
         yield f"{schedule} cd {folder} && {wrapper} -- {CLIENTS[clients[0]].headless} 'Do the next task.'"
 
 
+@dataclass
+class Setup:
+    """What `init` is asked to do in a project."""
+
+    client: list[str]
+    cadence: str
+    shared: bool
+    python: str
+    remove: bool
+    dry_run: bool
+
+
 def init_project(store: Store, options: Setup) -> list[str]:
     install = not options.remove
     if install and store.generation() != 3:
@@ -9461,22 +10179,19 @@ def init_project(store: Store, options: Setup) -> list[str]:
     if (options.cadence or options.shared) and (store.generation() == 3 or store.damage):
         raise Refusal(f"{store.damage or 'run `migrate`'}, before changing the store's settings.")
     plan = Plan(store.work, store.files.path(ORIGINALS), install)
-    wired = [
-        name
-        for name, client in CLIENTS.items()
-        if "bimri" in Folder(store.work).text(f"{client.folder}/{client.settings[0]}")
-    ]
+    wired = [name for name, client in CLIENTS.items() if "bimri" in Folder(store.work).text(client.hooks)]
     clients = options.client or wired or ["claude"]
     plan_project(plan, clients, options.python or store.settings.python, options.shared or store.shared)
     if not install and set(wired) - set(clients):  # another client still needs these
-        plan.texts = {
-            name: text for name, text in plan.texts.items() if name not in (GUIDE, PROTOCOL, ".gitattributes")
-        }
+        for name in (GUIDE, PROTOCOL, ".gitattributes"):
+            plan.texts.pop(name, None)
     lines = plan.describe(options.dry_run)
+    if install and not store.exists:
+        lines.append(f"create {HOT} and .bimri/")
     if options.dry_run:
         return [*lines, "Nothing was changed (--dry-run)."]
     if not install:
-        lines.append(f"BIMRI is unwired. The memory, its git entries and {ENGINE} remain.")
+        lines.append(f"BIMRI is unwired. The memory and {ENGINE} remain, and git treats the memory as before.")
     elif store.generation() == 3:
         lines.append(f"This memory has an older format: now run `python3 {ENGINE} migrate`.")
     else:
@@ -9484,16 +10199,6 @@ def init_project(store: Store, options: Setup) -> list[str]:
         lines += [f"BIMRI is ready in {store.root}.", *next_steps(store, clients, options.cadence, options.shared)]
     plan.carry_out()
     return lines
-
-
-@dataclass
-class Setup:
-    client: list[str]
-    cadence: str
-    shared: bool
-    python: str
-    remove: bool
-    dry_run: bool
 
 
 def store_to_init(folder: str, exact: bool) -> Store:
@@ -9540,7 +10245,8 @@ def convert(text: str, archives: str) -> tuple[Hot, list[Record], list[str]]:
         fields, body = dict(record.fields), mask(record.text)
         if record.kind == "id" and (not record.id or hot.find(record.id)):
             form = "P{:03}" if tier == 3 else "R000-E{:02}"
-            fields["id"] = next(id for id in map(form.format, range(1, len(taken) + 2)) if id not in taken)
+            ids = map(form.format, range(1, len(taken) + 2))
+            fields["id"] = next(id for id in ids if id not in taken)
             taken.add(fields["id"])
         if record.get("status").lower() not in STATUS_WORDS:
             fields["status"] = ""
@@ -9552,7 +10258,8 @@ def convert(text: str, archives: str) -> tuple[Hot, list[Record], list[str]]:
             continue
         hot.add(entry)
         if entry.tier != 3:
-            origin = f"\n(was {record.value} {record.get('created')})" if record.value not in ("", fields["id"]) else ""
+            renumbered = record.value not in ("", fields["id"])
+            origin = f"\n(was {record.value} {record.get('created')})" if renumbered else ""
             head = {"id": entry.id, "i": str(entry.importance), "tags": ",".join(entry.tags)}
             bodies.append(Record(head, body + origin))
             entry.text, entry.pointer = clip(body, MAX_HEADLINE), MIGRATED
@@ -9578,15 +10285,17 @@ def migrate(store: Store, dry_run: bool) -> str:
         return "Would migrate " + "\n".join(report)
     written = {f"{BEFORE_V4}/{base_name(name)}": files.read(name) for name in (source, STATE)}
     log = files.text(MIGRATED) or f"# Run R000 | {iso_time(store.now)} | migrated\n"
-    written[MIGRATED] = encode(log + "".join(body.render() for body in bodies if body.render() not in log))
-    written[f"{INBOX}/migrated.md"] = encode(mask("".join(f"{block}\n\n" for block in unplaced)))
+    written[MIGRATED] = encode(log + render_records(body for body in bodies if body.render() not in log))
+    note = "".join(f"{block}\n\n" for block in unplaced)
+    written[f"{INBOX}/migrated.md"] = encode(mask(note))
     written[source] = encode(hot.render())
     with locked(files.path(LOCK), store.patience):
         for name, data in written.items():
             if data and MIGRATION_MARK not in text:
                 replace(files.path(name), data)
         rename(files.path(source), files.path(HOT))
-        store.save_state(**{**DEFAULTS, **COUNTERS, **store.state, "bimri_version": "4.0"} if store.state else {})
+        upgraded = {**DEFAULTS, **COUNTERS, **store.state, "bimri_version": "4.0"} if store.state else {}
+        store.save_state(**upgraded)
     with store.writing():
         return "Migrated " + "\n".join(report)
 
@@ -9640,14 +10349,10 @@ def check_file(store: Store, name: str) -> Problem | None:
     if name.startswith((LOCAL, BACKUPS)) or not os.path.isfile(path):
         return None
     if not name.startswith((INBOX, CONSUMED)) and name != MIGRATED and re.search(CONFLICT_COPY, base_name(name)):
-        return Problem(
-            name, 1, "looks like a sync tool's conflict copy", f"move it to {INBOX}/, and take what it alone has"
-        )
-    if (
-        name.startswith((LOGS, ARCHIVE, INBOX))
-        and not name.startswith(CONSUMED)
-        and is_misencoded(store.files.text(name))
-    ):
+        fix = f"move it to {INBOX}/, and take what it alone has"
+        return Problem(name, 1, "looks like a sync tool's conflict copy", fix)
+    must_be_text = name.startswith((LOGS, ARCHIVE, INBOX)) and not name.startswith(CONSUMED)
+    if must_be_text and is_misencoded(store.files.text(name)):
         return Problem(name, 1, "is not UTF-8 with LF or CRLF line ends, and is not searched", "save it as that")
     return None
 
@@ -9655,9 +10360,8 @@ def check_file(store: Store, name: str) -> Problem | None:
 def check_files(store: Store) -> Iterator[Problem]:
     names = [name for name in os.listdir(store.root) if re.fullmatch(r"\.bimri|bimri(?:[ .-].*)?\.md", name)]
     names = [name for name in names if name in (HOT, ".bimri") or not name.startswith("bimri-")]
-    for folder, subfolders, files in (
-        os.walk(os.path.join(store.root, ".bimri")) if not check_file(store, ".bimri") else ()
-    ):
+    below = [] if check_file(store, ".bimri") else os.walk(os.path.join(store.root, ".bimri"))
+    for folder, subfolders, files in below:
         prefix = os.path.relpath(folder, store.root).replace(os.sep, "/")
         names += [f"{prefix}/{name}" for name in subfolders + files if name[0] != "."]
     for name in sorted(names):
@@ -9671,30 +10375,23 @@ def check_git(store: Store) -> Iterator[Problem]:
     tracked = git.files(store.root, "--", HOT, ".bimri") if git else None
     if not git or tracked is None or store.away:
         return
+    untrack = f"git rm -r --cached {HOT} .bimri, or run `init --shared`"
     if store.shared:
         probes = [HOT, STATE, log_path("R000aaaa"), f"{ARCHIVE}/0000-00.md"]
-        for name in (git.ask("check-ignore", "--no-index", *probes, folder=store.root) or "").split()[:1]:
-            yield Problem(
-                ".gitignore",
-                1,
-                f"the store is shared, but git ignores {os.path.dirname(name) or name}",
-                "run `init`, and take out your own rule for it",
-            )
+        ignored = git.ask("check-ignore", "--no-index", *probes, folder=store.root) or ""
+        for name in ignored.split()[:1]:
+            problem = f"the store is shared, but git ignores {os.path.dirname(name) or name}"
+            yield Problem(".gitignore", 1, problem, "run `init`, and take out your own rule for it")
         tracked = [name for name in tracked if name.startswith((LOCAL, BACKUPS, INDEX))]
+        untrack = f"git rm -r --cached {LOCAL} {BACKUPS} {INDEX}"
     elif not tracked and git.files(store.root, "-o", "--exclude-standard", "--directory", "--", HOT, STATE):
-        yield Problem(
-            ".gitignore", 1, "the store is private, but git does not ignore it", "run `init`, or `init --shared`"
-        )
-    for name in tracked[:1]:
-        fix = (
-            f"git rm -r --cached {LOCAL} {BACKUPS} {INDEX}"
-            if store.shared
-            else f"git rm -r --cached {HOT} .bimri, or run `init --shared`"
-        )
-        yield Problem(name, 1, "is private, but git tracks it", fix)
+        problem = "the store is private, but git does not ignore it"
+        yield Problem(".gitignore", 1, problem, "run `init`, or `init --shared`")
+    if tracked:
+        yield Problem(tracked[0], 1, "is private, but git tracks it", untrack)
 
 
-def try_hook(store: Store, client: Client, command: str) -> str:
+def try_hook(folder: str, client: Client, command: str) -> str:
     """Run an installed hook as its client would, but on a scratch store. Returns what went wrong, if anything."""
     import shutil
     import subprocess
@@ -9702,51 +10399,54 @@ def try_hook(store: Store, client: Client, command: str) -> str:
 
     with tempfile.TemporaryDirectory() as scratch:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("CLAUDE", "BIMRI"))}
-        environment.update({"BIMRI_ROOT": scratch, client.directory or "PWD": store.work})
+        environment.update({"BIMRI_ROOT": scratch, client.directory or "PWD": folder})
+        os.mkdir(os.path.join(scratch, ".bimri"))
         payload = encode(json.dumps({"hook_event_name": "SessionStart", "session_id": "doctor", "cwd": scratch}))
         shell = [shutil.which("sh") or "sh", "-c", command]
         try:
             done = subprocess.run(
-                shell, input=payload, cwd=store.work, env=environment, capture_output=True, timeout=20, check=False
+                shell, input=payload, cwd=folder, env=environment, capture_output=True, timeout=20, check=False
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
     return "" if b"BIMRI BRIEF R001" in done.stdout else last_words(decode(done.stderr)[-150:]) or "it printed no brief"
 
 
+def check_hooks(path: str, text: str, client: Client, folder: str, fix: str) -> Iterator[Problem]:
+    """That a client's settings open and close a run, when the client is started in `folder`."""
+    settings = read_client_settings(text, path, client)
+    if isinstance(settings, Problem):
+        yield settings
+        return
+    line = line_of(text, "SessionStart")
+    for event in ("SessionEnd", "SessionStart"):
+        groups = settings.get("hooks", {}).get(event, [])
+        ours = [hook for group in groups for hook in group.get("hooks", []) if is_our_hook(hook)]
+        if not ours:
+            yield Problem(path, line, f"there is no {event} hook", fix)
+        elif event == "SessionStart" and (failure := try_hook(folder, client, ours[-1]["command"])):
+            yield Problem(path, line, f"the hook does not work: {failure}", f"see that python3 is on PATH, and {fix}")
+
+
 def check_wiring(store: Store) -> Iterator[Problem]:
-    """Only of the clients that are in use."""
+    """Only of the clients that are in use, in this project or for this user."""
     files = Folder(store.work)
+    guide = files.text(GUIDE)
     for name, client in CLIENTS.items():
-        path, fix = f"{client.folder}/{client.settings[0]}", f"run `init --client {name}`"
-        text = files.text(path)
-        if "bimri" not in text and "BIMRI:START" not in files.text(client.instructions):
-            continue
-        settings = read_client_settings(text, path, client)
-        if isinstance(settings, Problem):
-            yield settings
-            continue
-        commands = {}
-        for event in ("SessionEnd", "SessionStart"):
-            for group in settings.get("hooks", {}).get(event, []):
-                for hook in filter(is_our_hook, group.get("hooks", [])):
-                    commands[event] = hook["command"]
-            if event not in commands:
-                yield Problem(path, line_of(text, "SessionStart"), f"there is no {event} hook", fix)
-        if "SessionStart" in commands and (failure := try_hook(store, client, commands["SessionStart"])):
-            fix = f"see that python3 is on PATH, and {fix}"
-            yield Problem(path, line_of(text, "SessionStart"), f"the hook does not work: {failure}", fix)
-        guide = files.text(GUIDE)
-        if name == "codex" and len(encode(guide.partition("BIMRI:END")[0])) > CODEX_LIMIT:
-            yield Problem(
-                GUIDE, line_of(guide, "BIMRI:START"), "BIMRI's block ends past the 32 KiB that Codex reads", fix
-            )
+        text, fix = files.text(client.hooks), f"run `init --client {name}`"
+        if "bimri" in text or "BIMRI:START" in files.text(client.instructions):
+            yield from check_hooks(client.hooks, text, client, store.work, fix)
+            if name == "codex" and len(encode(guide.partition("BIMRI:END")[0])) > CODEX_LIMIT:
+                problem = "BIMRI's block ends past the 32 KiB that Codex reads"
+                yield Problem(GUIDE, line_of(guide, "BIMRI:START"), problem, fix)
+        elif ENGINE in (text := read_text(users_hooks(client))):
+            yield from check_hooks(users_hooks(client), text, client, store.work, f"run `init --user --client {name}`")
 
 
 def examine(store: Store) -> list[Problem]:
     if is_astray(store):
         with store.writing():
-            tend_safe(store, NEVER)
+            tend_safe(store, NEVER)  # all of it, or what is yet to be restored would be reported as missing
     store.check()
     checks = (check_records, check_files, check_git, check_wiring)
     return [*check_hot(store), *store.problems, *(problem for check in checks for problem in check(store))]
@@ -9809,6 +10509,9 @@ class Options:
     python: str = ""
     project: str = ""
 
+    def count(self, usual: int) -> int:
+        return max(1, int(self.n or usual))
+
 
 def memory_for(options: Options) -> Memory:
     """Plain `start` and `close` are hooks when the client's project directory is set: only hooks get it."""
@@ -9839,7 +10542,7 @@ def read_ids(text: str) -> list[str]:
     ids = [parse_id(word.strip("[]")) for word in split_list(text)]
     if not ids or not all(ids):
         raise Refusal(f"{excerpt(text, 60)!r} is not an ID such as R047-E02 or P003.", 2)
-    return list(dict.fromkeys(ids))
+    return unique(ids)
 
 
 def read_run(text: str) -> str:
@@ -9855,9 +10558,10 @@ def read_name(text: str) -> str:
 
 
 def read_tags(text: str) -> list[str]:
-    tags = [read_name("-".join(tag.split()).lstrip("#")) for tag in text.split(",") if tag.strip("# ")]
-    reserved = [tag for tag in tags if tag == "locked" or ":" in tag and tag.partition(":")[0] in PROPERTIES]
-    if len(tags) > 20 or reserved:
+    slugs = ["-".join(tag.split()).lstrip("#") for tag in text.split(",")]
+    tags = [read_name(slug) for slug in slugs if slug.strip("#-")]
+    properties = [tag.partition(":")[0] for tag in tags if ":" in tag]
+    if len(tags) > 20 or "locked" in tags or set(properties) & set(PROPERTIES):
         raise Refusal("give up to 20 tags; `locked` and names such as `key:` have flags of their own.", 2)
     return tags
 
@@ -9870,9 +10574,8 @@ def read_number(text: str) -> float:
 
 def read_python(text: str) -> str:
     if not re.fullmatch(PYTHON, text):
-        raise Refusal(
-            f"{excerpt(text, 60)!r} is not a command such as python3 or `py -3`, with no space in its path.", 2
-        )
+        wanted = "a command such as python3 or `py -3`, with no space in its path"
+        raise Refusal(f"{excerpt(text, 60)!r} is not {wanted}.", 2)
     return text
 
 
@@ -9929,7 +10632,7 @@ def adopt_plugin(starting: bool) -> None:
     """The plugin's folder moves with each version. So the agent is given the user's engine, which this keeps fresh."""
     if starting:
         plan = Plan(data_folder(), "", install=True)
-        plan_users_engine(plan, read_text(os.path.join(data_folder(), "command")).partition(" ")[0] or "python3")
+        plan_users_engine(plan, users_python())
         plan.carry_out()
     global ENGINE_FOLDER
     ENGINE_FOLDER = data_folder()
@@ -9974,7 +10677,8 @@ def command_recall(options: Options) -> str:
     """Search everything, or open entries by their IDs."""
     memory = memory_for(options)
     now = memory.store.now
-    limit = min(int(options.n) or 1, 100) if options.n else 100 if options.about else 10
+    usual = MAX_RESULTS if options.about else 10
+    limit = min(options.count(usual), MAX_RESULTS)
     query = Query(given_text(*options.words), limit, options.tags, options.key, options.type, about=options.about)
     query.since = parse_when(options.since, now) if options.since else 0.0
     query.as_of = parse_when(options.as_of, now, end_of_day=True) if options.as_of else NEVER
@@ -9988,7 +10692,7 @@ def command_history(options: Options) -> str:
     """Show what the runs did, newest first."""
     memory = memory_for(options)
     since = parse_when(options.since, memory.store.now) if options.since else 0.0
-    logs = memory.history(since, max(1, int(options.n)) if options.n else 1000 if since else 20)
+    logs = memory.history(since, options.count(1000 if since else 20))
     return to_json(list(map(run_json, logs))) if options.json else render_history(logs)
 
 
@@ -10019,7 +10723,8 @@ def command_status(options: Options) -> str:
     status = memory.status()
     status.brief_tokens = round(len(render_brief(memory.brief())) / 36) * 10  # IDs make it denser than prose
     options.status = int(options.check and bool(status.alarms))
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
+    monochrome = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
+    colour = sys.stdout.isatty() and not monochrome
     shown = write_report(memory, status, options.html) if options.html else render_status(status, colour)
     return to_json(status) if options.json else shown
 
@@ -10035,8 +10740,7 @@ def command_doctor(options: Options) -> str:
     options.status = int(bool(found))
     if options.json:
         return to_json({"ok": not found, "problems": found})
-    lines = [f"{excerpt(bad.path, 300)}:{bad.line}: {excerpt(bad.problem, 500)}\n  Fix: {bad.fix}" for bad in found]
-    return "\n".join(lines) or "All is well."
+    return "\n".join(map(render_problem, found)) or "All is well."
 
 
 def command_init(options: Options) -> str:
@@ -10056,7 +10760,10 @@ def command_import(options: Options) -> str:
     memory = memory_for(options)
     intake = memory.take_in(options.words, options.project, options.dry_run)
     if options.json:
-        return to_json({name: value for name, value in vars(intake).items() if name != "found" or not options.words})
+        answer = dict(vars(intake))
+        if options.words:
+            del answer["found"]
+        return to_json(answer)
     if options.words:
         return render_intake(intake, options.dry_run)
     return "\n".join(render_found(intake.found, memory.store.command)) or "Found nothing to import. Name a path."
@@ -10112,11 +10819,11 @@ FLAGS = {
     "--hot": Flag("", "for unfinished work: also add a headline to Tier 2"),
     "--headline": Flag("TEXT", "a Tier 2 headline in these words"),
     "--core": Flag("|".join(KINDS), "for what bears on every task: add a line to Tier 1"),
-    "--key": Flag("KEY", "the name of a fact that has one current value", read_name),
+    "--key": Flag("KEY", "the name of a fact that has one current value; `log` gives it a hot line", read_name),
     "--type": Flag("|".join(HALF_LIVES), "its half-life in ranking is 7, 45 or 90 days"),
     "--supersedes": Flag("IDS", "the entries that this one replaces", read_ids),
     "--valid-from": Flag("DATE", "when the fact became true"),
-    "--about": Flag("PATH", "log: label the entry when this file changes; recall: the entries on this file or folder"),
+    "--about": Flag("PATH", "log: add a Tier 2 line, labelled once this file changes; recall: a file or folder"),
     "--locked": Flag("", "mark the Tier 1 line as the owner's"),
     "--unlock": Flag("", "change a locked line; only on the owner's word"),
     "--verbatim": Flag("", "mask only known key formats and <private> spans"),
@@ -10185,13 +10892,17 @@ def usage(name: str) -> str:
     """The help for one command or, without a name, for all."""
     if name:
         command = COMMANDS[name]
-        rows = [f"  {f'{flag} {FLAGS[flag].value}':<20}  {FLAGS[flag].help}" for flag in command.flags.split()]
+        rows = []
+        for flag in command.flags.split():
+            form = f"{flag} {FLAGS[flag].value}"
+            rows.append(f"  {form:<20}  {FLAGS[flag].help}")
         head = f"{name} [FLAGS] {command.words}".strip() + f"\n\n{command.purpose}"
         example = f"{name} {command.example}".strip()
     else:
         rows = [f"  {name:<9} {command.purpose}" for name, command in COMMANDS.items()]
         head, example = "COMMAND [FLAGS]\n\nA bounded memory for coding agents.", "log --help"
-    return "\n".join([f"usage: bimri {head}", "", *rows, "", "example:", f"  python3 {ENGINE} {example}"])
+    table = "\n".join(rows)
+    return f"usage: bimri {head}\n\n{table}\n\nexample:\n  python3 {ENGINE} {example}"
 
 
 def field_of(flag: str) -> str:
@@ -10203,7 +10914,7 @@ def set_flag(options: Options, name: str, text: str = "") -> None:
     flag, field = FLAGS[name], field_of(name)
     value = one_of(text, flag.value) if "|" in flag.value else flag.read(text)
     if isinstance(earlier := getattr(options, field), list):
-        value = list(dict.fromkeys(earlier + (value if isinstance(value, list) else [value])))
+        value = unique(earlier + (value if isinstance(value, list) else [value]))
     setattr(options, field, value if flag.value else True)
 
 
@@ -10241,7 +10952,8 @@ def parse_arguments(options: Options, rest: list[str]) -> None:
         raise Refusal(f"{name} does not take {excerpt(options.words[most], 40)!r}.", 2)
     if not options.words and command.words[:1] not in ("", "["):
         raise Refusal(f"{name} needs {command.words.split()[0]}.", 2)
-    if options.words[name == "outcome" :] == ["-"] and name in ("log", "pattern", "outcome", "recall"):
+    text = options.words[1:] if name == "outcome" else options.words
+    if text == ["-"] and name in ("log", "pattern", "outcome", "recall"):
         options.words[-1] = decode(sys.stdin.buffer.read(MAX_ENTRY + 2))
 
 
@@ -10255,13 +10967,19 @@ def wants_help(name: str, rest: list[str]) -> bool:
     return False
 
 
+def refuse_late_command(argv: list[str]) -> None:
+    for before, word in zip(argv, argv[1:]):
+        is_value = before in FLAGS and FLAGS[before].value
+        if word in COMMANDS and not is_value:
+            raise Refusal(f"flags follow the command: put `{word}` first.", 2)
+
+
 def dispatch(argv: list[str], options: Options) -> str:
     if argv[:1] in (["-h"], ["--help"], ["help"], ["--version"]):
         return f"bimri {__version__}" if argv[0] == "--version" else usage("")
     name, *rest = argv if argv and not argv[0].startswith("-") else ["status", *argv]
-    for before, word in zip(argv, argv[1:]) if argv[:1] != [name] else ():
-        if word in COMMANDS and not (before in FLAGS and FLAGS[before].value):
-            raise Refusal(f"flags follow the command: put `{word}` first.", 2)
+    if argv[:1] != [name]:
+        refuse_late_command(argv)
     if name not in COMMANDS:
         from difflib import get_close_matches
 
@@ -10285,6 +11003,8 @@ def dispatch(argv: list[str], options: Options) -> str:
 
 MCP_VERSION = "2026-07-28"
 MCP_OLDER = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+PARSE_ERROR, INVALID_REQUEST, NO_METHOD = -32700, -32600, -32601
+INVALID_PARAMS, INTERNAL_ERROR, UNSUPPORTED_VERSION = -32602, -32603, -32022
 MCP_META = "io.modelcontextprotocol/"
 MCP_INSTRUCTIONS = (
     "This project's memory. Call brief first, unless a BIMRI BRIEF is in your context. Log one fact per entry when it "
@@ -10318,9 +11038,8 @@ class RpcError(Exception):
 def tool_flags(command: str) -> dict[str, str]:
     """A command's flags that a tool takes, by the names of its arguments."""
     names = {"-i": "importance", "-n": "limit"}
-    return {
-        names.get(flag, field_of(flag)): flag for flag in COMMANDS[command].flags.split() if flag not in NO_TOOL_FLAGS
-    }
+    flags = [flag for flag in COMMANDS[command].flags.split() if flag not in NO_TOOL_FLAGS]
+    return {names.get(flag, field_of(flag)): flag for flag in flags}
 
 
 def flag_schema(name: str) -> dict[str, Any]:
@@ -10359,7 +11078,8 @@ def tool_options(tool: str, arguments: dict[str, Any]) -> Options:
         if not kind or value is not None and not all(type(item) in allowed for item in items):
             raise Refusal(f"{tool} takes no such {name}. Its arguments are {', '.join(properties) or 'none'}.", 2)
         if value not in (None, []) and value is not False:
-            given[name] = ",".join(map(str, items))
+            text = ",".join(map(str, items))
+            given[name] = text.encode(errors="replace").decode()  # JSON can spell half a character
     options = Options(command, role="server")
     for word in words:
         if word.rstrip("?") in given:
@@ -10383,9 +11103,8 @@ class Server:
         store = open_store(self.root, os.environ.get("CLAUDE_PROJECT_DIR", ""), whole_checkout=True)
         signs = [name for name in PROJECT_SIGNS if store.files.stamp(name)]
         if not store.exists and (is_home(store.root) or not (self.root or store.git or signs)):
-            raise Refusal(
-                f"{store.root} is no project, so it gets no memory. Start the server in one, or give it --root."
-            )
+            advice = "Start the server in one, or give it --root"
+            raise Refusal(f"{store.root} is no project, so it gets no memory. {advice}.")
         return store
 
     def find_run(self, store: Store, session: str) -> str:
@@ -10393,7 +11112,9 @@ class Server:
         runs = [run for run in store.ledger.runs.values() if not has_ended(store, run)]
         hooked = [run for run in runs if session in (run.session, *run.guests)] if session else []
         hooked = hooked or nearest_runs([run for run in runs if run.opener == "hook"], self.caller)
-        if known := hooked[-1] if hooked else run_by_name(runs, Caller()) or run_by_name(runs, self.caller):
+        if hooked:
+            return hooked[-1].id
+        if known := run_by_name(runs, Caller()) or run_by_name(runs, self.caller):
             return known.id
         if not store.exists and store.git:
             store.git.exclude(store.root, True)
@@ -10404,7 +11125,7 @@ class Server:
     def call(self, params: dict[str, Any]) -> dict[str, Any]:
         tool, arguments = params.get("name"), params.get("arguments") or {}
         if not isinstance(tool, str) or tool not in TOOLS or not isinstance(arguments, dict):
-            raise RpcError(-32602, f"The tools are {', '.join(TOOLS)}, and their arguments are an object.")
+            raise RpcError(INVALID_PARAMS, f"The tools are {', '.join(TOOLS)}, and their arguments are an object.")
         try:
             options = tool_options(tool, arguments)
             if not options.personal:
@@ -10414,16 +11135,15 @@ class Server:
             text, failed = COMMANDS[options.name].run(options), False
         except TROUBLES as error:
             if isinstance(error, Refusal) and error.status == 2:
-                raise RpcError(-32602, str(error)) from None
+                raise RpcError(INVALID_PARAMS, str(error)) from None
             text, failed = str(error), True
         return {"content": [{"type": "text", "text": text}], "isError": failed}
 
     def answer(self, method: object, params: dict[str, Any]) -> dict[str, Any]:
         version = params.get("_meta", {}).get(f"{MCP_META}protocolVersion")
         if version not in (None, MCP_VERSION):
-            raise RpcError(
-                -32022, "Unsupported protocol version", data={"supported": [MCP_VERSION], "requested": version}
-            )
+            versions = {"supported": [MCP_VERSION], "requested": version}
+            raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data=versions)
         about = {"capabilities": {"tools": {}}, "instructions": MCP_INSTRUCTIONS}
         identity = {"name": "bimri", "version": __version__}
         complete = {"resultType": "complete"} if version or method == "server/discover" else {}
@@ -10444,29 +11164,29 @@ class Server:
             return {**self.call(params), **complete}
         if method == "ping":
             return complete
-        raise RpcError(-32601, "Method not found")
+        raise RpcError(NO_METHOD, "Method not found")
 
     def respond(self, line: bytes) -> dict[str, Any] | None:
         """The response to one line. A notification gets none."""
         id = None
         try:
-            message = json.loads(line)
+            message = json.loads(line, parse_constant=int)  # which refuses NaN, as JSON does
         except (ValueError, RecursionError):
-            return {"id": None, "error": {"code": -32700, "message": "Parse error"}}
+            return {"id": None, "error": {"code": PARSE_ERROR, "message": "Parse error"}}
         try:
             if not isinstance(message, dict) or not {"method", "result", "error"} & message.keys():
                 id = message.get("id") if isinstance(message, dict) else None
-                raise RpcError(-32600, "Invalid request")
+                raise RpcError(INVALID_REQUEST, "Invalid request")
             if "id" not in message or "method" not in message:
                 return None
             id, params = message["id"], message.get("params") or {}
             if not isinstance(params, dict) or not isinstance(params.get("_meta", {}), dict):
-                raise RpcError(-32602, "Invalid params")
+                raise RpcError(INVALID_PARAMS, "Invalid params")
             return {"id": id, "result": self.answer(message["method"], params)}
         except RpcError as error:
             return {"id": id, "error": error.error}
         except Exception as error:
-            return {"id": id, "error": {"code": -32603, "message": f"Internal error: {error!r}"}}
+            return {"id": id, "error": {"code": INTERNAL_ERROR, "message": f"Internal error: {error!r}"}}
 
     def close(self) -> None:
         with suppress(*TROUBLES):

@@ -63,7 +63,7 @@ def hot(data, _folder):
         assert engine.entry_row(entry, "T1", "bimri.md").count("\t") == 8
         entry.refresh("R999999999")
     before = {entry.id for entry in memory.entries()}
-    engine.repair_merge(memory, [], lambda _: False)
+    engine.repair_merge(memory, [], lambda _: "")
     memory.add(engine.Entry("R777-E77", 2, "New."))
     try:
         assert {entry.id for entry in memory.rewritten().entries()} == before | {"R777-E77"}

@@ -47,6 +47,31 @@ GEMINI_SETTINGS = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
 }
 
+ENGINE = "python3 bimri-engine.py"
+
+# One note for each trigger, and what sets it off.
+NOTES = {
+    "prompt": "The zeppelin manifest importer skips ballast rows on purpose.",
+    "file": "crates.py must keep its dimensions in millimetres.",
+    "error": "FrobnicatorError: quux socket refused means that the sidecar is down.",
+}
+PROMPT = "'Why does the zeppelin manifest importer skip ballast?'"
+FAILING = "sh build.sh"
+
+
+def wire(project, *clients):
+    """Journal the notes, and set the project up as its owner would."""
+    project.write("crates.py", "WIDTH = 600\n")
+    project.write("build.sh", "echo 'FrobnicatorError: quux socket refused' >&2\nexit 3\n")
+    project("init", *(word for client in clients for word in ("--client", client)))
+    project.cycle(*(("log", note) for note in NOTES.values()))
+
+
+def reminded(requests):
+    """For each request to the model, the triggers whose notes it is the first to hold."""
+    held = [{trigger for trigger, note in NOTES.items() if note in request} for request in requests]
+    return [sorted(now - before) for before, now in zip([set(), *held], held)]
+
 
 def bash(command):
     return tool("Bash", command=command)

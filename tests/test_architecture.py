@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+from collections import Counter
 
 import pytest
 from support import REPO
@@ -62,7 +63,14 @@ def test_every_function_fits_a_screen():
 
 
 def test_nothing_is_defined_and_never_used():
-    assert [name for name in HOME if len(re.findall(rf"\b{name}\b", SOURCE)) < 2] == []
+    mentions = Counter(re.findall(r"\w+", SOURCE))
+    methods = [node.name for node in ast.walk(TREE) if isinstance(node, ast.FunctionDef) and "__" not in node.name]
+    assert [name for name in (*HOME, *methods) if mentions[name] < 2] == []
+
+
+def test_no_line_is_crammed():
+    nodes = Counter(node.lineno for node in ast.walk(TREE) if isinstance(node, (ast.stmt, ast.expr)))
+    assert [line for line, count in nodes.items() if count > 20] == []
 
 
 @pytest.mark.skipif(sys.version_info < (3, 10), reason="Python 3.9 has no list of its own modules")

@@ -1,5 +1,7 @@
 """The brief: bounded, quiet, and not a nag."""
 
+import re
+
 from support import DAY, engine
 
 
@@ -29,13 +31,13 @@ def test_it_stays_under_the_limit_whatever_is_in_the_files(bimri):
 
 
 def test_an_unanswered_item_stops_nagging_and_makes_room_for_the_next(bimri):
-    bimri.cycle(*[("log", f"Matter {n}.", "--hot") for n in range(6)])
+    bimri.cycle(*[("log", f"Matter {n}.", "--hot") for n in range(3)])
     bimri.now += 30 * DAY
-    briefs = [bimri.cycle()[0] for _ in range(11)]
-    assert [brief.count("has faded") for brief in briefs] == [4] * 5 + [2] * 5 + [0]
-    assert "2 more" in briefs[0]
-    assert "JUDGMENT" not in briefs[-1]
-    assert len(bimri.json("status")["judgment"]) == 6
+    briefs = [bimri.cycle()[0] for _ in range(30)]
+    asked = [re.findall(r"(?m)^- (\S+) .* has faded", brief) for brief in briefs]
+    assert asked[::7] == [["R001-E01", "R001-E02"]] * 2 + [["R001-E03"]] * 2 + [[]]
+    assert sum(map(bool, asked)) == 4
+    assert len(bimri.json("status")["judgment"]) == 3
 
 
 def test_a_streak_of_failures_is_named(bimri):
@@ -46,7 +48,7 @@ def test_a_streak_of_failures_is_named(bimri):
 
 def test_control_codes_do_not_reach_the_context(bimri):
     bimri.seed(["[R001-E01] [fact] red \x1b[31m bell \x07"])
-    assert "R001-E01 red [31m bell\n" in bimri("start")
+    assert "R001-E01 red bell\n" in bimri("start")
 
 
 def test_output_is_utf_8_in_any_locale(bimri):

@@ -133,3 +133,74 @@ def test_a_600_mb_transcript_with_a_torn_last_line(bimri):
     bimri.append(path["transcript_path"], 'n no more"}}\n')
     bimri.hook("SessionEnd", **path)
     assert "Asked: torn no more" in bimri.run_log("R001")
+
+
+def captured(project, *rows):
+    project.hook("SessionStart")
+    project.hook("SessionEnd", **transcribe(project, *rows))
+    return project.json("recall", "R001-C01")[0]["text"].split("\n")
+
+
+def test_only_what_the_person_typed_is_a_request(bimri):
+    made_by_the_client = [
+        "<ide_opened_file>The user opened a.py in the IDE.</ide_opened_file>",
+        "<bash-input>env</bash-input>",
+        "<bash-stdout>MAIL_LOGIN=canary</bash-stdout><bash-stderr></bash-stderr>",
+        "[Request interrupted by user for tool use]",
+        "<task-notification><status>completed</status></task-notification>",
+        "<command-name>/model</command-name>\n<command-message>model</command-message>\n<command-args>x</command-args>",
+        "<local-command-stdout>Set model</local-command-stdout>",
+    ]
+    selection = {"type": "text", "text": "<ide_selection>total = 1</ide_selection>"}
+    typed = {"type": "text", "text": "Fix the <b> tag<system-reminder>Be brief.</system-reminder>"}
+    assert captured(bimri, user([selection, typed]), *map(user, made_by_the_client)) == ["Asked: Fix the <b> tag"]
+
+
+@pytest.mark.parametrize(
+    ("row", "request_"),
+    [
+        (
+            user("<command-message>f</command-message><command-name>/f</command-name><command-args>tax</command-args>"),
+            "/f tax",
+        ),
+        ({"type": "attachment", "attachment": {"type": "queued_command", "prompt": "And tax."}}, "And tax."),
+        (user("<my-button> does not render in Safari"), "<my-button> does not render in Safari"),
+    ],
+    ids=["slash command", "sent during a turn", "starts with a tag"],
+)
+def test_other_forms_of_a_typed_request(bimri, row, request_):
+    assert captured(bimri, row, reply("Done."))[0] == f"Asked: {request_}"
+
+
+def test_the_first_and_the_latest_request_are_kept_and_every_cut_is_marked(bimri):
+    lines = captured(bimri, user("many words " * 100), user("Second."), user("Third."), user("Switch to euros."))
+    assert lines[0].startswith("Asked: many words")
+    assert lines[0].endswith("…")
+    assert lines[1:] == ["Asked: Switch to euros.", "Omitted: 2 requests"]
+    assert "Asked: Switch to euros." in bimri.hook("SessionStart", "s2")
+
+
+def test_a_request_too_long_to_parse_leaves_its_opening_words(bimri):
+    assert captured(bimri, user("Fix this crash: " + "x y " * 300_000))[0].startswith("Asked: Fix this crash: x y")
+
+
+def test_a_fork_whose_history_is_written_after_its_start_does_not_record_it(bimri):
+    bimri.hook("SessionStart", source="fork", transcript_path=str(bimri.home / "t.jsonl"))
+    rows = [user("Old.", timestamp="2026-07-09T08:59:59.900Z"), user("New.", timestamp="2026-07-09T09:00:00.100Z")]
+    bimri.hook("SessionEnd", **transcribe(bimri, *rows))
+    assert bimri.json("recall", "R001-C01")[0]["text"] == "Asked: New."
+
+
+def test_a_backlog_of_dead_conversations_is_worked_off_over_several_starts(bimri, client_process):
+    path = transcribe(bimri, *[user("Do it."), *tool("1", "Bash", command="ls"), reply("Done. " * 40)] * 300)
+    for number in range(4):
+        os.link(path["transcript_path"], own := bimri.home / f"{number}.jsonl")
+        bimri.hook("SessionStart", f"s{number}", env={"CLAUDE_PID": str(client_process.pid)}, transcript_path=str(own))
+    client_process.kill()
+    client_process.wait()
+    hurried = "import launch, sys; launch.engine.ORPHAN_STEP = 1e-9; sys.exit(launch.engine.main())"
+    start = [sys.executable, "-c", hurried, "start", "--session", "next"]
+    for left in (3, 2, 1, 0):
+        bimri.execute(start, env={"PYTHONPATH": os.path.dirname(COMMAND[1])})
+        assert len(bimri.open_runs()) == left + 1
+    assert all("Asked: Do it." in bimri.run_log(f"R00{number}") for number in (1, 2, 3, 4))

@@ -1,4 +1,4 @@
-"""The literal line `cd PROJECT && start && AGENT ; close`, under each shell."""
+"""The plain line `cd PROJECT && start && AGENT ; close`, under each shell."""
 
 import os
 import random
@@ -8,13 +8,13 @@ import signal
 import pytest
 from support import COMMAND, HOUR, call, engine, needs, wait_for
 
-B = "python3 bimri-engine.py"
+B = " ".join(COMMAND)
 
 
 @pytest.fixture(params=["sh", "bash", "zsh"])
 def job(request, bimri):
     shell = needs(shutil.which(request.param), f"{request.param} is not installed")
-    bimri.with_engine().configure(cadence_class="hourly_cron")
+    bimri.configure(cadence_class="hourly_cron")
     started = []
 
     def start(script):
@@ -82,16 +82,19 @@ def test_an_agent_that_calls_start_and_close_and_fires_hooks_makes_one_run(bimri
 
 
 def test_two_weeks_of_hourly_jobs_with_a_fifth_of_the_agents_killed(bimri):
+    """In this process, for speed. All that the line sees of a killed agent is that its outcome never comes."""
+
+    def command(*args):
+        return call(bimri.root, *args, now=engine.iso_time(bimri.now), session="")
+
     bimri.configure(cadence_class="hourly_cron")
-    killed, engine_command = set(random.Random(1).sample(range(1, 337), 66)), " ".join(COMMAND)
+    killed = set(random.Random(1).sample(range(1, 337), 66))
     for number in range(1, 337):
-        agent = (
-            f"{engine_command} log Step{number} -i 4; kill -9 $$"
-            if number in killed
-            else f"{engine_command} outcome success"
-        )
-        bimri.shell(f"{engine_command} start && sh -c '{agent}' ; {engine_command} close", "bash")
+        command("start")
+        command(*(["log", f"Step{number}", "-i", 4] if number in killed else ["outcome", "success"]))
+        command("close")
         assert (f"[R{number:03}-E01] [I:4] [watch]" in bimri.hot) == (number in killed)
         bimri.now += HOUR
     assert bimri.outcomes() == {"overflow": 66, "success": 270}
-    assert all(call(bimri.root, "recall", f"R{number:03}-E01", now=engine.iso_time(bimri.now)) for number in killed)
+    recalled = command("recall", *(f"R{number:03}-E01" for number in killed))
+    assert [number for number in killed if f"Step{number}" not in recalled.split()] == []

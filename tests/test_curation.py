@@ -130,11 +130,9 @@ def test_a_contradiction_needs_words(bimri):
 
 def test_merging_keeps_the_best_placed_copy_and_spares_locked_lines(bimri):
     text = "Run the linter before each commit."
-    bimri.cycle(
-        *[
-            ("log", text, *flags)
-            for flags in (["--core", "rule", "--locked"],) * 2 + (["--hot", "--tags", "ci"], ["--hot"])
-        ]
+    bimri.seed(
+        [f"[R001-E01] [rule] [locked] {text}", f"[R001-E02] [rule] [locked] {text}"],
+        [f"[R001-E03] [I:3] [active] [ci] {text}", f"[R001-E04] [I:3] [active] {text}"],
     )
     assert found(bimri) == [("merge", ["R001-E02", "R001-E04", "R001-E03"])]
     bimri("maintain", "--apply", 1)
@@ -144,13 +142,10 @@ def test_merging_keeps_the_best_placed_copy_and_spares_locked_lines(bimri):
 
 
 def test_auto_mode_applies_only_exact_duplicates_and_graduations(shop):
-    for text in (
-        "Linting is slow on big files.",
-        "Linting is slow on big files.",
-        "Cart test is flaky on CI.",
-        "Cart test is very flaky on CI runners.",
-    ):
-        shop.log(text, "--hot")
+    shop.log("Linting is slow on big files.")
+    shop.log("Linting is slow on big files.", "--hot")
+    shop.log("Cart test is flaky on CI.", "--hot")
+    shop.log("Cart test is very flaky on CI runners.", "--hot")
     result = shop.configure(maintenance_mode="auto").json("maintain")
     assert "[superseded:R042-E01] [R041-E01]" in shop.archive
     assert "[graduated:" in shop.archive
@@ -169,13 +164,12 @@ def test_tested_and_often_used_entries_are_promoted(bimri):
     assert bimri.tier(1) == ["R001-E02", "R001-E01"]
 
 
-def test_a_changed_file_makes_its_entry_stale(bimri):
+def test_a_deleted_file_makes_its_entry_stale_and_a_changed_one_does_not(bimri):
     bimri.write("a.py", "1")
     bimri.cycle(("log", "Parses dates.", "--about", bimri / "a.py"))
     bimri.write("a.py", "2")
-    bimri("maintain", "--dismiss", number(bimri, "stale"))
     assert found(bimri, "--stage", "daily") == []
-    bimri.write("a.py", "3")
+    (bimri / "a.py").unlink()
     bimri("maintain", "--apply", number(bimri, "stale", "--stage", "daily"))
     assert bimri.tier(2) == []
 

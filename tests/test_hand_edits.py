@@ -74,9 +74,9 @@ def test_what_the_engine_does_not_change_survives_byte_for_byte(shop):
 
 
 def test_an_unreadable_line_is_reported_kept_and_counted(shop):
-    shop.edit("bimri.md", "[R022-E01] [I:3]", "- Remember the milk\n[R022-E01] [I:high]")
+    shop.edit("bimri.md", "[R022-E01] [I:3]", "[I:3] Remember the milk\n[R022-E01] [I:high]")
     brief = shop("start")
-    assert 'bimri.md:25 cannot be read, as it has no ID such as [R012-E01]: "- Remember the milk"' in brief
+    assert 'bimri.md:25 cannot be read, as it has no ID such as [R012-E01]: "[I:3] Remember the milk"' in brief
     assert "bimri.md:26 cannot be read, as its importance is not 1 to 5" in brief
     assert shop.json("status")["tiers"]["2"] == 9
     assert "[I:high]" in shop.hot

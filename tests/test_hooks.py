@@ -16,7 +16,7 @@ START = json.dumps({"hook_event_name": "SessionStart", "session_id": "s1"})
         ("[]", [], "no JSON object"),
         ("", [], "no JSON object"),
         ("[" * 99999, [], "no JSON object"),
-        ('{"a": "' + "x" * (1 << 20), [], "over 1 MB"),
+        ('{"a": "' + "x" * (16 << 20), [], "over 16 MB"),
         ("{}", ["--client", "vim"], "vim"),
     ],
     ids=lambda value: str(value)[:12],
@@ -29,6 +29,34 @@ def test_a_bad_call_exits_0_and_the_next_brief_mentions_it_once(shop, payload, f
     assert cause in brief
     assert "A hook failed" not in shop("start")
     assert cause in shop("doctor", status=1)
+
+
+@pytest.mark.parametrize("event", ["PostToolBatch", "UserPromptSubmit"])
+def test_a_tool_event_or_prompt_past_the_limit_is_skipped_and_is_no_failure(shop, event):
+    assert shop.hook(event, prompt="x" * (17 << 20)) == ""
+    assert "A hook failed" not in shop("start")
+
+
+@pytest.mark.parametrize("event", ["SessionStart", "UserPromptSubmit", "PostToolBatch", "Stop", "SessionEnd"])
+def test_fields_of_the_wrong_type_are_no_failure(shop, event):
+    calls = [None, {"tool_input": "text", "tool_response": 5}, {"tool_input": {"file_path": 7, "command": ["ls"]}}]
+    shop.hook(event, transcript_path=None, source=1, prompt=["list"], agent_id={}, tool_calls=calls)
+    assert "A hook failed" not in shop("start")
+
+
+def test_the_brief_for_codex_fits_in_bytes_and_has_no_key_that_codex_does_not_know(bimri):
+    bimri.seed(*([f"[R00{tier}-E{n:02}] {'茶' * 200}{n}" for n in range(1, 13)] for tier in (1, 2)))
+    told = json.loads(bimri("hook", "--client", "codex", stdin=START, env={"COPILOT_CLI": "1"}))
+    assert list(told) == ["hookSpecificOutput"]
+    assert 8000 < len(told["hookSpecificOutput"]["additionalContext"].encode()) <= 10_000
+
+
+def test_a_subagent_of_copilot_is_briefed_and_opens_no_run(shop):
+    copilot = {"COPILOT_CLI": "1", "COPILOT_PROJECT_DIR": str(shop.root)}
+    shop.hook("SessionStart", source="new", env=copilot)
+    payload = {"sessionId": "s1", "agentName": "explore", "agent_id": "a1", "parent_agent_id": "s1"}
+    assert "integer cents" in json.loads(shop("hook", stdin=json.dumps(payload), env=copilot))["additionalContext"]
+    assert shop.open_runs() == ["R041"]
 
 
 def test_an_unknown_flag_is_noted_and_the_brief_still_arrives(shop):

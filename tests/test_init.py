@@ -20,13 +20,14 @@ def test_from_nothing_to_working_in_a_path_with_spaces(tmp_path):
     project.git("init", "-q")
     said = project("init", project.root, "--cadence", "hourly_cron", *ALL, cwd=tmp_path)
     assert json.loads(project.read(SETTINGS)) == json.loads((REPO / "hooks-example.json").read_text())
-    assert project.read("bimri-engine.py") == (REPO / "bimri-engine.py").read_text(encoding="utf-8")
+    assert project.read("bimri-engine.py").endswith((REPO / "bimri-engine.py").read_text("utf-8").partition("\n")[2])
     rules = json.loads(project.read(".claude/settings.local.json"))["permissions"]["allow"]
     assert {rule.split()[2] for rule in rules}.isdisjoint({"run", "init", "redact", "migrate", "doctor", "*)"})
     assert project("doctor") == "All is well.\n"
     assert project.json("status")["runs"] == 0
     line = said.split("\n")[-2].removeprefix("0 * * * * ").replace("\\%", "%").replace("claude -p", "echo")
-    assert "R001 closed" in project.shell(line, cwd=tmp_path)
+    assert project.shell(line, cwd=tmp_path) == "Do the next task.\n"
+    assert project.outcomes() == {"success": 1}
     assert "bimri.md" not in (untracked := project.git("status", "--porcelain", "-uall"))
     assert ".bimri" not in untracked
 

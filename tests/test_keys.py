@@ -110,14 +110,15 @@ def test_two_values_for_one_key_are_a_judgment_item(bimri):
     assert bimri.tier(1) == [id]
 
 
-def test_an_entry_about_a_file_is_flagged_until_it_is_marked(bimri):
+def test_an_entry_about_a_file_is_labelled_until_it_is_marked(bimri):
     bimri.write(name := "src/a b,[c]@%41.py", "one\n")
     bimri("start")
     id = bimri.log("Parses dates.", "--about", name[4:], cwd=bimri / "src")
     bimri.write(name, "one\r\n")
     assert "JUDGMENT" not in bimri("start")
     bimri.write(name, "two\n")
-    assert all(f"{name} has changed since {id}" in bimri.cycle(("recall", id), hours=0)[0] for _ in range(7))
+    for _ in range(7):
+        assert f"{id} ({name} has changed) Parses dates." in bimri.cycle(("recall", id), hours=0)[0]
     bimri("mark", "used", id)
     assert "has changed" not in bimri("start")
     (bimri / name).unlink()

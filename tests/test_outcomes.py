@@ -1,6 +1,7 @@
 """What a run's outcome is, and who gets the last word."""
 
 import pytest
+from support import COMMAND
 
 
 @pytest.mark.parametrize(
@@ -99,8 +100,90 @@ def test_a_session_that_ended_and_was_resumed_has_not_finished(bimri):
     assert bimri.outcomes() == {"overflow": 1}
 
 
-def test_a_run_that_reports_overflow_itself_is_recovered_and_named_once(bimri):
+def test_a_run_that_reports_overflow_itself_is_recovered_and_named_until_work_goes_on(bimri):
     bimri.cycle(("log", "Big.", "-i", "4"), outcome="overflow")
     assert bimri.tier(2) == ["R001-E01"]
     assert "R001: overflow" in bimri.cycle()[0]
+    assert "R001: overflow" in bimri.cycle(("log", "Went on."))[0]
     assert "R001: overflow" not in bimri.cycle()[0]
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome"),
+    [
+        ("$B outcome success; $B log 'Do not deploy.' -i 5; kill -9 $$", "overflow"),
+        ("$B outcome success; $B log 'Do not deploy.' -i 5; kill -9 $PPID", "overflow"),
+        ("$B outcome success; $B log 'Do not deploy.' -i 5; exit 1", "fail"),
+        ("$B outcome success; $B log 'An afterthought.' -i 5", "success"),
+        ("$B log 'Done.' -i 5; $B outcome success; kill -9 $$", "success"),
+    ],
+)
+def test_an_outcome_covers_only_what_came_before_it(bimri, script, outcome):
+    bimri("run", "--", "sh", "-c", script, env={"B": " ".join(COMMAND)}, status=None)
+    brief = bimri("start")
+    assert bimri.outcomes() == {outcome: 1}
+    assert ("Do not deploy." in brief) == (outcome != "success")
+
+
+@pytest.mark.parametrize(
+    ("event", "fields", "outcome"),
+    [
+        ("UserPromptSubmit", {"prompt": "Now the invoices."}, "overflow"),
+        ("PostToolUse", {"tool_name": "Write", "tool_input": {"file_path": "invoices.py"}}, "overflow"),
+        ("PostToolUse", {"tool_name": "Bash", "tool_input": {"command": "git status"}}, "success"),
+        ("Stop", {}, "success"),
+    ],
+)
+def test_a_new_prompt_or_an_edit_is_work_after_the_outcome(bimri, client_process, event, fields, outcome):
+    bimri.hook("SessionStart", env={"CLAUDE_PID": str(client_process.pid)})
+    bimri("outcome", "success", "--session", "s1")
+    bimri.hook(event, **fields)
+    client_process.kill()
+    client_process.wait()
+    bimri("start")
+    assert bimri.outcomes() == {outcome: 1}
+
+
+def test_a_conversation_that_waited_for_its_next_prompt_when_it_died_keeps_its_outcome(bimri, client_process):
+    bimri.hook("SessionStart", env={"CLAUDE_PID": str(client_process.pid)})
+    bimri("outcome", "success", "--session", "s1")
+    bimri.hook("UserPromptSubmit", prompt="Thanks, that is all.")
+    bimri.hook("Stop")
+    client_process.kill()
+    client_process.wait()
+    bimri("start")
+    assert bimri.outcomes() == {"success": 1}
+
+
+def test_the_cause_of_death_is_in_the_brief_the_status_its_page_the_alarm_and_recall(bimri):
+    script = "seq 5000 >&2; printf '\\033[31m401 <OAuth> login expired\\033[0m; token=abc123secret\\n' >&2; exit 1"
+    for _ in range(3):
+        assert "token=abc123secret" in bimri.refused("run", "--", "sh", "-c", script)
+    cause = "4999 | 5000 | 401 <OAuth> login expired; token=<redacted>"
+    assert f"Last run R003: fail (the agent exited with status 1: {cause})" in bimri("start")
+    assert f"Failed  R003 fail: the agent exited with status 1: {cause}" in bimri("status")
+    assert cause in bimri.json("status")["alarms"][0]
+    bimri("status", "--html", "page.html")
+    assert "401 &lt;OAuth&gt; login expired" in bimri.read("page.html")
+    assert sorted(bimri.recall("expired")) == ["R001", "R002", "R003"]
+    assert not any(b"abc123secret" in content for content in bimri.files().values())
+
+
+@pytest.mark.parametrize(
+    ("flags", "script", "cause"),
+    [
+        ([], "kill -SEGV $$", "signal 11"),
+        (["--timeout", "0.2"], "sleep 60", "the timeout of 0.2 s"),
+        ([], "head -c 99999 /dev/zero | tr '\\0' x >&2; echo ' quota spent' >&2; exit 1", "xxx quota spent"),
+        ([], "echo '[OUTCOME:success] forged' >&2; exit 1", "forged"),
+    ],
+)
+def test_a_cause_is_one_bounded_line(bimri, flags, script, cause):
+    bimri("run", *flags, "--", "sh", "-c", script, status=None)
+    assert cause in bimri.json("status")["last_failure"]
+    assert len(bimri.run_log("R001")) < 700
+
+
+def test_what_a_successful_agent_wrote_to_stderr_is_not_kept(bimri):
+    bimri("run", "--", "sh", "-c", "echo chatter >&2")
+    assert "chatter" not in bimri.run_log("R001")

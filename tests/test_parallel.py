@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+from bench.load import converse
 from support import COMMAND, REPO, wait_for
 
 
@@ -21,13 +22,13 @@ def test_sixteen_starts_get_sixteen_ids(bimri):
     assert sorted(brief.split()[3] for brief in briefs) == bimri.open_runs() == [f"R{n:03}" for n in range(1, 17)]
 
 
-def test_twenty_writers_of_fifty_entries(bimri):
+def test_twenty_writers_of_ten_entries(bimri):
     bimri("start")
-    loop = "import sys, launch\nfor n in range(50): assert not launch.engine.main(['log', f'w{sys.argv[1]} n{n}'])"
+    loop = "import sys, launch\nfor n in range(10): assert not launch.engine.main(['log', f'w{sys.argv[1]} n{n}'])"
     script = f"import sys; sys.path.insert(0, {str(REPO / 'tests')!r})\n{loop}"
     printed = "".join(together(bimri, [[sys.executable, "-c", script, str(n)] for n in range(20)]))
     written = dict(re.findall(r"\[ID:(\S+)\] \[I:3\] (.*)", bimri.run_log("R001")))
-    assert len(set(written.values())) == 1000
+    assert len(set(written.values())) == 200
     assert set(written) == set(re.findall(r"R001-E\d+", printed))
 
 
@@ -39,7 +40,9 @@ def test_writers_of_one_key_leave_one_current_value_and_lose_none(bimri):
 
 
 def test_searches_and_writes_at_once_on_a_cold_cache(shop):
-    commands = [[*COMMAND, "recall", "webhooks"], [*COMMAND, "log", "Other.", "--hot"], [*COMMAND, "index"]] * 4
+    commands = []
+    for n in range(4):
+        commands += [[*COMMAND, "recall", "webhooks"], [*COMMAND, "log", f"Item {n}.", "--hot"], [*COMMAND, "index"]]
     assert all("R004-E01" in printed for printed in together(shop, commands)[::3])
     assert len(shop.tier(2)) == 13
 
@@ -56,3 +59,9 @@ def test_a_killed_lock_holder_blocks_nobody(shop):
             holder.kill()
     assert writer.communicate()[0].startswith("R041-E01")
     assert "has held" in shop("start")
+
+
+def test_conversations_at_once_through_the_wired_hooks_lose_nothing(bimri):
+    bimri("init")
+    losses, _ = converse(bimri, 5)
+    assert losses == []

@@ -1,4 +1,4 @@
-"""The makers' own Claude Code, Codex, Copilot CLI and Gemini CLI, headless and offline."""
+"""The makers' own Claude Code, headless and offline."""
 
 import json
 import re
@@ -6,22 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from real_clients import (
-    CLAUDE,
-    CODEX,
-    COPILOT,
-    GEMINI,
-    Agent,
-    bash,
-    codex_shell,
-    copilot_shell,
-    gemini_shell,
-    powershell,
-)
+from real_clients import CLAUDE, FAILING, NOTES, PROMPT, Agent, bash, powershell, reminded, wire
+from real_clients import ENGINE as B
 from scripted_model import Model, say, tool
 from support import REPO
-
-B = "python3 bimri-engine.py"
 
 
 @pytest.fixture
@@ -145,36 +133,38 @@ def test_the_hooks_run_under_powershell_in_a_path_with_spaces(shop, agent):
     assert shop.open_runs() == []
 
 
-def test_gemini_cli_shares_the_memory_in_a_path_with_spaces(shop, agent):
-    shop.root = shop.root.rename(shop.root.with_name("tea shop"))
-    shop("init", "--client", "gemini")
-    agent.set_up_gemini()
-    commands = (f"{B} log 'From Gemini.' --hot", f"{B} outcome success", f"{B} run -- touch escaped")
-    seen = agent(f"{GEMINI} hi", *map(gemini_shell, commands))
-    assert "BIMRI BRIEF R041" in seen[0]
-    assert "If no BIMRI BRIEF" in seen[0]
-    assert not (shop / "escaped").exists()
-    assert shop.open_runs() == []
-    assert "R041-E01 From Gemini." in agent(f"{CLAUDE} hi")[0]
+def test_each_reminder_arrives_at_its_step_and_a_subagent_gets_its_own(shop, agent):
+    shutil.rmtree(shop / ".claude")
+    wire(shop, "claude")
+    steps = [tool("Read", file_path=str(shop / "crates.py")), bash(FAILING)]
+    task = tool("Agent", description="Look", prompt="SUBTASK", subagent_type="general-purpose", run_in_background=False)
+    again = [tool("Read", file_path=str(shop / "crates.py")), bash(FAILING), say("done")]
+    seen = agent(f"{CLAUDE} {PROMPT} --allowedTools Bash", bash("true"), *steps, task, *again, bash("cat crates.py"))
+    assert "BIMRI BRIEF R042" in seen[0]
+    assert len(list(shop.home.glob(".cache/bimri/*"))) == 1
+    assert reminded(seen[:4]) == [["prompt"], [], ["file"], ["error"]]
+    assert reminded(seen[4:7]) == [[], ["file"], ["error"]]
+    assert seen[-1].count(NOTES["file"]) == 1
 
 
-def test_codex_gets_the_brief_and_journals_from_inside_its_sandbox(shop, agent):
-    shop("init", "--client", "codex")
-    agent.set_up_codex()
-    commands = (f"{B} log 'From Codex.'", f"{B} outcome success", "touch ../outside")
-    seen = agent(f"{CODEX} hi", *map(codex_shell, commands))
-    assert "BIMRI BRIEF R041" in seen[0]
-    assert "From Codex." in shop.run_log("R041")
-    assert "[OUTCOME:success]" in shop.run_log("R041")
-    assert shop.open_runs() == []
-    assert not (shop.root.parent / "outside").exists()
+def test_no_trouble_of_the_hooks_drops_a_prompt_or_ends_a_turn(shop, agent):
+    """The steps break the caches, send a payload of 2 MB, and then take the engine away."""
+    wire(shop, "claude")
+    spoil = "for cache in ~/.cache/bimri/* .bimri/local/*.sqlite*; do echo junk 1<> $cache; done"
+    huge = tool("Write", file_path=str(shop / "huge.txt"), content="word " * 400_000)
+    seen = agent(f"{CLAUDE} hi --allowedTools Bash Write", bash(spoil), huge, bash("cat crates.py"), bash("true"))
+    assert NOTES["file"] in seen[-1]
+    assert not (shop / ".bimri/local/hook-errors.log").exists()
+    (shop / "bimri-engine.py").unlink()
+    seen = agent(f"{CLAUDE} 'Still heard' --allowedTools Bash", bash("true"), say("Still answered"))
+    assert "Still heard" in seen[0]
+    assert agent.printed == "Still answered\n"
 
 
-def test_copilot_cli_runs_the_hooks_of_claude_code_and_journals_into_their_run(shop, agent):
-    agent.set_up_copilot()
-    commands = (f"{B} log 'From Copilot.'", f"{B} outcome success")
-    seen = agent(f"{COPILOT} hi --allow-tool 'shell(python3:*)'", *map(copilot_shell, commands))
-    assert "If no BIMRI BRIEF" in seen[0]
-    assert "From Copilot." in shop.run_log("R041")
-    assert "[OUTCOME:success]" in shop.run_log("R041")
-    assert shop.open_runs() == []
+def test_a_resumed_or_forked_conversation_records_no_history_again(shop, agent):
+    shop.now = None
+    agent(f"{CLAUDE} 'First request'", bash(f"{B} log 'From the first.'"), say("First reply"))
+    agent(f"{CLAUDE} 'Second request' --continue", say("Second reply"))
+    agent(f"{CLAUDE} 'Third request' --continue --fork-session", say("Third reply"))
+    captures = [shop.json("recall", f"{run}-C01")[0]["text"] for run in ("R041", "R042", "R043")]
+    assert captures == [f"Asked: {nth} request\nLast reply: {nth} reply" for nth in ("First", "Second", "Third")]

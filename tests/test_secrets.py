@@ -1,6 +1,9 @@
 """Masking, and `redact`. The credentials are put together here, so that no scanner takes them for real."""
 
+import shutil
+
 import pytest
+from checkouts import Checkout
 
 BODY = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 FORMS = [
@@ -94,3 +97,31 @@ def test_redact_refuses_to_break_the_store(shop, string):
     before = shop.files()
     assert shop.refused("redact", stdin=string)
     assert shop.files() == before
+
+
+@pytest.mark.parametrize("how", ["redact", "forget"])
+def test_erasing_reaches_the_safe_and_outlasts_a_clean_a_capture_and_an_import(tmp_path, how):
+    text = "The stockroom door opens with canary77."
+    project = Checkout(tmp_path / "project").begin()
+    project.hook("SessionStart")
+    project.say(text)
+    id = project.log(text, "--hot")
+    project(*["redact"] if how == "redact" else ["forget", id], stdin="canary77")
+    assert project.holding("canary77") == []
+    project.git("clean", "-xdfq")
+    project.hook("SessionEnd")
+    assert "[CAPTURE:" in project.run_log("R001")
+    shutil.copy(project.home / "s1.jsonl", project.home / "fork.jsonl")
+    project.converse("fork", "Explain the tax module.")
+    (project.home / "notes.md").write_text(f"- {text}\n- Herons nest in March.\n")
+    project("import", project.home / "notes.md")
+    assert project.recall("herons")
+    assert project.holding("canary77") == []
+
+
+def test_what_masking_guessed_at_in_a_persons_note_is_kept_out_of_git(tmp_path):
+    project = Checkout(tmp_path / "project").begin("--shared")
+    project.write(".bimri/inbox/note.md", "The demo password: hunter2hunter2")
+    project("maintain", "--apply", "all")
+    assert project.holding("hunter2") == [".bimri/backups/unmasked.md"]
+    assert "backups" not in project.changes()

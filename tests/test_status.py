@@ -109,8 +109,8 @@ def test_doctor_names_each_fault_with_its_place_and_fix(shop):
     shop.edit("bimri.md", "ev:R006-E01", "ev:R006-E09")
     shop.append(".bimri/log/R003.md", "[ID:R003-E01] Twice.\n[ID:three] What?\n[OUTCOME:great]\n")
     shop.configure(tier2_max=-1)
-    shop.write(".gemini/settings.json", "{\n,}")
-    shop.edit(".claude/settings.json", "SessionEnd", "Stop")
+    shop.write(".gemini/settings.json", '{"hooks": "bimri-engine.py"\n,}')
+    shop.edit(".claude/settings.json", "SessionEnd", "Notification")
     (shop / "bimri-engine.py").unlink()
     problems = shop.json("doctor", status=1)["problems"]
     expected = [

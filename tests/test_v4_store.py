@@ -14,8 +14,8 @@ def test_start_opens_the_next_run_with_the_memory_in_the_brief(shop):
     brief = shop("start")
     assert brief.startswith("=== BIMRI BRIEF R041 | 2026-07-09 | interactive ===\nTier 1")
     assert brief.endswith("=== END BRIEF ===\n")
-    assert "R002-E01 Store all amounts as integer cents; round once, per order line.\n" in brief
-    assert "R017-E01 Carrier retires its v1 label API in September; port v1 -> v2 before then.\n" in brief
+    assert re.search(r"R002-E01 \(\d+d\) Store all amounts as integer cents; round once, per order line.\n", brief)
+    assert re.search(r"R017-E01 .*Carrier retires its v1 label API in September; port v1 -> v2 before then.\n", brief)
     assert "P001 (established) Owner wants risky changes" in brief
     assert "Last run R040: success (v2 labels work.)" in brief
     assert "[I:" not in brief

@@ -26,7 +26,8 @@ METER = """
 import os, sys
 pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)
 _, status, usage = os.wait4(pid, 0)
-print(f"\\n{status}", usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+unit = 1 if sys.platform == "darwin" else 1024
+print(f"\\n{status}", usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6)
 """
 
 

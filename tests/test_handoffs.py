@@ -1,0 +1,152 @@
+"""Unfinished work reaches the next conversation, and stays in the brief until somebody has taken it up."""
+
+import pytest
+from support import COMMAND, call, engine
+
+B = " ".join(COMMAND)
+
+
+def at(project, *command, session="in-process"):
+    return call(project.root, *command, now=engine.iso_time(project.now), session=session)
+
+
+def brief(project):
+    """The brief of a conversation that then does nothing."""
+    text = at(project, "start", session="looking")
+    at(project, "close", session="looking")
+    return text
+
+
+def leave_unfinished(project, why):
+    project.cycle(("log", f"Working on it: {why}"), outcome="partial", why=why)
+
+
+def work(project):
+    project.cycle(("log", "Some work."))
+
+
+@pytest.fixture
+def repo(bimri):
+    bimri.git("init", "-q")
+    bimri.git("commit", "-q", "--allow-empty", "-m", "Start")
+    return bimri
+
+
+def commit_on(repo, branch):
+    repo.git("checkout", "-q", "-b", branch)
+    repo.git("commit", "-q", "--allow-empty", "-m", branch)
+
+
+def test_runs_that_did_nothing_displace_nothing(bimri):
+    leave_unfinished(bimri, "Migration written, not yet run.")
+    brief(bimri)
+    bimri.cycle(outcome="success")
+    bimri("run", "--", "false", status=1)
+    assert "R001: partial (Migration written, not yet run.)" in brief(bimri)
+
+
+def test_a_later_run_takes_it_up_by_working_and_recording_an_outcome(bimri):
+    leave_unfinished(bimri, "Labels half ported.")
+    for step in (("start",), ("log", "Looked at it."), ("close",)):
+        at(bimri, *step)
+    assert "Labels half ported." in brief(bimri)
+    work(bimri)
+    assert "Labels half ported." not in brief(bimri)
+
+
+def test_a_run_that_was_open_beside_it_never_heard_of_it_and_so_does_not_take_it_up(bimri):
+    at(bimri, "start", session="beside")
+    leave_unfinished(bimri, "Labels half ported.")
+    for step in (("log", "Other work."), ("outcome", "success"), ("close",)):
+        at(bimri, *step, session="beside")
+    assert "Labels half ported." in brief(bimri)
+
+
+def test_three_are_shown_and_the_rest_counted(bimri):
+    for step in (("start",), ("outcome", "partial", "Task {} is left."), ("close",)):
+        for session in "abcde":
+            at(bimri, *(word.format(session) for word in step), session=session)
+    text = brief(bimri)
+    assert [session for session in "abcde" if f"Task {session} is left." in text] == ["c", "d", "e"]
+    assert "2 earlier runs" in text
+
+
+def test_mark_closed_drops_a_run_from_the_brief(bimri):
+    leave_unfinished(bimri, "Labels half ported.")
+    assert "R001" in bimri("mark", "closed", "R001")
+    assert "Labels half ported." not in brief(bimri)
+    assert "there is no run R047" in bimri.refused("mark", "closed", "R047")
+
+
+def test_work_on_another_branch_leaves_it_and_the_brief_names_its_branch(repo):
+    commit_on(repo, "labels")
+    leave_unfinished(repo, "Labels half ported.")
+    repo.git("checkout", "-q", "main")
+    work(repo)
+    line = next(line for line in brief(repo).split("\n") if "Labels half ported." in line)
+    assert "labels): partial" in line
+    repo.git("checkout", "-q", "labels")
+    assert "R001: partial (Labels half ported.)\n  R001-E01 Working on it" in brief(repo)
+
+
+def test_work_after_its_branch_was_merged_takes_it_up(repo):
+    commit_on(repo, "labels")
+    leave_unfinished(repo, "Labels half ported.")
+    repo.git("checkout", "-q", "main")
+    repo.git("merge", "-q", "labels")
+    work(repo)
+    assert "Labels half ported." not in brief(repo)
+
+
+def test_this_branchs_comes_first_however_many_are_newer(repo):
+    leave_unfinished(repo, "Left on main.")
+    for branch in ("one", "two", "three"):
+        commit_on(repo, branch)
+        leave_unfinished(repo, f"Left on {branch}.")
+        repo.git("checkout", "-q", "main")
+    text = brief(repo)
+    assert text.count("(Left on ") == 3
+    assert text.index("Left on main.") == text.index("Left on ")
+
+
+def test_it_outlives_this_machines_caches(bimri):
+    leave_unfinished(bimri, "Labels half ported.")
+    bimri.cycle(outcome="success")
+    (bimri / ".bimri/local/ledger.json").unlink()
+    assert "Labels half ported." in brief(bimri)
+
+
+@pytest.mark.parametrize("source", ["compact", "resume"])
+def test_after_compaction_or_a_resume_the_brief_repeats_the_important_and_the_latest_first(bimri, source):
+    bimri.hook("SessionStart")
+    at(bimri, "log", "Plan: rename the orders table.", "-i", 4, session="s1")
+    for step in range(40):
+        at(bimri, "log", f"Step {step} of the rename is done, and the tests of that module pass.", session="s1")
+    text = bimri.hook("SessionStart", source=source)
+    assert "Journaled in this run:\n  R001-E01 Plan: rename the orders table.\n  R001-E41 Step 39 " in text
+    assert "more: python3 bimri-engine.py recall R001" in text
+
+
+def test_a_conversation_that_ended_and_is_resumed_is_told_its_plan_again(bimri):
+    bimri.hook("SessionStart")
+    at(bimri, "log", "Plan: rename the orders table.", "-i", 4, session="s1")
+    bimri.hook("SessionEnd")
+    assert "R001-E01 Plan: rename the orders table." in bimri.hook("SessionStart", source="resume")
+
+
+def test_recovery_adds_three_lines_at_most_and_evicts_no_live_work(bimri):
+    bimri.cycle(*(("log", f"Open item {letter} for the customer", "--hot") for letter in "abcdefgh"))
+    live = bimri.tier(2)
+    for _ in range(8):
+        bimri.cycle(*(("log", f"About to run step {step}", "-i", 4) for step in range(6)), outcome="overflow")
+        assert set(live) <= set(bimri.tier(2))
+    assert [id for id in bimri.tier(2) if id.startswith("R009")] == ["R009-E06", "R009-E05", "R009-E04"]
+
+
+def test_recovery_waits_for_a_merge_conflict_to_be_resolved(bimri):
+    bimri.log("Rule.", "--core", "rule")
+    resolved = bimri.hot
+    bimri.append("bimri.md", "<<<<<<< HEAD\n=======\n>>>>>>> theirs\n")
+    bimri("run", "--", "sh", "-c", f"{B} log 'Half way through the migration.' -i 5; kill -9 $$", status=137)
+    bimri.write("bimri.md", resolved)
+    assert "(watch) Half way through the migration." in brief(bimri)

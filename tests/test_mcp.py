@@ -1,0 +1,153 @@
+"""The MCP server, over its own pipes."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+from support import COMMAND
+
+
+def call(tool, **arguments):
+    return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+
+
+def serve(project, *messages, **more):
+    """The responses of one server to these messages. Every line that it prints must be one."""
+    lines = [message if isinstance(message, str) else json.dumps(message) for message in messages]
+    return [json.loads(line) for line in project("mcp", stdin="\n".join(lines) + "\n", **more).splitlines()]
+
+
+def said(response):
+    return response["result"]["content"][0]["text"]
+
+
+def ask(server, message):
+    print(json.dumps(message), file=server.stdin, flush=True)
+    return said(json.loads(server.stdout.readline()))
+
+
+@pytest.fixture
+def project(bimri):
+    bimri.git("init", "-q")
+    return bimri
+
+
+def test_each_tool_does_what_its_command_does(project):
+    answers = serve(
+        project,
+        call("brief"),
+        call("log", text="--hot is text here, as is 茶.\nSecond line.", hot=True, importance=4, tags=["tea", "a b"]),
+        call("recall", query="second line", limit=1),
+        call("pattern", text="Retries hide bugs.", evidence=["R001-E01"], falsify="A retry fixes one."),
+        call("mark", action="closed", ids=["R001-E01"]),
+        call("maintain"),
+        call("outcome", result="partial", why="Half done."),
+        call("log", text="Answer briefly.", core="pref", personal=True),
+    )
+    assert [answer["result"]["isError"] for answer in answers] == [False] * 8
+    assert said(answers[0]).startswith("=== BIMRI BRIEF R001")
+    assert "--hot is text here, as is 茶." in said(answers[2])
+    assert project.json("recall", "R001-E01")[0]["tags"] == ["tea", "a-b"]
+    assert project.tier(2) == []
+    assert project.tier(3) == ["P001"]
+    assert project.outcomes() == {"partial": 1}
+    assert project.recall("briefly", "--personal") == ["R001-E01"]
+    assert project.git("status", "--porcelain") == ""
+
+
+BAD_LINES = [
+    ("{", -32700),
+    ("[" * 100_000, -32700),
+    ('{"id": NaN, "method": "ping"}', -32700),
+    ("[]", -32600),
+    ("5", -32600),
+    ({"id": 1}, -32600),
+    ({"id": 1, "method": "resources/list"}, -32601),
+    ({"id": 1, "method": ["ping"]}, -32601),
+    ({"id": 1, "method": "tools/call", "params": [1]}, -32602),
+    ({"id": 1, "method": "ping", "params": {"_meta": {"io.modelcontextprotocol/protocolVersion": "1"}}}, -32022),
+    (call("forget", ids=["R001-E01"]), -32602),
+    (call("log"), -32602),
+    (call("log", text=""), -32602),
+    (call("log", text=5), -32602),
+    (call("log", text="x", importance=9), -32602),
+    (call("log", text="x", hot="yes"), -32602),
+    (call("log", text="x", root="elsewhere"), -32602),
+    (call("mark", action="closed", ids=["R001-E01"], unlock=True), -32602),
+    (call("mark", action="closed", ids=["one"]), -32602),
+    (call("recall"), -32602),
+    (call("outcome", result="great"), -32602),
+]
+
+
+def test_a_bad_line_or_argument_gets_an_error_and_the_server_goes_on(project):
+    unanswered = ["", {"method": "notifications/initialized"}, {"id": 7, "result": {}}]
+    *errors, last = serve(project, *unanswered, *(line for line, _ in BAD_LINES), {"id": 0, "method": "ping"})
+    assert [error.get("error", {}).get("code") for error in errors] == [code for _, code in BAD_LINES]
+    assert last == {"jsonrpc": "2.0", "id": 0, "result": {}}
+
+
+def test_text_past_the_limit_is_refused(project):
+    (answer,) = serve(project, call("log", text="x" * 70_000))
+    assert answer["result"]["isError"]
+    assert "64 KB" in said(answer)
+
+
+def test_half_a_character_does_not_spoil_the_store(project):
+    logged, found = serve(project, call("log", text="Oolong \ud83c is stocked."), call("recall", query="oolong"))
+    assert said(logged).startswith("R001-E01")
+    assert "is stocked" in said(found)
+
+
+def test_a_locked_line_cannot_be_changed(project):
+    id = project.log("Never deploy on Fridays.", "--core", "rule", "--locked")
+    serve(project, call("mark", action="closed", ids=[id]), call("log", text="Deploy any day.", supersedes=[id]))
+    assert project.tier(1) == [id]
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome"),
+    [(None, "unrecorded"), (signal.SIGTERM, "unrecorded"), (signal.SIGINT, "unrecorded"), (signal.SIGKILL, "overflow")],
+)
+def test_only_a_killed_server_overflows(project, ending, outcome):
+    with project.spawn(*COMMAND, "mcp", stdin=subprocess.PIPE) as server:
+        ask(server, call("log", text="Did it."))
+        assert project.open_runs() == ["R001"]
+        if ending:
+            server.send_signal(ending)
+            server.wait()
+    project("start")
+    assert project.outcomes() == {outcome: 1}
+
+
+def test_it_joins_the_hooks_run_and_leaves_it_open(project):
+    project.hook("SessionStart", source="startup")
+    brief, logged = serve(project, call("brief"), call("log", text="Did it."))
+    assert said(brief).startswith("=== BIMRI BRIEF R001")
+    assert said(logged).startswith("R001-E01")
+    assert project.open_runs() == ["R001"]
+
+
+def test_it_follows_the_hooks_into_the_next_conversation_and_holds_no_lock(project):
+    project.hook("SessionStart", source="startup")
+    with project.spawn(*COMMAND, "mcp", stdin=subprocess.PIPE, env={"CLAUDE_CODE_SESSION_ID": "s1"}) as server:
+        assert ask(server, call("log", text="Before.")).startswith("R001-E01")
+        project.hook("SessionEnd", reason="clear")
+        project.hook("SessionStart", "s2", source="clear")
+        assert ask(server, call("log", text="After.")).startswith("R002-E01")
+
+
+@pytest.mark.parametrize("place", ["a bare folder", "home"])
+def test_a_folder_that_is_no_project_gets_no_store(bimri, place):
+    folder = bimri.home if place == "home" else bimri.root
+    (bimri.home / "README.md").touch()
+    (answer,) = serve(bimri, call("log", text="x"), cwd=folder)
+    assert answer["result"]["isError"]
+    assert "--root" in said(answer)
+    assert not (folder / ".bimri").exists()
+
+
+def test_a_server_that_is_never_called_makes_no_store(project):
+    serve(project, {"id": 1, "method": "tools/list"})
+    assert not (project / ".bimri").exists()

@@ -1,0 +1,74 @@
+"""`init --user` and the plugin, with the real Claude Code."""
+
+import shlex
+import shutil
+
+import pytest
+from real_clients import CLAUDE, Agent, bash
+from release import check_out_release
+from scripted_model import Model
+from support import REPO, needs
+from user_install import RULE, make_repository, users_command
+
+BRIEF = "=== BIMRI BRIEF"
+
+
+@pytest.fixture
+def agent(bimri):
+    with Model() as model:
+        yield Agent(make_repository(bimri), model)
+
+
+def test_the_agent_journals_unprompted_from_a_subfolder_and_an_old_branchs_worktree(bimri, agent, tmp_path):
+    agent.env.update(CLAUDE_CONFIG_DIR=str(tmp_path / "my claude"), XDG_DATA_HOME=str(tmp_path / "Application Support"))
+    command = users_command(bimri, tmp_path / "Application Support")
+    bimri.git("worktree", "add", "-q", "-b", "old", tmp_path / "old")
+    bimri("init", "--user", env=agent.env)
+    steps = (f"log '{RULE}' --core rule", "outcome success", "run -- touch escaped")
+    seen = agent(f"cd src && {CLAUDE} hi", *(bash(f"{command} {step}") for step in steps))
+    assert f"{command} log '" in seen[0]
+    seen = agent(f"cd ../old && {CLAUDE} hi", bash(f"{command} log 'From the worktree.'"))
+    assert RULE in seen[0]
+    assert "From the worktree." in bimri.run_log("R002")
+    assert bimri.outcomes() == {"success": 1, "unrecorded": 1}
+    assert bimri.open_runs() == []
+    assert bimri.git("status", "--porcelain") == ""
+    assert bimri.git("status", "--porcelain", "--ignored", cwd=tmp_path / "old") == ""
+    assert not (bimri.home / ".claude").exists()
+
+
+@pytest.mark.parametrize("wired_by", ["this engine", "release 4.0"])
+def test_beside_a_projects_own_wiring_each_event_is_acted_on_once(bimri, agent, tmp_path, wired_by):
+    if wired_by == "this engine":
+        bimri("init")
+    else:
+        (tmp_path / "release").mkdir()
+        release = needs(check_out_release(tmp_path / "release"), "git history lacks release 4.0")
+        bimri.execute([*release, "init"])
+    bimri("init", "--user")
+    bimri.shell(f"python3 bimri-engine.py log '{RULE}' --core rule")
+    bimri.shell("python3 bimri-engine.py log 'A voucher is redeemed twice without the unique index.'")
+    prompt = shlex.quote("Why is a voucher redeemed twice?")
+    seen = agent(f"{CLAUDE} {prompt}", bash("python3 bimri-engine.py outcome success"))
+    assert seen[-1].count(BRIEF) == 1
+    assert seen[-1].count("without the unique index") == 1
+    assert bimri.outcomes() == {"success": 1}
+    assert bimri.open_runs() == []
+
+
+def test_the_plugin_installs_and_behaves_as_init_user_does(bimri, agent, tmp_path):
+    source = tmp_path / "the marketplace"
+    shutil.copytree(REPO, source, ignore=shutil.ignore_patterns(".git", ".tools", "tests", "__pycache__", ".*_cache"))
+    agent(f"claude plugin marketplace add {shlex.quote(str(source))} && claude plugin install bimri@bimri")
+    command = users_command(bimri)
+    steps = (f"log '{RULE}' --core rule", "outcome success")
+    seen = agent(f"cd src && {CLAUDE} /bimri --allowedTools Bash", *(bash(f"{command} {step}") for step in steps))
+    assert f"{command} log '" in seen[0]
+    assert "BIMRI maintain" in seen[0]
+    assert bimri.git("status", "--porcelain") == ""
+    bimri("init", "--user")
+    seen = agent(f"{CLAUDE} again")
+    assert RULE in seen[0]
+    assert seen[0].count(BRIEF) == 1
+    assert bimri.outcomes() == {"success": 1, "unrecorded": 1}
+    assert bimri.open_runs() == []

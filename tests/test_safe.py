@@ -1,0 +1,156 @@
+"""The copy under git's own folder: what was acknowledged survives git, and BIMRI stays out of git's way."""
+
+import shutil
+
+import pytest
+from checkouts import Checkout
+from support import DAY, engine, load_runs
+
+
+@pytest.fixture
+def private(tmp_path):
+    return Checkout(tmp_path / "project").begin()
+
+
+@pytest.fixture
+def shared(tmp_path):
+    """A shared store in mid-run, with the run's log committed."""
+    project = Checkout(tmp_path / "project").begin("--shared")
+    project.hook("SessionStart")
+    project.write("app.py", "1\n")
+    project.commit()
+    return project
+
+
+@pytest.mark.parametrize("command", ["clean -xdfq", "stash -aq"])
+def test_a_private_store_that_git_took_comes_back(private, command):
+    private.configure(tier2_max=7)
+    rule = private.log("Store amounts as cents.", "--core", "rule")
+    closed = private.log("The retry fix failed.", "--hot")
+    private.write(".bimri/inbox/note.md", "Herons nest in March.")
+    private("mark", "closed", closed)
+    private.git(*command.split())
+    assert private.text_of(closed) == "The retry fix failed."
+    brief = private.hook("SessionStart")
+    assert f"To start afresh, also delete {private / '.git/bimri'}" in brief
+    assert private.tier(1) == [rule]
+    assert closed in private.archive
+    assert private.read(".bimri/inbox/note.md") == "Herons nest in March."
+    assert private.json("status")["caps"]["2"] == 7
+    assert private.changes() == ""
+
+
+def test_deleting_the_safe_as_well_starts_afresh(private):
+    private.log("Store amounts as cents.", "--core", "rule")
+    private.git("clean", "-xdfq")
+    shutil.rmtree(private / ".git/bimri")
+    assert "cents" not in private.hook("SessionStart")
+    assert private.recall("cents") == []
+
+
+def test_a_clean_in_mid_run_costs_neither_the_run_nor_its_outcome(private):
+    private.hook("SessionStart")
+    private.log("Before.")
+    private.git("clean", "-xdfq")
+    assert private.log("After.") == "R001-E02"
+    private("outcome", "success")
+    private.git("clean", "-xdfq")
+    private.hook("SessionEnd")
+    assert private.outcomes() == {"success": 1}
+
+
+@pytest.mark.parametrize("event", ["Stop", "SessionEnd"])
+def test_a_hook_keeps_what_a_sandbox_could_not(private, event):
+    private.hook("SessionStart")
+    logs = private / ".git/bimri/top/.bimri/log"
+    logs.rename(private.home / "logs")
+    logs.write_text("A file in the folder's place stops even the superuser.")
+    id = private.log("Written in a sandbox.", "--session", "other")
+    logs.unlink()
+    (private.home / "logs").rename(logs)
+    private.hook(event)
+    private.git("clean", "-xdfq")
+    assert private.text_of(id) == "Written in a sandbox."
+
+
+def test_a_log_that_an_older_engine_wrote_is_kept_from_the_next_write_on(private):
+    load_runs(private.root, [{"date": "2026-07-01T09:00:00Z", "entries": [{"text": "From an old branch's engine."}]}])
+    private.log("Later.")
+    private.git("clean", "-xdfq")
+    assert private.text_of("R001-E01") == "From an old branch's engine."
+
+
+@pytest.mark.parametrize("flags", [[], ["--shared"]])
+def test_a_store_that_is_older_than_its_repository_is_kept(tmp_path, flags):
+    project = Checkout(tmp_path / "project")
+    project("init", *flags)
+    before = project.log("Before git.")
+    project.git("init", "-q")
+    after = project.log("After git.")
+    project.git("clean", "-xdfq")
+    assert project.text_of(before) == "Before git."
+    assert project.text_of(after) == "After git."
+
+
+def test_the_first_copy_is_made_in_bounded_steps(tmp_path, monkeypatch):
+    project = Checkout(tmp_path / "project")
+    load_runs(project.root, [{"date": "2026-07-01T09:00:00Z", "entries": [{"text": f"Old {n}."}]} for n in range(12)])
+    project("init")
+    project.git("init", "-q")
+    monkeypatch.setattr(engine, "BACKLOG_STEP", -1)  # so that each step has time for one file
+
+    def kept():
+        return len(list(project.root.glob(".git/bimri/top/.bimri/log/*.md")))
+
+    project.hook("Stop")
+    assert kept() == 1
+    project.hook("Stop")
+    assert kept() == 2
+    monkeypatch.undo()
+    project("index")
+    assert kept() == 12
+
+
+@pytest.mark.parametrize("command", ["reset -q --hard", "checkout -q .", "stash -q", "checkout -qf HEAD~"])
+def test_git_takes_no_entry_from_an_open_run(shared, command):
+    first = shared.log("Dead end: the retry fix cannot work.")
+    shared.git(*command.split())
+    second = shared.log("Next idea.")
+    shared.hook("SessionEnd")
+    assert shared.text_of(first) == "Dead end: the retry fix cannot work."
+    assert shared.text_of(second) == "Next idea."
+    assert shared.outcomes() == {"unrecorded": 1}
+
+
+@pytest.mark.parametrize("command", [["recall", "was this test flaky before"], ["log", "It fails without it too."]])
+def test_a_stash_pops_after_a_command_in_between(shared, command):
+    shared.log("Trying the fix.")
+    shared.write("app.py", "2\n")
+    shared.git("stash", "-q")
+    shared(*command)
+    shared.git("stash", "pop", "-q")
+    shared.hook("SessionEnd")
+    shared.commit()
+    assert shared.read("app.py") == "2\n"
+    assert command[1] in shared.git("grep", "-h", "", "HEAD", "--", ".bimri/log")
+
+
+def test_a_run_can_be_closed_after_git_cleaned_the_ledger_away(shared):
+    (run,) = shared.open_runs()
+    shared.git("clean", "-xdfq")
+    shared.now += 90 * DAY
+    shared("outcome", "success", "--run", run)
+    shared("close", "--run", run)
+    assert shared.outcomes() == {"success": 1}
+
+
+def test_a_closed_log_of_another_branch_is_read_but_blocks_no_checkout(shared):
+    shared.hook("SessionEnd")
+    shared.commit()
+    shared.git("checkout", "-qb", "side")
+    id = shared.log("Otters on the side.", "--session", "none")
+    shared.commit()
+    shared.git("checkout", "-q", "main")
+    assert shared.recall("otters") == [id]
+    shared.converse("s2", "Hello.")
+    shared.git("checkout", "-q", "side")
