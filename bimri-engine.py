@@ -982,6 +982,9 @@ def without_captures(log: str) -> str:
     return "".join(block for block in split_blocks(log) if not block.startswith("[CAPTURE:"))
 
 
+TRUNKS = ("main", "master", "trunk", "develop")
+
+
 @dataclass
 class Position:
     """Where a checkout stood. A fresh branch has no commit of its own yet."""
@@ -1061,6 +1064,15 @@ class Log:
     @property
     def position(self) -> Position:
         return read_position(self.last("ended").value or self.last("began").value)
+
+    @property
+    def workplace(self) -> Position:
+        """Where its work lies: where it last journaled or else ended, and rather on a side branch than on the trunk."""
+        began = self.last("began").value
+        places = [read_position(entry.get("on") or began) for entry in self.entries[-1:]]
+        if self.last("ended").value or not places:
+            places.append(self.position)
+        return min(places, key=lambda place: place.branch in TRUNKS)
 
     def captured(self, label: str) -> list[str]:
         lines = (line for record in self.all("capture") for line in record.text.split("\n"))
@@ -1921,6 +1933,7 @@ def repair_merge(hot: Hot, archived: list[Archived], journaled: Callable[[str], 
 
 # ---- Outcomes
 
+UNENDED = "unended"  # all that some clients show of a failure: a conversation that ends in the middle of a turn
 CUT_SHORT = (124, 129, 130, 137, 143)  # how `timeout` exits, and how a shell reports HUP, INT, KILL and TERM
 
 
@@ -1935,11 +1948,13 @@ class Ending:
 
 
 def infer_ending(shown: str, status: int | None, finished: bool, cadence: str) -> Ending:
-    """From what its transcript showed, or else its exit status, which is negative for a signal or a timeout."""
-    if shown:
+    """From what its client showed, or else its exit status, which is negative for a signal or a timeout."""
+    if shown in FAILURES:
         return Ending(shown, "the turn limit was reached" if shown == "overflow" else "the API returned an error")
     if status is not None and (status < 0 or status in CUT_SHORT):
         return Ending("overflow", "the agent was killed or timed out")
+    if shown == UNENDED:
+        return Ending("fail", "its last turn did not end, as after an API error or an interrupt")
     if status is not None:
         return Ending("fail" if status else "success", f"the agent exited with status {status}")
     if PERIODS.get(cadence) and not finished:
@@ -3146,7 +3161,7 @@ class Run:
     mid_turn: bool = False  # as its transcript last showed it
     transcripts: list[str] = []
     forked: float = 0.0  # what its transcript has from before this time is another conversation's
-    shown: str = ""  # the outcome that a transcript shows, and its cause
+    shown: str = ""  # the outcome that its client shows, and the cause
     cause: str = ""
     notices: list[str] = []  # kept so that whoever joins is told the same
     withheld: bool = False  # its log is in the safe alone
@@ -3239,13 +3254,13 @@ class Ledger:
         ending = log.last("ended")
         if log.did_work and (log.outcome == "success" or not log.stamped):
             for run, (branch, latest) in list(self.handoffs.items()):
-                in_checkout = branch in ("", log.position.branch) or run in split_list(ending.get("done"))
+                in_checkout = branch in ("", log.workplace.branch) or run in split_list(ending.get("done"))
                 if in_checkout and number_of(log.run) > latest:
                     del self.handoffs[run]
         self.handoffs.pop(log.run, None)
         if log.is_unfinished:
             latest = number_of(log.last("latest").id or log.run)
-            self.handoffs[log.run] = [log.position.branch, latest]
+            self.handoffs[log.run] = [log.workplace.branch, latest]
             self.handoffs = dict(list(self.handoffs.items())[-KEPT_HANDOFFS:])
         if log.outcome != "unrecorded" or log.did_work or log.all("capture"):
             self.last_active = log.run
@@ -5069,7 +5084,7 @@ def await_agent(agent: subprocess.Popen[bytes], timeout: float | None, group: bo
     if alive:
         signal_agent(agent, 9, group)
     agent.wait()
-    return Exit(124, True, f"still running after {timeout:g} s")
+    return Exit(124, True, f"the timeout of {timeout:g} s")
 
 
 @contextmanager
@@ -5906,7 +5921,6 @@ MAX_ANCHORS = 12
 MAX_MENTIONS = 200  # files that are read to find where a name is defined
 MAX_SOURCE = 256 * 1024  # bytes of a project's file that are searched for a definition
 NO_DEFINER = r"(?i)(?:^|/)(?:tests?|__tests__|specs?|docs?)/|(?:^|[/._-])(?:test|spec)s?[._-]|\.(?:md|rst|txt|adoc)$"
-TRUNKS = ("main", "master", "trunk", "develop")
 OLD_AGE = 14  # days
 
 
@@ -6176,7 +6190,7 @@ class Project:
         return f"deleted branch {wrote.branch}, not known to be merged"
 
     def foreign_run(self, log: Log) -> str:
-        return self.foreign_branch(log.run, log.last("began").value, log.last("ended").value)
+        return self.foreign_branch(log.run, log.workplace.render(), log.last("ended").value)
 
     # ---- All the labels of an entry
 
@@ -6321,7 +6335,7 @@ def is_diary(fact: Fact) -> bool:
     if fact.hot or fact.importance >= 4:
         return False
     text = fact.text[:REMINDER_LENGTH]
-    return fact.importance <= 2 or tells_of_the_day(text) and not re.search(LESSON, text)
+    return (fact.importance <= 2 or tells_of_the_day(text)) and not re.search(LESSON, text)
 
 
 def anchored_to(catalog: Catalog, project: Project, path: str, known: Container[str] = ()) -> list[Fact]:
@@ -6413,11 +6427,11 @@ class Reminding:
         self.show(kind, trigger, passing_gate(self.catalog, segments)[:most], CONTEXT_BUDGET)
 
     def of_files(self, paths: list[str]) -> None:
-        """An old diary is only counted: it would crowd out the notes that still hold."""
+        """An old diary would drown the notes that still hold, so it is only counted, unless there are none."""
         found = {path: anchored_to(self.catalog, self.project, path, self.known) for path in paths}
         facts = [fact for facts in found.values() for fact in facts if may_remind(self.catalog, fact)]
         long_ago = self.store.now - DIARY_DAYS * DAY
-        wanted = [fact for fact in facts if fact.last_used > long_ago or not is_diary(fact)]
+        wanted = [fact for fact in facts if fact.last_used > long_ago or not is_diary(fact)] or facts[:1]
         if not wanted:
             return
         named = [path for path in paths if found[path]]
@@ -7449,11 +7463,18 @@ def find_skills(survey: Survey) -> Iterator[Proposal]:
 
 
 def find_reviews(survey: Survey) -> Iterator[Proposal]:
+    """A rule or a preference is followed without anyone marking it used. One that many briefs have shown is in use."""
+    store = survey.store
     for fact in survey.in_hot:
-        days = days_between(fact.last_used or survey.store.now, survey.store.now)
-        movable = fact.hot and fact.hot.tier == 1 and not fact.hot.locked
-        if movable and days >= 2 * HALF_LIVES[fact.type]:
-            text = f"{cite_fact(fact)} is unused for {days} days. Apply to let it fade in Tier 2, dismiss if it holds."
+        line = fact.hot
+        if not line or line.tier != 1 or line.locked:
+            continue
+        briefs = store.ledger.clock - store.origin_of(line).clock
+        followed = line.status in ("rule", "pref") and briefs >= 10
+        days = days_between(fact.last_used or store.now, store.now)
+        if days >= 2 * HALF_LIVES[fact.type] and not followed:
+            advice = "Apply to let it fade in Tier 2, dismiss if it holds"
+            text = f"{cite(fact.id, line.statement)} is unused for {days} days. {advice}."
             yield Proposal("review", [fact.id], text, days)
 
 
@@ -7905,6 +7926,7 @@ def capture(store: Store, run: Run, skeleton: Skeleton) -> None:
 # Core: Memory, the class behind every door. It takes plain values and the locks, and returns typed results.
 # ======================================================================================================================
 
+SHELVED_AGE = 30  # days after which another branch's unfinished run is told only on that branch, and in `status`
 FADED_RUNS = 3  # working runs for which a faded line stays in the brief
 ORPHAN_STEP = 0.5  # seconds, for reading dead runs' transcripts, and again for ending them
 NO_RUN = "no run"
@@ -8125,11 +8147,11 @@ def hot_line(project: Project, entry: Entry, aged: bool) -> Line:
 
 
 def hot_lines(project: Project, entries: Iterable[Entry], aged: bool = True) -> list[Line]:
-    """Keyed facts by key, and then the important and the recent first."""
+    """Keyed facts by key, then work in hand before what is only watched, the important and the recent first."""
 
     def order(entry: Entry) -> tuple[Any, ...]:
         urgency = (-entry.importance, -number_of(entry.last)) if entry.tier == 2 else ()
-        return not entry.key, entry.key, urgency
+        return not entry.key, entry.key, entry.status == "watch", urgency
 
     live = sorted((entry for entry in entries if entry.status != "closed"), key=order)
     lines = [hot_line(project, entry, aged) for entry in live[:MAX_SHOWN]]
@@ -8161,10 +8183,13 @@ def handoffs(store: Store, project: Project) -> tuple[list[Recap], int]:
         age = days_between(log.ended or store.now, store.now)
         if age > OLD_AGE and log.is_unfinished:
             labels.append(f"{age}d")
-        if log.run in unfinished or not branch:
+        if not branch or log.run in unfinished and age <= SHELVED_AGE:
             recaps.append(Recap("Last run" if log.run == last else "Earlier run", log, labels, bool(branch)))
     recaps.sort(key=lambda recap: recap.elsewhere)
-    return recaps, max(0, len(unfinished) - HANDOFFS)
+    told = [recap.log.run for recap in recaps]
+    if len(unfinished) <= HANDOFFS or unfinished[HANDOFFS - 1] not in told:  # what comes after a shelved run is older
+        return recaps, 0
+    return recaps, len(unfinished) - HANDOFFS
 
 
 def adopt_bullets(store: Store, run: str) -> None:
@@ -8206,9 +8231,14 @@ def retired_entries(store: Store, logs: list[Log]) -> list[str]:
 
 
 def latest_reminders(store: Store) -> list[dict[str, Any]]:
-    lines = store.files.text(REMINDED).split("\n")
-    shown = [read_object(line) for line in reversed(lines)]
-    return list(filter(None, shown))[:10]
+    """The last ten showings, the latest first, each with the text of its first entry."""
+    lines = store.files.text(REMINDED).split("\n")[-11:]
+    showings = list(filter(None, map(read_object, reversed(lines))))
+    for shown in showings:
+        ids = shown["ids"] = shown["ids"] if is_list_of_strings(shown.get("ids")) else []
+        text = store.journaled(parse_id(ids[0])).text if ids else ""
+        shown["text"] = excerpt(store.rulings.scrub(text), 120)
+    return showings
 
 
 def personal_store(now: float) -> Store:
@@ -8366,7 +8396,7 @@ class Memory:
         lines = hot_lines(self.project, entries, aged=False)
         return Brief(command=self.store.command, tiers={1: lines}, personal=self.personal_lines())
 
-    def close(self, exit: Exit | None = None, arrival: Arrival | None = None, error: str = "") -> Closed:
+    def close(self, exit: Exit | None = None, arrival: Arrival | None = None, shown: str = "") -> Closed:
         """End the caller's run if it may, and hold the caps. A hook first leaves word, in case it loses the lock."""
         store, caller = self.store, self.caller
         if not store.exists or store.generation() == 3:
@@ -8386,8 +8416,7 @@ class Memory:
             run.follow(transcript)
             run.finished = run.finished or bool(arrival)  # unless the transcript shows otherwise
             capture(store, run, skeletons.get(run.id) or read_transcripts(store, run))
-            if error and not run.shown:
-                run.shown, run.cause = "fail", error
+            run.shown = run.shown or shown
             closing = may_close(store, run, caller)
             if not arrival and not exit and (caller.session or caller.role == "hook" or not closing):
                 run.finished = True
@@ -8913,7 +8942,8 @@ def run_lines(brief: Brief, measure: Callable[[str], int]) -> list[str]:
     for recap in brief.recaps:
         lines += fit(recap_lines(recap, shown), max(600, 1800 // len(brief.recaps)), measure)
     if brief.more_unfinished:
-        lines.append(f"({plural(brief.more_unfinished, 'earlier unfinished run')} omitted here.)")
+        were = "was" if brief.more_unfinished == 1 else "were"
+        lines.append(f"{plural(brief.more_unfinished, 'earlier run')} {were} cut short too; `history` has more.")
     records = worth_repeating(brief.own, shown) if brief.own else []
     records.sort(key=lambda record: record.importance)
     own = fit((record_line(record, 240) for record in reversed(records)), 1500, measure)
@@ -9215,12 +9245,15 @@ def percent(count: int, counts: dict[str, int]) -> str:
 
 
 def reminder_lines(status: Status) -> list[str]:
+    """When each was shown, what brought it back, and what it said."""
     lines = []
-    for shown in status.reminders:
-        trigger = f' "{shown["trigger"]}"' if shown.get("trigger") else ""
-        ids = " ".join(map(str, shown.get("ids", ())))
-        when, occasion = shown.get("time"), shown.get("on")
-        lines.append(excerpt(f"{when} {ids} for the {occasion}{trigger}", 300))
+    for shown in status.reminders[:5]:
+        when = str(shown.get("time"))[5:16].replace("T", " ")
+        trigger = f' "{clip(str(shown["trigger"]), 60)}"' if shown.get("trigger") else ""
+        first, *others = shown["ids"] or [""]
+        more = f" (and {len(others)} more)" if others else ""
+        occasion = f"{when} for the {shown.get('on')}{trigger}"
+        lines.append(excerpt(f"{occasion}: {first} {shown['text']}{more}", 300))
     return lines
 
 
@@ -9273,7 +9306,7 @@ def render_status(status: Status, colour: bool) -> str:
         ("Notices", YELLOW, status.notices),
         ("For judgment", BOLD, status.judgment),
         ("Doubtful lines", BOLD, status.doubtful),
-        ("Latest reminders", BOLD, reminder_lines(status)[:5]),
+        ("Latest reminders", BOLD, reminder_lines(status)),
     ):
         if items:
             lines += ["", in_colour(heading, code), *(f"- {item}" for item in items[:30])]
@@ -9330,10 +9363,10 @@ def outcome_chart(history: list[PastRun]) -> str:
             tip = f"{date}: {bar[outcome]} {outcome}"
             shapes += f'<rect {box} fill="{LOOKS[outcome].colour}"><title>{tip}</title></rect>'
     return (
-        f'<svg viewBox="0 0 960 190" role="img" aria-label="Outcomes over time">{shapes}'
+        f'<svg viewBox="0 0 960 196" role="img" aria-label="Outcomes over time">{shapes}'
         f'<text y="22">Runs per {plural(period, "day").removeprefix("1 ")}, at most {tallest}</text>'
-        f'<text y="184">{iso_date(first * DAY)}</text>'
-        f'<text x="{max(340, (max(bars) + 0.84) * step):.0f}" y="184" text-anchor="end">'
+        f'<text y="190">{iso_date(first * DAY)}</text>'
+        f'<text x="{max(340, (max(bars) + 0.84) * step):.0f}" y="190" text-anchor="end">'
         f"{iso_date(last * DAY)}</text></svg>"
     )
 
@@ -9362,6 +9395,16 @@ def run_row(log: Log) -> list[str]:
     return [log.run, started, swatch(log.state) + log.state, as_html(log.reason) + deeds]
 
 
+def failure_reasons(logs: list[Log]) -> list[str]:
+    """One line for each reason, with its runs."""
+    runs = defaultdict(list)
+    for log in logs:
+        if log.outcome in FAILURES:
+            runs[f"{log.outcome}: {log.reason}"].append(log.run)
+    lines = [f"{', '.join(ids[:5])} {reason}" for reason, ids in runs.items()]
+    return lines[:5]
+
+
 def outcome_legend(counts: dict[str, int]) -> str:
     legend = ""
     for outcome, count in counts.items():
@@ -9375,19 +9418,20 @@ def render_report(status: Status, history: list[PastRun], hot: Hot, decays: list
 
     def title(tier: int) -> str:
         cap = status.caps[str(tier)]
-        return f"Tier {tier}: {TIER_NAMES[tier]} ({hot.size(tier)} of {cap})"
+        lines = plural(hot.size(tier), "line")
+        return f"Tier {tier}: {TIER_NAMES[tier]} ({lines}, cap {cap})"
 
     def active(decay: Decay) -> list[str]:
         bar = swatch("partial" if decay.flagged else "open", 2 + 16 * decay.weight)
         entry = decay.entry
-        return [entry.id, f"{bar}{decay.weight:g}", entry.last, as_html(entry.statement)]
+        weight = f"{bar}{decay.weight:g}" + (", faded" if decay.flagged else "")
+        last = f"{entry.status} in {entry.last}"
+        return [entry.id, weight, last, as_html(entry.statement)]
 
     def pattern(entry: Entry) -> list[str]:
         evidence = f"<small>Evidence: {as_html(', '.join(entry.evidence))}</small>"
         return [entry.id, f"{entry.confidence} ({entry.observations})", as_html(entry.text) + evidence]
 
-    failed = [log for log in logs if log.outcome in FAILURES]
-    failures = [f"{log.run} {log.outcome}: {log.reason}" for log in failed]
     core = ([entry.id, entry.status, as_html(entry.statement)] for entry in hot.entries(1))
     parts = [
         f'{REPORT_MARK}\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
@@ -9396,13 +9440,13 @@ def render_report(status: Status, history: list[PastRun], hot: Hot, decays: list
         f"<p>{status.cadence} · {plural(status.runs, 'run')} · a brief of about {status.brief_tokens:,} tokens</p>",
         *(f'<p class="alarm">{as_html(alarm)}</p>' for alarm in status.alarms + status.notices),
         f"<h2>Outcomes</h2>{outcome_chart(history)}<p>{outcome_legend(status.outcomes)}</p>",
-        html_list("Why the last runs failed", failures[:5] or present(status.last_failure or "")),
+        html_list("Why the last runs failed", failure_reasons(logs) or present(status.last_failure or "")),
         html_list("Awaiting judgment", status.judgment[:WORKLIST]),
         html_list("Doubtful lines", status.doubtful),
-        html_list("Latest reminders", reminder_lines(status)[:5]),
         html_table(title(1), "ID,Kind,Entry", core),
-        html_table(title(2), "ID,Weight,Last used,Entry", map(active, sorted(decays, key=lambda decay: -decay.weight))),
+        html_table(title(2), "ID,Weight,Last,Entry", map(active, sorted(decays, key=lambda decay: -decay.weight))),
         html_table(title(3), "ID,Confidence,Hypothesis", map(pattern, hot.entries(3))),
+        html_list("Latest reminders", reminder_lines(status)),
         html_table("What the runs did", "Run,Started (UTC),Outcome,Work", map(run_row, logs[:15])),
     ]
     return "\n".join(parts) + "\n</html>\n"
@@ -9433,6 +9477,7 @@ class Client:
     timeout: int = 10
     allow: list[str] = []  # where it keeps permission rules
     rules: list[str] = []  # their forms
+    policy: str = ""  # or else a file of rules, in its folder
     instructions: str = ""  # the file that it reads instead of AGENTS.md, and the line that imports that
     imports: str = ""
 
@@ -9470,7 +9515,7 @@ CLIENTS = {
         directory="GEMINI_PROJECT_DIR",
         timeout=10000,
         allow=["tools", "allowed"],
-        rules=["run_shell_command({})"],
+        policy="policies/bimri.toml",  # a rule in `tools.allowed` would make it deny every other shell command
         instructions="GEMINI.md",
         imports="@./AGENTS.md",
     ),
@@ -9700,12 +9745,12 @@ def on_end(hook: Hook) -> str:
     """Of an API error, Copilot's hooks see a reason, and those of Codex and Gemini only a turn that never ends."""
     transcript = hook.get("transcript_path")
     transcript_tells = hook.client == "claude" or hook.client == "codex" and os.path.isfile(transcript)
-    error = ""
+    shown = ""
     if hook.get("reason") == "error":
-        error = "the client reported an error"
+        shown = "fail"
     elif not transcript_tells and hook.memory.session.course("prompt", "stop")[-1:] == ["prompt"]:
-        error = "the last turn did not end"
-    hook.memory.close(arrival=Arrival(transcript), error=error)
+        shown = UNENDED
+    hook.memory.close(arrival=Arrival(transcript), shown=shown)
     return ""
 
 
@@ -9808,6 +9853,27 @@ def is_our_rule(rule: object) -> bool:
     return bool(re.fullmatch(rf"\w+\(.*bimri(?:-engine)?\.py['\"]? (?:{'|'.join(EVERYDAY)})(?: \*)?\)", str(rule)))
 
 
+def policy_text(command: str) -> str:
+    """Gemini CLI's rule for the everyday commands. At the lowest priority, it yields to any of the user's."""
+    prefixes = json.dumps([f"{command} {name}" for name in EVERYDAY], indent=2, ensure_ascii=False)
+    rule = f'toolName = "run_shell_command"\ndecision = "allow"\npriority = 0\ncommandPrefix = {prefixes}'
+    return f"# BIMRI: `init` replaces this file on an upgrade.\n[[rule]]\n{rule}\n"
+
+
+def list_policy(settings: dict[str, Any], client: Client, wanted: bool) -> None:
+    """A project's policy counts only if it is listed. A list replaces the user's own folder, so that goes in too."""
+    users = f"{client.folder}/policies"
+    ours = [f"~/{users}", f"$GEMINI_CLI_HOME/{users}", f"{client.folder}/{client.policy}"]
+    paths = settings.get("policyPaths", [])
+    if all(path in paths for path in ours):
+        for path in ours:
+            paths.remove(path)
+        if not paths:
+            del settings["policyPaths"]
+    if wanted:
+        settings["policyPaths"] = paths + ours
+
+
 def rewire(settings: dict[str, Any], client: Client, hook: str, command: str) -> dict[str, Any]:
     """A copy of a client's settings without BIMRI's old entries, and with this hook and this command's rules."""
     result: dict[str, Any] = json.loads(json.dumps(settings))
@@ -9838,6 +9904,8 @@ def rewire(settings: dict[str, Any], client: Client, hook: str, command: str) ->
     if client.allow:
         rules = [form.format(f"{command} {name}") for form in client.rules for name in EVERYDAY if command]
         put(client.allow[0], client.allow[1], lambda rule: [] if is_our_rule(rule) else [rule], rules)
+    if client.policy:
+        list_policy(result, client, wanted=command.endswith(ENGINE))
     return result
 
 
@@ -10016,6 +10084,8 @@ def plan_wiring(plan: Plan, clients: list[str], python: str) -> None:
         for file in client.settings:
             hook = hook_command(name, python) if file == client.settings[0] else ""
             plan.put_settings(f"{client.folder}/{file}", client, hook, command)
+        if client.policy:
+            plan.put_own(f"{client.folder}/{client.policy}", policy_text(command), "BIMRI")
     if plan.install:
         shebang, _, rest = read_text(__file__).replace(GUEST_LINES, "").partition("\n")
         plan.put(ENGINE, f"{shebang}\n{GUEST_LINES}{rest}")
@@ -10081,8 +10151,10 @@ def init_user(clients: list[str], python: str, install: bool, dry_run: bool) -> 
     if not install and set(wired) - set(clients):  # another client still needs the engine
         plan.texts.clear()
     for name in clients:
-        engine = os.path.join(data_folder(), ENGINE).replace(os.sep, "/")
-        plan.put_settings(paths[name], CLIENTS[name], hook_command(name, python, engine), command)
+        client, engine = CLIENTS[name], os.path.join(data_folder(), ENGINE).replace(os.sep, "/")
+        plan.put_settings(paths[name], client, hook_command(name, python, engine), command)
+        if client.policy:
+            plan.put_own(os.path.join(users_folder(client), client.policy), policy_text(command), "BIMRI")
     if "claude" in clients:
         skill = spelled(asset(SKILL_TEMPLATE), command)
         plan.put_own(os.path.join(users_folder(CLIENTS["claude"]), SKILL), skill, "BIMRI:SKILL")

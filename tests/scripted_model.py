@@ -68,6 +68,8 @@ def responses_events(block, _request):
     else:
         arguments = json.dumps(block["input"])
         item = {"type": "function_call", "call_id": block["id"], "name": block["name"], "arguments": arguments}
+        if "namespace" in block:
+            item["namespace"] = block["namespace"]
     response = {"id": f"resp_{uuid.uuid4().hex}"}
     usage = {"input_tokens": 100, "output_tokens": 5, "total_tokens": 105}
     events = [

@@ -148,6 +148,17 @@ def test_a_note_of_main_is_labelled_only_where_its_commit_is_missing(repo):
     assert repo.labels(id) == ["branch main"]
 
 
+def test_what_main_gained_after_a_branch_left_it_is_not_gone_there(repo):
+    repo.git("branch", "old")
+    repo.write("new.py", "")
+    new, old = repo.note("new.py is generated."), repo.note("app.py is generated.")
+    repo.commit()
+    repo.git("switch", "old")
+    repo.git("rm", "app.py")
+    assert repo.labels(new) == ["branch main"]
+    assert repo.labels(old) == ["app.py is gone"]
+
+
 @pytest.mark.parametrize("ending", ["open", "abandoned", "merged and deleted", "squashed and deleted"])
 def test_in_a_shared_store(tmp_path, ending):
     repo = Checkout(tmp_path / "project").begin({"app.py": "1\n"}, private=False)

@@ -62,3 +62,10 @@ def test_a_subagent_gets_tier_1_and_how_to_journal(shop):
     assert f"{engine.ENGINE} log" in told
     assert "R017-E01" not in told
     assert shop.open_runs() == []
+
+
+def test_a_use_renews_the_age_of_a_tier_1_line(bimri):
+    id = bimri.log("Store cents.", "--core", "rule")
+    bimri.now += 20 * DAY
+    assert f"{id} (20d) Store" in bimri.cycle(("mark", "used", id))[0]
+    assert f"{id} Store" in bimri("start")

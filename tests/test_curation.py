@@ -258,6 +258,13 @@ def test_a_procedure_that_keeps_working_becomes_a_skill(bimri, results, proposed
         assert bimri.read(mine) == "Mine."
 
 
+def test_a_rule_that_many_briefs_have_shown_is_not_reviewed(bimri):
+    bimri.cycle(("log", "Ask before adding a dependency.", "--core", "rule"), ("log", "We use Go.", "--core", "fact"))
+    for _ in range(10):
+        bimri.cycle(hours=20 * 24)
+    assert found(bimri, "--stage", "distil") == [("review", ["R001-E02"])]
+
+
 def test_an_unused_tier_1_line_comes_up_for_review(bimri):
     bimri.cycle(
         ("log", "Old rule.", "--core", "rule"), ("log", "Owner's word.", "--core", "rule", "--locked"), hours=179 * 24

@@ -1,7 +1,7 @@
 """Unfinished work reaches the next conversation, and stays in the brief until somebody has taken it up."""
 
 import pytest
-from support import COMMAND, call, engine
+from support import COMMAND, DAY, call, engine
 
 B = " ".join(COMMAND)
 
@@ -87,6 +87,52 @@ def test_work_on_another_branch_leaves_it_and_the_brief_names_its_branch(repo):
     assert "labels): partial" in line
     repo.git("checkout", "-q", "labels")
     assert "R001: partial (Labels half ported.)\n  R001-E01 Working on it" in brief(repo)
+
+
+def test_a_run_that_makes_its_branch_after_it_starts_belongs_to_that_branch(repo):
+    at(repo, "start")
+    commit_on(repo, "labels")
+    for step in (("log", "Porting."), ("outcome", "partial", "Half ported."), ("close",)):
+        at(repo, *step)
+    repo.git("checkout", "-q", "main")
+    work(repo)
+    assert "R001 (branch labels): partial (Half ported.)" in brief(repo)
+
+
+def test_a_shelved_branchs_handoff_is_asked_about_and_then_told_only_there(repo):
+    commit_on(repo, "labels")
+    leave_unfinished(repo, "Labels half ported.")
+    repo.git("checkout", "-q", "main")
+    repo.now += 20 * DAY
+    assert "If nobody will take it up: python3 bimri-engine.py mark closed R001" in brief(repo)
+    repo.now += 20 * DAY
+    assert "Labels half ported." not in brief(repo)
+    assert "R001 was left unfinished" in repo.json("status")["judgment"][0]
+    repo.git("checkout", "-q", "labels")
+    assert "Labels half ported." in brief(repo)
+
+
+@pytest.mark.parametrize("deed", ["mark closed", "edit"])
+def test_finishing_it_without_journaling_takes_it_up(bimri, deed):
+    leave_unfinished(bimri, "Labels half ported.")
+    bimri.hook("SessionStart")
+    if deed == "edit":
+        bimri.hook("PostToolBatch", tool_calls=[{"tool_name": "Edit", "tool_input": {"file_path": "labels.py"}}])
+    else:
+        at(bimri, "mark", "closed", "R001-E01", session="s1")
+    at(bimri, "outcome", "success", session="s1")
+    bimri.hook("SessionEnd")
+    assert "Labels half ported." not in brief(bimri)
+
+
+def test_a_recovered_line_fades_once_the_work_has_been_taken_up(bimri):
+    bimri.cycle(("log", "About to rename the table.", "-i", 5), outcome="overflow")
+    work(bimri)
+    assert "About to rename" in brief(bimri)
+    for _ in range(3):
+        work(bimri)
+    assert "About to rename" not in brief(bimri)
+    assert bimri.tier(2) == ["R001-E01"]
 
 
 def test_work_after_its_branch_was_merged_takes_it_up(repo):

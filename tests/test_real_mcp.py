@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from real_clients import CLAUDE, CLIENTS, CODEX, Agent
-from scripted_model import Model, freeform_tool, tool
+from scripted_model import Model, tool
 from support import COMMAND, REPO
 
 SERVER = [*COMMAND, "mcp"]
@@ -41,8 +41,8 @@ def test_a_conversation_is_one_run_that_ends_normally(bimri, agent, client, hook
         step = tool("mcp__bimri__log", **ENTRY)
         agent(f"claude mcp add bimri -- {shlex.join(SERVER)}")
     else:
-        line = f"{CODEX} -m gpt-6.1-sol hi"  # a model that calls its tools from JavaScript
-        step = freeform_tool("exec", f"text(await tools.mcp__bimri__log({json.dumps(ENTRY)}))")
+        line = f"{CODEX} -m scripted hi"  # a model that Codex does not know is offered the tools without a search
+        step = {**tool("log", **ENTRY), "namespace": "mcp__bimri"}
         agent.set_up_codex()
         agent(f"codex mcp add bimri -- {shlex.join(SERVER)}")
         config = bimri.home / ".codex/config.toml"

@@ -296,3 +296,13 @@ def test_status_shows_what_triggered_each(repo):
 def test_with_capture_off_no_prompt_is_kept(repo):
     repo.configure(capture=False).ask(PROMPT)
     assert "A5" not in repo.read(engine.REMINDED)
+
+
+def test_an_old_diary_is_only_counted_beside_a_note_that_still_holds(repo):
+    rule = repo.note("src/cart.py must round once, at the end.")
+    diary = repo.note("Renamed some locals in src/cart.py.")
+    assert ids(repo.open("src/cart.py")) == [rule, diary]
+    repo.now += 60 * DAY
+    told = repo.open("src/cart.py")
+    assert ids(told) == [rule]
+    assert "(1 more: " in told

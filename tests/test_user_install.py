@@ -64,6 +64,29 @@ def test_either_switch_silences_the_hooks(user, switch):
     assert user.files() == before
 
 
+@pytest.mark.parametrize("settings", ['{"capture": false}', '{"capture": false,}'])
+def test_the_user_can_turn_capture_off_for_every_project(user, settings):
+    user.write(user.home / ".local/share/bimri/settings.json", settings)
+    user.write(transcript := user.home / "t.jsonl", '{"type": "user", "message": {"content": "About herons."}}\n')
+    user.log(RULE)
+    fire(user, "SessionStart")
+    fire(user, "SessionEnd", transcript_path=str(transcript))
+    assert "[CLOSED:" in user.run_log("R002")
+    assert "herons" not in user.run_log("R002")
+
+
+def test_a_bad_setting_does_not_switch_the_hooks_back_on(user):
+    user.configure(enabled=False, tier1_max=0)
+    assert fire(user, "SessionStart") == ""
+
+
+def test_doctor_tries_the_users_hooks(user):
+    user.shell(f"{users_command(user)} log x")
+    assert user("doctor") == "All is well.\n"
+    (user.home / ".local/share/bimri/bimri-engine.py").unlink()
+    assert "init --user" in user("doctor", status=1)
+
+
 def test_a_personal_rule_follows_the_projects_own_in_every_brief(user, tmp_path):
     user.log(RULE, "--core", "rule")
     user.shell(f"{users_command(user)} log 'Answer in British English.' --core pref --personal", cwd=user.home)
