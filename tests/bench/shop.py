@@ -128,6 +128,12 @@ def asks_in(brief):
     return re.findall(r"(?m)^.* mark closed .*", told) + re.findall(r"(?m)^- (.*)", judgment)
 
 
+def subject_of(ask):
+    """The entry or the run that a brief asks about, if any."""
+    found = re.search(rf"{ENTRY_ID}|R\d+", ask)
+    return found[0] if found else ""
+
+
 def print_table(columns):
     """A Markdown table, from {heading: {row: cell}}."""
     print("| | " + " | ".join(columns) + " |")

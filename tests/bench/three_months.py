@@ -23,7 +23,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from shop import CORE, MONDAY, NOTES, PLANS, REQUESTS, Conversation, Module, Shop, asks_in, ids_in, print_table
+from shop import (
+    CORE,
+    MONDAY,
+    NOTES,
+    PLANS,
+    REQUESTS,
+    Conversation,
+    Module,
+    Shop,
+    asks_in,
+    ids_in,
+    print_table,
+    subject_of,
+)
 from support import DAY, ENTRY_ID, HOUR, engine
 
 DAYS = 91
@@ -38,12 +51,6 @@ RECAP = r"(?m)^(?:Last|Earlier) run (R\d+)(?: \((.*?)\))?: "
 
 def date_of(day):
     return engine.iso_time(MONDAY + day * DAY)[:10]
-
-
-def subject_of(ask):
-    """The entry or the run that a brief asks about, if any."""
-    found = re.search(rf"{ENTRY_ID}|R\d+", ask)
-    return found[0] if found else ""
 
 
 # ---- The truth
@@ -127,7 +134,7 @@ class Truth:
         """Check each line of a brief, or of a conversation's reminders."""
         tree = Tree(self.shop)
         for id, labels in re.findall(LINE, text) + re.findall(RECAP, text):
-            labels = set(labels.split(", ")) - {"", "watch", "not known to be merged"}
+            labels = set(labels.split(", ")) - {"", "not known to be merged"}
             self.seen[where] += 1
             for kind, fault in self.faults_of(id, labels, tree, where):
                 self.fault(kind, f"{where} of {talk.run}, on {self.branch}: {id} {fault}")
@@ -137,7 +144,7 @@ class Truth:
         if note.retired:
             yield "retired", "was closed or superseded"
         ages = {label for label in labels if re.fullmatch(r"\d+d", label)}
-        allowed = ages.union(*doubts.values())
+        allowed = ages.union({"watch"}, *doubts.values())
         if id in self.untraceable and f"deleted branch {note.branch}" in labels:
             self.seen["untraceable"] += 1
             doubts.pop("gone", None)
@@ -150,10 +157,12 @@ class Truth:
                 yield "missing", f"lacks the label {min(wanted)!r}"
         for label in labels - allowed:
             yield "false", f"is falsely labelled {label!r}"
+        if where != "brief" or "watch" in labels:  # a dead run's line ages from its recovery
+            return
         age = self.day - note.day
-        if where == "brief" and ages - {f"{age}d"}:
+        if ages - {f"{age}d"}:
             yield "false", f"is {age} days old, and labelled {min(ages)}"
-        if where == "brief" and age > OLD and not ages and id in self.shop.tier(2):
+        if age > OLD and not ages and id in self.shop.tier(2):
             yield "missing", f"is {age} days old, and does not say so"
 
     def fault(self, kind, text):
@@ -172,7 +181,7 @@ class Replay:
         self.branches, self.plans = {}, {}
         self.subjects = {}  # the module of each hot entry
         self.briefs, self.asked = [], Counter()
-        self.decision = self.deadline = ""
+        self.decision = self.deadline = self.killed = ""
         self.before_holiday = []
 
     def live(self):
@@ -211,6 +220,7 @@ class Replay:
         self.shop.commit(f"Work on the {module.topic}")
         if fate == "death":
             talk.die()
+            self.killed = talk.run
         else:
             why = {"partial": f"The {module.topic} work is not finished.", "fail": f"The {module.topic} tests fail."}
             talk.finish(fate, why.get(fate, "As asked."))
@@ -267,6 +277,8 @@ class Replay:
         truth, shown = self.truth, ids_in(talk.brief)
         self.shop.check_hooks()
         self.briefs.append(talk.brief)
+        if self.killed:  # it ends when it is found dead
+            truth.notes[self.killed].day, self.killed = truth.day, ""
         truth.check(talk, "brief", talk.brief)
         for ask in asks_in(talk.brief):
             if id := subject_of(ask):
@@ -310,6 +322,11 @@ def change_decision(replay, talk):
 def set_deadline(replay, talk):
     text = f"The carrier switches off its old label API on {date_of(DEADLINE)}; we must be ported by then."
     replay.deadline = replay.log(talk, text, "--hot", "-i", "4", due=DEADLINE)
+
+
+def set_freeze(replay, talk):
+    due = replay.truth.day + 5
+    replay.log(talk, f"Leave shop/checkout.py alone until the audit on {date_of(due)}.", "--hot", "-i", "5", due=due)
 
 
 def plan_ahead(replay, talk):
@@ -405,6 +422,7 @@ CALENDAR = {  # by day; day 0 is a Monday
     11: partial(begin_branch, name="graphql", rule="New endpoints are GraphQL only."),
     14: plan_ahead,
     15: move_function,
+    16: set_freeze,
     17: partial(end_branch, name="graphql", way="abandon"),
     21: partial(begin_branch, name="bundles"),
     22: plan_ahead,

@@ -10,14 +10,15 @@ GPT-2's tokenizer, fetched from huggingface.co: instructions, brief, reminders, 
 The promises: the caps hold; no line is shown twice in a context, or after it was closed; no hook fails; the outcomes
 are counted as they happened; every ID resolves; the first week's decision is the top result in the last; Tier 1 holds
 only what the agent put there and what recurring failures taught, though the agent accepts whatever is proposed for it;
-at most one brief in four asks for anything; and the median run stays under 2,000 tokens. Failures need some 500 runs
-to become a rule, so fewer break that promise. REPORT is where to write the loop's `status --html`.
+at most one brief in four asks for anything, and nothing is asked more than twice; and the median run stays under 2,000
+tokens. Failures need some 500 runs to become a rule, so fewer break that promise.
+
+REPORT is where to write the year's `status --html`.
 """
 
 import json
 import os
 import random
-import re
 import shlex
 import sys
 import tempfile
@@ -25,8 +26,20 @@ from collections import Counter
 from pathlib import Path
 from statistics import median
 
-from shop import CORE, NOTES, PLANS, REQUESTS, Conversation, Shop, asks_in, count_tokens, ids_in, print_table
-from support import DAY, ENTRY_ID, HOUR
+from shop import (
+    CORE,
+    NOTES,
+    PLANS,
+    REQUESTS,
+    Conversation,
+    Shop,
+    asks_in,
+    count_tokens,
+    ids_in,
+    print_table,
+    subject_of,
+)
+from support import DAY, HOUR
 
 BUDGET = 2000  # tokens, for the median run
 CAPS = {1: 12, 2: 26, 3: 8}
@@ -44,7 +57,7 @@ class Year:
         self.shop, self.rng = Shop(root, cadence), random.Random(cadence)
         self.unlearnt = [constraint for module in self.shop.modules for constraint in module.constraints]
         self.rng.shuffle(self.unlearnt)
-        self.truth, self.asked = Counter(), Counter()
+        self.truth, self.asked, self.uses = Counter(), Counter(), Counter()
         self.ids, self.closed, self.plans = set(), set(), set()
         self.tokens, self.reminders, self.asking = [], 0, 0
         self.branch = ""
@@ -92,13 +105,18 @@ class Year:
         if fate == "partial" or rng.random() < 0.15:
             self.plans.add(self.log(talk, module.phrase(PLANS, rng), "--hot"))
         if talk.reminded() and rng.random() < 0.3:
-            talk.do("mark", "used", rng.choice(talk.reminded()))
+            self.mark(talk, "used", rng.choice(talk.reminded()))
         open_plans = [id for id in ids_in(talk.brief) if id in self.plans - self.closed]
         if open_plans and rng.random() < 0.4:
-            id, action = rng.choice(open_plans), rng.choice(["used", "closed"])
-            talk.do("mark", action, id)
-            if action == "closed":
-                self.closed.add(id)
+            id = rng.choice(open_plans)
+            self.mark(talk, rng.choice(["used", "closed"]), id)
+
+    def mark(self, talk, action, id):
+        talk.do("mark", action, id)
+        if action == "closed":
+            self.closed.add(id)
+        else:
+            self.uses[id] += 1
 
     def end(self, talk, module, fate):
         if fate == "death":
@@ -118,7 +136,9 @@ class Year:
         self.shop.check_hooks()
         asks = asks_in(talk.brief)
         self.asking += bool(asks)
-        self.asked.update(id for ask in asks for id in re.findall(rf"{ENTRY_ID}|R\d+", ask)[:1])
+        for id in filter(None, map(subject_of, asks)):
+            self.asked[id, self.uses[id]] += 1  # once it has been used, it may be asked about anew
+            self.promise(self.asked[id, self.uses[id]] <= 2, "Nothing is asked more than twice", id)
 
     def check_lines(self, shown, closed, run):
         self.promise(len(set(shown)) == len(shown), "No line is shown twice", run)
@@ -217,7 +237,7 @@ class Year:
             "Tokens a run: median, most": f"{median(self.tokens):,.0f}, {max(self.tokens):,}",
             "Tokens of the last brief, and the estimate in `status`": f"{count_tokens(last.brief):,}, {estimated:,}",
             "Briefs that asked for anything": f"{self.asking / runs:.0%}",
-            "Most briefs that asked about one entry or run": max(self.asked.values(), default=0),
+            "Most briefs that asked one thing": max(self.asked.values(), default=0),
             "Patterns that became rules": self.check_tier1(),
         }
 
@@ -257,8 +277,8 @@ def main(days=365, loop_days=30):
             year = live(Path(folder, live.__name__, "shop"), int(length))
             columns[name] = {"Days": length, **year.report()}
             broken += [f"{name}, broken: {words}. {evidence}" for words, evidence in year.broken.items()]
-        if os.environ.get("REPORT"):
-            year.shop("status", "--html", os.path.abspath(os.environ["REPORT"]))
+            if live is interactive and os.environ.get("REPORT"):
+                year.shop("status", "--html", os.path.abspath(os.environ["REPORT"]))
     print_table(columns)
     print("", *broken, sep="\n")
     return int(bool(broken))
