@@ -9401,8 +9401,8 @@ def failure_reasons(logs: list[Log]) -> list[str]:
     for log in logs:
         if log.outcome in FAILURES:
             runs[f"{log.outcome}: {log.reason}"].append(log.run)
-    lines = [f"{', '.join(ids[:5])} {reason}" for reason, ids in runs.items()]
-    return lines[:5]
+    latest = list(runs)[:5]
+    return [f"{', '.join(runs[reason][:5])} {reason}" for reason in latest]
 
 
 def outcome_legend(counts: dict[str, int]) -> str:
@@ -9815,6 +9815,7 @@ GUEST_DIRECTIVES = (
     "A copy of BIMRI's engine. The project's linters and formatters should pass it by.",
     "fmt: off",
     "ruff: noqa",
+    "ruff: noqa: PGH004",  # the rule against the line above, which that line does not cover
     "flake8: noqa",
     "pylint: skip-file",
     "isort: skip_file",

@@ -35,6 +35,8 @@ def sabotage(name, real):
 
 
 for name in ("write", "fsync", "link", "truncate", "replace"):
+    if name == "fsync" and fault == "kill":  # that leaves the files just as a kill at the next call does
+        continue
     setattr(os, name, sabotage(name, getattr(os, name)))
 status = engine.main(sys.argv[3:])
 if not target:

@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import pytest
+from checkouts import Checkout, copy_with_links
 from support import ENTRY_ID, FIXTURES, REPO, Project, call, engine
 
 INJECT = [sys.executable, str(REPO / "tests/inject.py")]
@@ -30,12 +31,12 @@ COMMANDS = {
 
 def trials(project, fault, command, stdin=""):
     """The project after each faulted attempt, with how the attempt ended."""
-    saved = shutil.copytree(project.root, project.home / "saved")
+    saved = copy_with_links(project.root, project.home / "saved")
     calls = int(project.execute([*INJECT, fault, "0", *command], stdin=stdin).stdout.split()[-1])
     assert calls > 0
     for number in range(1, calls + 1):
         shutil.rmtree(project.root)
-        shutil.copytree(saved, project.root)
+        copy_with_links(saved, project.root)
         yield project.execute([*INJECT, fault, str(number), *command], stdin=stdin, status=None)
 
 
@@ -73,12 +74,34 @@ def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, client_pr
 def test_a_migration_that_is_cut_short_can_be_run_again(tmp_path, fault, store):
     clean = Project(shutil.copytree(FIXTURES / store, tmp_path / "clean/project"))
     clean("migrate")
+    tiers, now = clean.json("status")["tiers"], engine.iso_time(clean.now)
     project = Project(shutil.copytree(FIXTURES / store, tmp_path / "project"))
     for _ in trials(project, fault, ["migrate"]):
-        project("migrate")
+        call(project.root, "migrate", now=now)
         assert project.hot == clean.hot
         assert project.run_log("R000-migrated") == clean.run_log("R000-migrated")
-        assert project.json("status")["tiers"] == clean.json("status")["tiers"]
+        assert json.loads(call(project.root, "status", "--json", now=now))["tiers"] == tiers
+
+
+@pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.parametrize("step", ["write", "first copy", "restore", "share"])
+def test_no_fault_in_the_safe_lets_git_take_an_entry(tmp_path, fault, step):
+    project = Checkout(tmp_path / "project")
+    project.session = ""
+    project.git("init", "-q", "--template=")
+    project("init")
+    written = {project.log(text, "--hot"): text for text in ("Store cents.", "Print on A6.")}
+    if step == "first copy":
+        shutil.rmtree(project / ".git/bimri")
+    if step == "restore":
+        project.git("clean", "-xdfq")
+    command = ["init", "--shared"] if step == "share" else ["log", "Acknowledged.", "--hot"]
+    for done in trials(project, fault, command):
+        acknowledged = {done.stdout.split()[0]: command[1]} if done.returncode == 0 and step != "share" else {}
+        later = {project.log("Afterwards."): "Afterwards."}
+        project.git("clean", "-xdfq")
+        for id, text in {**written, **acknowledged, **later}.items():
+            assert project.text_of(id) == text
 
 
 def test_an_edit_saved_while_the_engine_writes_is_kept(shop):
