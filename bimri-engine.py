@@ -121,6 +121,7 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, cached_property, lru_cache, partial
 from itertools import combinations, groupby, takewhile
+from operator import attrgetter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -437,14 +438,14 @@ def parse_time(text: str, local: bool = False) -> float | None:
     """Seconds since the epoch for an ISO 8601 date or time. Unless it names a zone, it is UTC, or `local`."""
     if not text:
         return None
-    from datetime import datetime, timezone
+    from _datetime import datetime, timezone  # type: ignore[import-not-found]  # `datetime` first loads a slow twin
 
     text = text.strip().upper().replace("Z", "+00:00")
     if "." in text or "," in text:
         text = re.sub(r"(?<=:\d\d)[.,]\d+", "", text)
     try:
         moment = datetime.fromisoformat(text)
-        seconds = (moment if moment.tzinfo or local else moment.replace(tzinfo=timezone.utc)).timestamp()
+        seconds: float = (moment if moment.tzinfo or local else moment.replace(tzinfo=timezone.utc)).timestamp()
     except (ValueError, OverflowError, OSError):
         return None
     return seconds if 0 <= seconds < 3e10 else None
@@ -1270,7 +1271,7 @@ def role_of(line: str, opener: str | None) -> str:
         return "end" if opener == "<!--" and line.upper().lstrip(" \t<!-=*#").startswith("END BIMRI") else "hidden"
     if not line.strip() or tier_heading(line) or line.startswith("# "):
         return "plain"
-    if line.startswith("[R") and "](" not in line:  # most lines, so worth a short cut
+    if line.startswith(("[R", "[P")) and "](" not in line:  # most lines, so worth a short cut
         return "entry"
     if re.match(rf"\s*{BULLET}[*_`]*(?:\\?\[(?![^\]]*\]\()|[Rr]\d+\w*-[Ee]\d|P\d{{3}}\b)", line):
         return "entry" if line[0] not in " \t" or "id" in read_fields(line.strip(), HOT_FIELDS)[0] else "plain"
@@ -1496,7 +1497,8 @@ def names_in(text: str, pattern: str) -> list[str]:
 def paths_in(text: str) -> list[str]:
     """The words that could name a file: with a slash, an extension, or an ending as in Makefile."""
     found = []
-    for word in names_in(text, WORD):
+    chunks = [chunk for chunk in text[:MAX_QUERY].split() if not chunk.isalpha() or chunk.endswith("file")]
+    for word in names_in(" ".join(chunks), WORD):
         word = word.rstrip(".-").removeprefix("./")
         _, dot, extension = word.rpartition(".")
         is_name = dot and extension[:1].isalpha() or word.endswith("file") and word.istitle()
@@ -5175,9 +5177,12 @@ SEARCHABLE = ("id", "capture", "run", "hot", "archived", "note")
 PER_FILE = 1 << 24  # a document's number is its file's number times this, plus its place in the file
 APART = 1 << 20  # records other than a log's entries are numbered from here, too far apart to be neighbours
 OTHER_FILES = 1 << 34  # the numbers of logs follow their runs, and those of other files start here
+STAMP_PARTS = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
+STAMP_RANGE = (1 << 40) - 87  # a prime, so that no tick of any file system's clock is a multiple of it
 BATCH = 900  # values in one query, which any SQLite takes
 CATALOG_STEP = 0.4  # seconds
 MAX_CONTEXT = 2  # results that only their neighbours matched
+SEARCH_ROWS = 15_000  # postings that a search without filters reads in full
 POOL = 300  # the best matches, around which neighbours are scored
 
 
@@ -5225,11 +5230,19 @@ def index_terms(record: Record, text: str) -> tuple[dict[str, int], int]:
 
 
 def stamp_number(stat: os.stat_result) -> int:
-    return hash((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)) % (1 << 40) + 1
+    """Never 0. Stamps add up, so that one sum can stand for a whole folder."""
+    return int(sum(STAMP_PARTS(stat))) % STAMP_RANGE + STAMP_RANGE
+
+
+def sum_of_log_stamps(files: Folder) -> int:
+    """With ten years of runs this is most of what `recall` costs, so no loop is Python's."""
+    with suppress(*TROUBLES), os.scandir(files.path(LOGS)) as items:
+        stats = map(os.DirEntry.stat, items)
+        return sum(map(sum, map(STAMP_PARTS, stats)))
+    return 0
 
 
 def log_stamps(files: Folder, skipped: Container[str] = ()) -> dict[str, int]:
-    """Every log's stamp. With ten years of runs this is most of what `recall` costs."""
     stamps = {}
     with suppress(*TROUBLES), os.scandir(files.path(LOGS)) as items:
         for item in items:
@@ -5413,22 +5426,28 @@ class Catalog:
         with database:
             if totals.exclude != json.dumps(store.settings.exclude):
                 database.execute("UPDATE files SET stamp = 1, sum = ''")
-                totals.stamps = int(database.execute("SELECT total(stamp) FROM files").fetchone()[0])
+                totals.stamps = database.execute("SELECT count(*) FROM files").fetchone()[0]
                 totals.exclude, totals.epoch = json.dumps(store.settings.exclude), ""
             likely = self.likely_changes()
-            stamps = self.other_stamps()
-            stamps.update({path: self.stamp(path) for path in likely or ()})
+            others = self.other_stamps()
+            stamps = {**others, **{path: self.stamp(path) for path in likely or ()}}
             self.queue(stamps, dict(self.among("SELECT path, stamp FROM files WHERE path IN", stamps)))
-            if likely is None or not self.hurried:
-                if likely is not None:
-                    self.work_off()
-                self.queue_all(stamps)
+            if likely is None or not self.hurried and not self.is_complete(others):
+                self.queue_all(others)
             totals.epoch = store.epoch
             totals.count = store.ledger.count
             self.work_off()
             if vars(totals) != before:
                 update = "UPDATE totals SET (documents, length, stamps, epoch, count, exclude) = (?, ?, ?, ?, ?, ?)"
                 database.execute(update, list(vars(totals).values()))
+
+    def is_complete(self, others: dict[str, int]) -> bool:
+        """Take in what is queued, and tell by the sum of the stamps whether that was all."""
+        self.work_off()
+        total = sum(others.values()) + sum_of_log_stamps(self.store.files)
+        if self.store.shared:
+            total += sum_of_log_stamps(self.store.safe.own)
+        return (total - self.totals.stamps) % STAMP_RANGE == 0
 
     def queue_all(self, others: dict[str, int]) -> None:
         store = self.store
@@ -5778,17 +5797,35 @@ class Matches:
     coverage: dict[int, float] = {}  # the share of the query's words that a document holds itself, where it is known
 
 
-def score_word(catalog: Catalog, word: str) -> dict[int, float]:
-    """A word's score in each document that holds it or, for less, a longer or shorter form of it."""
+def score_word(catalog: Catalog, word: str, holders: int, docs: Collection[int] | None) -> dict[int, float]:
+    """A word's score in each of the documents that holds it or, for less, a longer or shorter form of it."""
     documents = catalog.totals.documents
     average = catalog.totals.length / documents
-    exact = catalog.postings_of(word)
     kin = catalog.kin_of(word) if len(word) >= 4 and word.isalpha() else []
     share = COMMON_SHARE if word in terms_in(COMMONPLACE) else 1.0
-    kin_rarity = rarity(max(len(exact), len(kin)), documents)
+    kin_rarity = rarity(max(holders, len(kin)), documents)
     scores = bm25(kin, share * KIN_SHARE * kin_rarity, average)
-    scores.update(bm25(exact, share * rarity(len(exact), documents), average))
+    scores.update(bm25(catalog.postings_of(word, docs), share * rarity(holders, documents), average))
     return scores
+
+
+def around(docs: Iterable[int]) -> set[int]:
+    """These documents, and those that have one of them for a neighbour."""
+    return {doc - offset for doc in docs for offset in (0, *NEIGHBOURS)}
+
+
+def score_words(catalog: Catalog, words: list[str], in_full: bool) -> list[dict[int, float]]:
+    """Each word's scores. In a huge store the commonest words only add to what the rarer ones have found."""
+    holders = {word: catalog.count_holders(word, -1) for word in words}
+    by_word: dict[str, dict[int, float]] = {}
+    rows, pool = 0, None
+    for word in sorted(words, key=holders.__getitem__):
+        if not in_full and pool is None and rows >= POOL and rows + holders[word] > SEARCH_ROWS:
+            scores = add_up(by_word.values())
+            pool = around(in_order(catalog, scores)[:POOL])
+        by_word[word] = score_word(catalog, word, holders[word], pool)
+        rows += holders[word]
+    return [by_word[word] for word in words]
 
 
 def date_bonuses(catalog: Catalog, text: str, scores: dict[int, float]) -> dict[int, float]:
@@ -5800,8 +5837,9 @@ def date_bonuses(catalog: Catalog, text: str, scores: dict[int, float]) -> dict[
     return {file: best * names_day(words, when) for file, (when, _) in catalog.files_of(scores).items()}
 
 
-def match_words(catalog: Catalog, text: str, allowed: set[int] | None) -> Matches:
-    by_word = [score_word(catalog, word) for word in query_terms(text) if catalog.totals.length]
+def match_words(catalog: Catalog, text: str, allowed: set[int] | None, filtered: bool) -> Matches:
+    words = query_terms(text) if catalog.totals.length else []
+    by_word = score_words(catalog, words, in_full=filtered)
     scores = add_up(by_word)
     if allowed is not None:
         scores = {doc: scores[doc] for doc in allowed if doc in scores}
@@ -5809,7 +5847,7 @@ def match_words(catalog: Catalog, text: str, allowed: set[int] | None) -> Matche
         scores = {doc: score + bonuses[doc // PER_FILE] for doc, score in scores.items()}
     matches = Matches(scores)
     questions = catalog.documents("=?")
-    for doc in {doc - offset for doc in in_order(catalog, scores)[:POOL] for offset in (0, *NEIGHBOURS)}:
+    for doc in around(in_order(catalog, scores)[:POOL]):
         if allowed is None or doc in allowed:
             bonus = bonuses.get(doc // PER_FILE, 0.0)
             scores[doc] = similarity(doc, by_word, answers=doc - 1 in questions) + bonus
@@ -5844,7 +5882,10 @@ def candidates(catalog: Catalog, query: Query) -> list[Fact]:
     labels = [*query.tags, f"key:{query.key}"] if query.key else query.tags
     allowed = set.intersection(*(catalog.documents(f"={label}") for label in labels)) if labels else None
     text = presentable(query.text).strip()
-    matches = match_words(catalog, text, allowed) if terms(text) else match_literally(catalog, text, allowed)
+    if terms(text):
+        matches = match_words(catalog, text, allowed, filtered=query.is_narrowed or bool(query.key))
+    else:
+        matches = match_literally(catalog, text, allowed)
     ranked = in_order(catalog, matches.scores)
     found: dict[str, Fact] = {}
     wanted = max(60, 3 * query.limit)
@@ -7865,7 +7906,7 @@ class Skeleton:
         lines = []
         for label, texts in parts:
             limit = 2000 if len(texts) == 1 else 120
-            cleaned = [clean(presentable(text)[:2000]) for text in texts[:40]]
+            cleaned = [clean(presentable(text)[:2000]) for text in texts[:40] if text]
             said = [clip(text, limit) for text in cleaned]
             if len(texts) > 40:
                 said.append("…")

@@ -3,8 +3,8 @@
     python3 tests/bench/speed.py [RUNS ...]        (default: 100 8760 87600)
 
 Each store is private, in a git repository that `init` has wired. Hooks run as their client runs them: the wired line,
-under `sh`. Every command is timed in turn with the baseline, and the medians are compared. `maintain` is timed once,
-since a second pass has nothing new to see. Needs Linux or macOS, and pip's index for the build backend.
+under `sh`. Every command is timed in turn with the baseline, and the medians are compared. The first `recall`,
+`index` and `maintain` are timed once. Needs Linux or macOS, and pip's index for the build backend.
 """
 
 import json
@@ -109,6 +109,7 @@ def one_store(venv, root, runs):
     meter.execute("git", "-c", "user.name=Bench", "-c", "user.email=bench@example.invalid", "commit", "-qm", "Start")
     meter.execute(installed, "log", "render_label in labels.py must emit A6.")
     meter("First `recall`, which builds the cache", installed, "recall", sentence(rng, 10))
+    meter("`index`", installed, "index")
     meter("`maintain`, all five stages", installed, "maintain")
     for number in range(ROUNDS):
         one_conversation(meter, installed, rng, f"bench{number}")
