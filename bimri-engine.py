@@ -2241,6 +2241,7 @@ ERROR_LINE = (
     r"|cannot|could not|unable to|not found|no such|timed out|segmentation fault)(?![\w/-]|\.\w))"
     r"|[a-zA-Z](?:Error|Exception)\b|^E {3}"
 )
+ERROR_CLASS = r"(?<![\w.])(?:[\w.]*(?:Error|Exception)\b|(?:[a-z_]+\.)+(?=[A-Z]))"  # or the module of another class
 GATE_ENDS, GATE_LINE = 2000, 400  # characters: from each end of a long text, and of one line
 GATE_TELLING = 2  # an entry must share so many words that are not chatter
 GATE_NEAR = 0.9  # of the best score, to be shown beside it
@@ -2258,8 +2259,9 @@ def error_segments(text: str) -> list[str]:
 
 
 def failure_segments(output: str) -> list[str]:
-    """What a failed command says of its failure: its errors, or else its last line."""
-    return error_segments(output) or gate_lines(output)[-1:]
+    """A failed command's error lines, or else its last. Each comes again without its class, which few notes name."""
+    lines = error_segments(output) or gate_lines(output)[-1:]
+    return unique(segment for line in lines for segment in (line, re.sub(ERROR_CLASS, "", line)))
 
 
 def prompt_segments(text: str) -> list[str]:
@@ -6267,6 +6269,7 @@ REMINDER_LENGTH = 400  # characters
 REMINDER_FRAME = 120  # what is allowed for the lines around the entries of one showing
 CONTEXT_BUDGET, FILES_BUDGET, EVENT_BUDGET = 8000, 6000, 1200
 PER_PROMPT, PER_ERROR = 3, 2
+ERROR_SEGMENTS = 6
 LEAD = 100  # an identifier brings its entry back only if it starts so early in the text
 ROUTINE = 4  # a line journaled this often with only its numbers changed is a routine, not a finding
 GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 500, 20  # for one segment: its terms, postings read in full, candidates
@@ -8748,7 +8751,7 @@ class Memory:
                 return Reminders()
             reminding = Reminding(catalog, self.session, occasion.agent)
             reminding.of_text("request", segments, PER_PROMPT)
-            reminding.of_text("error", errors[:3], PER_ERROR)
+            reminding.of_text("error", errors[:ERROR_SEGMENTS], PER_ERROR)
             reminding.of_files(paths)
             return reminding.result
 

@@ -6,6 +6,21 @@ import subprocess
 import pytest
 from support import FIXTURES, Project
 
+# What `--quick` leaves out: real clients, long histories, and tests that mostly wait.
+SLOW = """branch_labels cron_line docs faults git git_property guest links loader parallel properties proposal_quality
+    real_clients real_codex real_gemini_and_copilot real_mcp real_user_install release release_engine surroundings
+    wrapper""".split()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow files")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--quick") and collection_path.stem.removeprefix("test_") in SLOW:
+        return True
+    return None
+
 
 @pytest.fixture
 def bimri(tmp_path):

@@ -306,3 +306,8 @@ def test_an_old_diary_is_only_counted_beside_a_note_that_still_holds(repo):
     told = repo.open("src/cart.py")
     assert ids(told) == [rule]
     assert "(1 more: " in told
+
+
+def test_an_errors_long_class_does_not_hide_its_message(repo):
+    id = repo.note("VIES goes down most nights. Treat MS_UNAVAILABLE as unknown, and never reject the customer.")
+    assert ids(repo.bash("make", "Exit code 1\nzeep.transports.exceptions.SoapFaultError: MS_UNAVAILABLE")) == [id]
