@@ -7219,7 +7219,7 @@ def find_removals(store: Store) -> Iterator[Proposal]:
         entry = decay.entry
         if decay.flagged and entry.status in ("active", "watch"):
             branch = read_position(store.origin_of(entry).position).branch
-            where = "" if branch in ("", store.position.branch) else f", from branch {excerpt(branch, 60)},"
+            where = "" if branch in ("", store.position.branch, *TRUNKS) else f", from branch {excerpt(branch, 60)},"
             answer = f"mark used {entry.id} (or mark closed)"
             yield Proposal("remove", [entry.id], f"{cite_line(entry)}{where} has faded.", -decay.weight, answer=answer)
 
@@ -7736,6 +7736,7 @@ def choose_asks(store: Store, run: str) -> list[str]:
         return []
     found = [proposal for finder in AGENDA for proposal in finder(store)]
     keys = {proposal.key for proposal in found}
+    keys |= {Proposal("unfinished", [run]).key for run in ledger.handoffs}  # newer ones may only hide it for a while
     ledger.asked = {key: runs for key, runs in ledger.asked.items() if key in keys}
     ledger.settled = [key for key in ledger.settled if key in keys]
     chores_due = not ledger.chore_clock or not 0 < ledger.clock - ledger.chore_clock < CHORE_SPACING
@@ -9425,7 +9426,7 @@ def as_html(words: str) -> str:
 def html_table(title: str, heads: str, rows: Iterable[list[str]]) -> str:
     cells = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>\n" for row in rows)
     head = "".join(f"<th>{name}</th>" for name in heads.split(","))
-    return f"<h2>{title}</h2>\n" + (f"<table><tr>{head}</tr>\n{cells}</table>" if cells else "<p>None yet.</p>")
+    return f"<h2>{title}</h2>\n" + (f"<table><tr>{head}</tr>\n{cells}</table>" if cells else "<p>None.</p>")
 
 
 def html_list(title: str, items: list[str]) -> str:

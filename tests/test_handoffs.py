@@ -112,6 +112,20 @@ def test_a_shelved_branchs_handoff_is_asked_about_and_then_told_only_there(repo)
     assert "Labels half ported." in brief(repo)
 
 
+def test_an_old_handoff_is_not_asked_about_afresh_when_newer_ones_have_hidden_it(repo):
+    commit_on(repo, "labels")
+    leave_unfinished(repo, "Labels half ported.")
+    repo.git("checkout", "-q", "main")
+    repo.now += 20 * DAY
+    briefs = []
+    for _ in range(3):
+        briefs += [brief(repo) for _ in range(8)]
+        for letter in "abcd":
+            repo.cycle(outcome="partial", why=f"Task {letter} is left.")
+        work(repo)
+    assert sum("mark closed R001" in text for text in briefs) == 2
+
+
 @pytest.mark.parametrize("deed", ["mark closed", "edit"])
 def test_finishing_it_without_journaling_takes_it_up(bimri, deed):
     leave_unfinished(bimri, "Labels half ported.")
