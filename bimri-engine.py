@@ -9722,7 +9722,7 @@ class Hook:
         """Entries that one of our own commands has printed in this context need no reminder."""
         ids = shown_ids(answer[:20_000].replace("Output: ", ""))
         if ids:
-            kind = "wrote" if " log " in command else "shown"
+            kind = "wrote" if re.search(r"bimri\S* log ", command) else "shown"
             self.memory.session.add(Word(kind, self.agent, ids))
 
     def has_failed(self, answer: str, reads: bool) -> bool:

@@ -1,12 +1,14 @@
-"""Mutation testing of the Policy, Files and Runs chapters, on copies of the repository.
+"""Mutation testing of the engine's core chapters, on copies of the repository.
 
     tests/run --version                                       sets up the tools
-    .tools/venv-3.11/bin/python tests/bench/mutate.py [FUNCTION ...]
+    [SAMPLE=30] [SEED=0] .tools/venv-3.11/bin/python tests/bench/mutate.py [FUNCTION ...]
+
+It tries SAMPLE mutants of each chapter, drawn at random; or every mutant of the functions or classes that are named.
 
 A mutant has one fault: a comparison or operator changed, a condition negated, a whole number or truth value changed, or
 a call left out. One pass under coverage finds the tests that reach each line. A mutant then meets those tests, those on
 its own subject first, for up to PATIENCE seconds, as timed in that pass. Survivors are printed as they turn up. Lines
-that no test reaches, which are mostly the Windows ones, are counted apart. The real clients' tests take no part.
+that no test reaches, which are mostly the Windows ones, are counted apart. The slowest tests take no part.
 """
 
 import ast
@@ -14,6 +16,7 @@ import copy
 import json
 import os
 import queue
+import random
 import re
 import shutil
 import signal
@@ -25,29 +28,31 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import coverage
 
 REPO = Path(__file__).resolve().parents[2]
 SOURCE = (REPO / "bimri-engine.py").read_text(encoding="utf-8")
-CHAPTERS = ("Policy", "Files", "Runs")
-PATIENCE = float(os.environ.get("PATIENCE", 40))
-SUBJECTS = {  # from this function on, these test files come first
-    "days_between": "decay keys",
-    "is_retired": "git",
-    "infer_outcome": "outcomes wrapper",
-    "bm25": "ranking recall",
-    "overlap": "themes curation proposal_quality",
-    "read_bytes": "damage durability hand_edits parallel",
-    "probe_proc": "runs outcomes hooks wrapper",
-    "upkeep": "outcomes decay runs journal",
-    "running_job": "wrapper",
+PATIENCE = float(os.environ.get("PATIENCE", 20))
+SAMPLE, SEED = int(os.environ.get("SAMPLE", 30)), int(os.environ.get("SEED", 0))
+CHAPTERS = {  # each with the test files that come first
+    "Policy": "decay keys ranking themes curation merges",
+    "Files": "damage durability hand_edits links",
+    "Store": "safe sharing hand_edits journal forget handoffs",
+    "Runs": "runs outcomes handoffs wrapper",
+    "Search": "recall ranking keys",
+    "Labels": "anchors branch_labels",
+    "Reminders": "reminders anchors",
+    "Journal": "journal keys quiet_brief import forget",
+    "Curation": "curation quiet_brief brief",
 }
 SWAPS = {
     ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq, ast.NotEq: ast.Eq,
     ast.In: ast.NotIn, ast.NotIn: ast.In, ast.Is: ast.IsNot, ast.IsNot: ast.Is,
     ast.And: ast.Or, ast.Or: ast.And, ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult,
 }  # fmt: skip
+LEFT_OUT = "not (test_architecture or test_real_ or test_release or test_faults or two_weeks)"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
 # Loaded into the first pass: it names the running test to coverage, here and in every subprocess, and times it.
@@ -64,8 +69,21 @@ def pytest_runtest_logreport(report):
 """
 
 
-def line_of(text):
-    return SOURCE.count("\n", 0, SOURCE.index(f"\n{text}")) + 2
+class Mutant(NamedTuple):
+    chapter: str
+    function: str
+    node: ast.AST
+    fault: ast.AST
+
+    def __str__(self):
+        return f"{self.node.lineno} {self.function}: {ast.unparse(self.node)[:90]} => {ast.unparse(self.fault)[:90]}"
+
+    def source(self):
+        """The lines keep their numbers."""
+        node, lines = self.node, SOURCE.encode().split(b"\n")
+        text = "(" + ast.unparse(self.fault) + "\n" * (node.end_lineno - node.lineno) + ")"
+        before, after = lines[node.lineno - 1][: node.col_offset], lines[node.end_lineno - 1][node.end_col_offset :]
+        return b"\n".join([*lines[: node.lineno - 1], before + text.encode() + after, *lines[node.end_lineno :]])
 
 
 def faults(node):
@@ -88,21 +106,21 @@ def faults(node):
 
 
 def mutants(names):
-    """Each as (line, description, source). The lines keep their numbers."""
     banners = [(SOURCE.count("\n", 0, m.start()), m[1]) for m in re.finditer(r"(?m)^# =+\n# ([\w-]+): ", SOURCE)]
-    lines = SOURCE.encode().split(b"\n")
+    by_chapter = defaultdict(list)
     for top in ast.parse(SOURCE).body:
-        chapter = [name for line, name in banners if line < top.lineno][-1:]
         name = getattr(top, "name", "")
-        if name and chapter[0] in CHAPTERS and (not names or name in names):
-            quoted = {id(inner) for n in ast.walk(top) if isinstance(n, ast.JoinedStr) for inner in ast.walk(n)}
-            for node in (node for node in ast.walk(top) if id(node) not in quoted):
-                for fault in faults(node):
-                    text = "(" + ast.unparse(fault) + "\n" * (node.end_lineno - node.lineno) + ")"
-                    middle = lines[node.lineno - 1][: node.col_offset] + text.encode()
-                    middle += lines[node.end_lineno - 1][node.end_col_offset :]
-                    source = b"\n".join([*lines[: node.lineno - 1], middle, *lines[node.end_lineno :]])
-                    yield node.lineno, f"{name}: {ast.unparse(node)[:90]} => {ast.unparse(fault)[:90]}", source
+        if not name or names and name not in names:
+            continue
+        chapter = [chapter for line, chapter in banners if line < top.lineno][-1]
+        quoted = {inner for node in ast.walk(top) if isinstance(node, ast.JoinedStr) for inner in ast.walk(node)}
+        for node in ast.walk(top):
+            if node not in quoted:
+                by_chapter[chapter] += [Mutant(chapter, name, node, fault) for fault in faults(node)]
+    rng = random.Random(SEED)
+    for chapter in CHAPTERS:
+        found = by_chapter[chapter]
+        yield from found if names else rng.sample(found, min(SAMPLE, len(found)))
 
 
 def checkout(folder):
@@ -115,7 +133,7 @@ def tests_by_line(folder):
     (folder / "naming.py").write_text(PLUGIN)
     (folder / "rc").write_text("[run]\nparallel = true\ninclude = */bimri-engine.py\ncontext = ${COVERAGE_TEST-}\n")
     settings = {"COVERAGE_PROCESS_START": str(folder / "rc"), "COVERAGE_FILE": str(folder / "data")}
-    command = [*PYTEST, "-n", "auto", "-p", "naming", "-k", "not (test_architecture or test_real_clients or two_weeks)"]
+    command = [*PYTEST, "-n", "auto", "-p", "naming", "-k", LEFT_OUT]
     subprocess.run(command, cwd=folder, env={**os.environ, **settings}, check=True, stdout=subprocess.DEVNULL)
     seconds, reaching = dict(map(json.loads, (folder / "durations").read_text().splitlines())), defaultdict(set)
     for path in folder.glob("data.*"):
@@ -146,33 +164,38 @@ def killers(folder, source, tests):
 def main(names):
     with tempfile.TemporaryDirectory() as scratch:
         seconds, reaching = tests_by_line(checkout(Path(scratch, "first")))
-        folders, tally, kills = queue.Queue(), Counter(), defaultdict(Counter)
+        folders, kills = queue.Queue(), defaultdict(Counter)
         for number in range(os.cpu_count()):
             folders.put(checkout(Path(scratch, str(number))))
 
-        def choose(line, function):
-            subject = [files for first, files in SUBJECTS.items() if line_of(f"def {first}(") <= line][-1]
-            own = tuple(f"tests/test_{name}.py" for name in subject.split())
-            ranked = sorted(reaching[line], key=lambda t: (-kills[function][t], not t.startswith(own), seconds[t], t))
+        def choose(mutant):
+            own = tuple(f"tests/test_{name}.py" for name in CHAPTERS[mutant.chapter].split())
+
+            def promise(test):
+                return -kills[mutant.function][test], not test.startswith(own), seconds[test], test
+
+            ranked = sorted(reaching[mutant.node.lineno], key=promise)
             spent = accumulate((seconds[test] for test in ranked), initial=0)
             return [test for test, before in zip(ranked, spent) if before < PATIENCE]
 
         def judge(mutant):
-            line, description, source = mutant
-            function, folder = description.partition(":")[0], folders.get()
-            tests = choose(line, function)
+            tests, folder = choose(mutant), folders.get()
             try:
-                failed = tests and killers(folder, source, tests)
+                failed = tests and killers(folder, mutant.source(), tests)
             finally:
                 folders.put(folder)
-            kills[function].update(failed)
-            if tests and not failed:
-                print(f"survived {line} {description}", flush=True)
-            return "killed" if failed else "survived" if tests else "not reached"
+            kills[mutant.function].update(failed)
+            verdict = "killed" if failed else "survived" if tests else "not reached"
+            if not failed:
+                print(verdict, mutant, flush=True)
+            return mutant.chapter, verdict
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            tally.update(pool.map(judge, mutants(names)))
-    print(dict(tally))
+            tally = Counter(pool.map(judge, mutants(names)))
+    print("| Chapter | Killed | Survived | Not reached |\n|---|---|---|---|")
+    for chapter in CHAPTERS:
+        counts = (str(tally[chapter, verdict]) for verdict in ("killed", "survived", "not reached"))
+        print(f"| {chapter} | {' | '.join(counts)} |")
 
 
 if __name__ == "__main__":
