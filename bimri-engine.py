@@ -510,6 +510,7 @@ KEY_RULES = (
     ("npm_ hf_ gsk_ shpat_ dop_v1_ lin_api_ xai-", r"()(?:(?:npm|hf|gsk|shpat|dop_v1|lin_api)_|xai-)[^\W_]{30,}"),
     ("xox xapp- glpat- pypi-Ag AIza GOCSPX-", rf"()(?:xox[a-z]-|xapp-|glpat-|pypi-Ag|AIza|GOCSPX-){KEY_REST}"),
     ("ya29. hvs. SG.", rf"(){WORD_START}(?:ya29|hvs|SG)\.{KEY_REST}"),
+    ("sig=", r"([?&]sig=)[\w%+/=]{40,}"),
     ("AKIA ASIA", r"()A[KS]IA[A-Z\d]{16,}"),
     ("hooks.slack /api/webhooks/", r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]{20,}"),
     (
@@ -583,6 +584,8 @@ GUESS_RULES = (
         "key: apikey keyis tokenis tokenfor session: sessionid: トークン",
         rf"((?i:key|token|session(?:_?id)?|トークン){BESIDE}){LIKE_RANDOM}[\w+/=-]+",
     ),
+    ("secretaccesskey", r"((?i:secret_access_key) +)[A-Za-z\d+/]{40}\b"),
+    ("cookie:", r"((?i:cookie: [^\n]{0,200}?sess(?:ion)?_?(?:id)?=))[\w.%+/-]{16,}"),
     ("bearer", rf"""((?i:bearer)[ \t`"']{{1,8}}){NO_SECRET}{LIKE_TOKEN}{VALUE}"""),
     ("authorization:", r"((?i:authorization\W{1,8}(?:basic|token)) )(?=[\w+/]{1,40}[\dA-Z])[\w+/=-]{8,}"),
     ("curl", rf"""((?: -u| --user) ["']?[\w.@-]{{1,80}}:)(?!pass(?:word)?\b){NO_SECRET}{VALUE}"""),
@@ -980,7 +983,8 @@ def unite(kept: str, current: str) -> str:
 
 
 def without_captures(log: str) -> str:
-    return "".join(block for block in split_blocks(log) if not block.startswith("[CAPTURE:"))
+    """Nor the searches that were in vain: those too tell what somebody asked."""
+    return "".join(block for block in split_blocks(log) if not block.startswith(("[CAPTURE:", "[MISS:")))
 
 
 TRUNKS = ("main", "master", "trunk", "develop")
@@ -2362,12 +2366,15 @@ CLUTTER = (
     rf"|(?:{ITEM_MARK})?[*_]?(?:\([^()\n]*\)|\[(?=[A-Za-z]+ )[^\[\]\n]*\])[*_]?)[ \t]*$"  # a template's placeholder
 )
 HEADING = r"(#{1,6})[ \t]+(.*\S|)"
-DATE_LINE = r"(?im)^[-*#>| ]{0,6}date[* ]{0,3}[:|\n]\s{0,3}(.*)"
-STATUS_LINE = r"(?im)^[-*#>| ]{0,6}status\W{1,12}(\w+)"
+DATE_LINE = r"(?im)^[-*#>|_ ]{0,6}(?:date|last updated)[* ]{0,3}[:|\n]\s{0,3}(.*)"
+STATUS_LINE = r"(?im)^[-*#>| ]{0,6}status\W{1,12}(?:\w+~~\W{1,4})?(\w+)"  # after one that is struck out
 LESSON_LABEL = (
     r"(?im)^(?:[-*+] )?(?:\*\*(?:context|rule|(?:why|learnings)\b[^*\n]{0,40}):?\*\*|learnings for future iterations)"
 )
 BOLD_LINE = r"\*\*[^*]{1,60}(?::\*\*|\*\*:)"
+WARNING_LINE = (  # without such a lead-in, the items under it would say the opposite
+    r"(?i)(?=.{0,120}:\W{0,2}$).*(?:n['’]t\b|\b(?:not|never|no longer|avoid|stop|wrong|bad|rejected|forbidden)\b).*"
+)
 NO_FACT = (
     r"(?i)(?:.*:\**|[-*>_ ]{0,4}(?:date|started|last updated)\**:.{0,50}|<redacted>|[-*+]?)"  # a lead-in or a stamp
 )
@@ -2414,25 +2421,33 @@ def cut_sections(body: str) -> list[Section]:
     return sections
 
 
-def date_sections(sections: list[Section], fallback: float) -> None:
-    """Give each section the date in its heading or its `Date:` line, or else that of the section above it."""
+def place_sections(sections: list[Section], fallback: float) -> None:
+    """Give each section the date in its heading or its `Date:` line, or else that of the section above it.
+
+    A heading that recurs, such as Status or Fix, also gains the one above it, which says of what.
+    """
     above = [Section(-1, "", [], fallback)]
+    headings = Counter(section.heading for section in sections)
     for section in sections:
         while above[-1].level >= section.level:
             above.pop()
         stated = first_group(DATE_LINE, "\n".join(section.lines))
         section.time = find_date(section.heading) or find_date(stated) or above[-1].time
+        if headings[section.heading] > 1 and above[-1].heading:
+            section.heading += f" ({above[-1].heading})"
         above.append(section)
 
 
-def is_decision_record(sections: list[Section]) -> bool:
+def is_decision_record(sections: list[Section], body: str) -> bool:
     """Whether the headings are those of one decision. A file with several is cut up like any other."""
     words = [first_group(r"(?i)^[\W\d]*(context|decision)", section.heading).lower() for section in sections]
-    return words.count("context") == 1 and "decision" in words
+    if "context" in words:
+        return words.count("context") == 1 and "decision" in words
+    return words.count("decision") == 1 and len(re.findall(STATUS_LINE, body)) == 1
 
 
 def section_facts(section: Section) -> Iterator[tuple[str, str]]:
-    """Each top-level list item with what is under it, then the remaining text. Each follows its bold label, if any."""
+    """Each top-level list item with what is under it, then the remaining text. Each follows its label, if any."""
     whole = "\n".join(section.lines)
     if re.search(LESSON_LABEL, whole):
         yield "", whole
@@ -2442,7 +2457,7 @@ def section_facts(section: Section) -> Iterator[tuple[str, str]]:
     current, depth, label = rest, 0, ""
     for line in section.lines:
         indent = len(line) - len(line.lstrip())
-        bullet = re.match(rf"\s*{ITEM_MARK}", line)
+        bullet = re.match(rf"\s*{ITEM_MARK}|(?=\[{ISO_DATE})", line)
         wrapped = current[-1] and re.match(r"[a-z`]", line)
         if not line or (current is not rest and (indent > depth or wrapped)):
             current.append(line)
@@ -2451,7 +2466,7 @@ def section_facts(section: Section) -> Iterator[tuple[str, str]]:
             items.append((label, current))
         else:
             current = rest
-            label = f"{line} " if re.fullmatch(BOLD_LINE, line) else ""
+            label = f"{line} " if re.fullmatch(BOLD_LINE, line) or re.fullmatch(WARNING_LINE, line) else ""
             rest.append(line)
     for label, lines in [*items, ("", rest)]:
         if not all(re.fullmatch(NO_FACT, line) for line in lines):
@@ -2466,9 +2481,9 @@ def read_markdown(text: str, name: str, siblings: Container[str]) -> list[Import
     fields, body = split_front_matter(mask(text, guess=False))  # before the cut: a private span can cover many items
     body = re.sub(CLUTTER, r"\1", body)
     sections = cut_sections(body)
-    if fields.get("description") or is_decision_record(sections):
+    if fields.get("description") or is_decision_record(sections, body):
         return [read_whole(fields, body, name)]
-    date_sections(sections, field_time(fields) or find_date(name))
+    place_sections(sections, field_time(fields) or find_date(name))
     tags = source_tags(fields, name)
     entries = []
     for section in sections:
@@ -2479,9 +2494,20 @@ def read_markdown(text: str, name: str, siblings: Container[str]) -> list[Import
     return entries
 
 
+def decision_first(body: str) -> str:
+    """A reminder shows only the opening of a record, and its context may argue for the opposite."""
+    sections = re.split(r"(?m)^(?=## )", body.rstrip() + "\n\n")
+    decisions = [section for section in sections if re.match(r"(?i)## [\W\d]*decision(?! drivers)", section)]
+    title, *rest = sections
+    if len(decisions) != 1 or decisions[0] is title:
+        return body
+    rest.remove(decisions[0])
+    return "".join([title, *decisions, *rest])
+
+
 def read_whole(fields: dict[str, str], body: str, name: str) -> Imported:
     """A topic file or a decision record, as one entry."""
-    parts = [fields.get("description") or fields.get("title"), body.strip().lstrip("# ")]
+    parts = [fields.get("description") or fields.get("title"), decision_first(body).strip().lstrip("# ")]
     if fields.get("status"):
         parts.append(f"Status: {fields['status']}")
     time = field_time(fields) or find_date(first_group(DATE_LINE, body)) or find_date(name)
@@ -2544,6 +2570,8 @@ def object_entries(source: dict[str, object], name: str) -> list[Imported]:
     fields = {key: json_text(value) for key, value in source.items()}
     title = fields.get("title") or fields.get("name", "")
     facts = ["\n".join(filter(None, map(fields.get, JSON_TEXTS)))]
+    if facts[0] and fields.get("files"):  # so that it comes back with them
+        facts[0] += f"\nFiles: {one_line(fields['files'])}"
     facts.append(" ".join(filter(None, map(fields.get, "from relationType to".split()))))
     observations = source.get("observations")
     if observations:
@@ -3193,6 +3221,7 @@ class Origin:
     position: str = ""
     ended: str = ""  # where its run ended
     anchors: str = ""
+    supersedes: str = ""
 
 
 @dataclass
@@ -3370,6 +3399,11 @@ class Safe:
         self.tree, self.own = tree, Folder(folder)
         self.shared, self.is_home, self.active = shared, is_home, active
         self.mode = self.own.text("mode")  # `private` or `shared`, as the store was at its last write
+
+    @property
+    def suffix(self) -> str:
+        """What an ID of a private store gains, if a shared one that replaces it has the same."""
+        return "p" + fingerprint(self.own.root)[:3]
 
     def twin(self, name: str) -> str:
         return self.own.path(SAFE_HOT if name == HOT else name)
@@ -3719,6 +3753,16 @@ class Store:
             with self.writing(create):
                 pass
 
+    def keep_hand_edits(self) -> None:
+        """An editor that saves by renaming parts a file from its name in the safe. This waits for no lock."""
+        if self.safe.mode != "private" or not self.safe.is_home or is_astray(self):
+            return
+        with suppress(*TROUBLES):
+            parted = [name for name in (HOT, STATE) if not same_file(self.files.path(name), self.safe.twin(name))]
+            with locked(self.files.path(LOCK), 0) if parted else nullcontext():
+                for name in parted:
+                    self.safe.secure(name)
+
     def stamp(self) -> str:
         watched = [LOGS, HOT, *sorted(self.files.names(ARCHIVE))] if self.shared else [LOGS]
         return "".join(f"{self.files.stamp(name)}|" for name in watched)
@@ -3946,6 +3990,7 @@ class Store:
                 origin.position = records[0].get("on") or log.last("began").value
                 origin.ended = log.last("ended").value
                 origin.anchors = records[0].get("anchors")
+                origin.supersedes = records[0].get("supersedes")
         return origin
 
     def origin_of(self, entry: Entry) -> Origin:
@@ -3986,6 +4031,12 @@ class Store:
             return []
         shared = self.hot().ids()
         return [entry for entry in Hot(text).entries() if entry.id not in shared]
+
+    def is_withheld(self, id: str) -> bool:
+        """Whether an entry belongs to this machine's earlier private store."""
+        path = log_path(run_of(id))
+        private = was_private(path) or run_of(id).endswith(self.safe.suffix)
+        return private and bool(self.safe.own.stamp(WITHHELD)) and not self.files.stamp(path)
 
     def hot_entries(self) -> list[Entry]:
         return self.hot().entries() + self.withheld()
@@ -4208,7 +4259,7 @@ def set_aside(store: Store, git: Git) -> str:
         if not name.startswith(LOGS) or was_private(name):
             private.secure(name)
     taken = colliding_ids(store, tracked)
-    suffix = "p" + fingerprint(own.root)[:3]
+    suffix = store.safe.suffix
 
     def with_suffix(found: re.Match[str]) -> str:
         return found[0] + suffix if found[0] in taken else found[0]
@@ -4565,7 +4616,7 @@ class Caller:
 
 @dataclass
 class Word:
-    kind: str = ""  # start, run, prompt, edit, stop, outcome, end; or what a context was told: reset, shown, wrote
+    kind: str = ""  # start, run, prompt, tool, edit, stop, outcome, end; or of a context: reset, shown, wrote
     agent: str = ""  # a subagent has a context of its own
     items: list[str] = []
     size: int = 0
@@ -4604,7 +4655,7 @@ class Session:
 
     def course(self, *kinds: str) -> list[str]:
         """What has happened in the conversation, in order."""
-        wanted = kinds or ("start", "prompt", "edit", "stop", "outcome", "end")
+        wanted = kinds or ("start", "prompt", "tool", "edit", "stop", "outcome", "end")
         return [word.kind for word in self.words() if word.kind in wanted]
 
 
@@ -4696,7 +4747,7 @@ def open_missed_run(store: Store, caller: Caller) -> Run | None:
         return None
     run = open_run(store, caller)
     run.opener = "hook"
-    run.unwatched = not heard and not is_users_engine()
+    run.unwatched = not heard
     run.transcripts = list(filter(None, heard[-1].items)) if heard else []
     store.register(run)
     session.add(Word("run"))
@@ -5021,8 +5072,9 @@ def ending_of(store: Store, run: Run, status: int | None = None, orphan: bool = 
     """In a conversation that has had a normal end of turn, a prompt without one shows that it was cut off."""
     course = course_of(store, run)
     turns = [kind for kind in course if kind in ("prompt", "stop")]
-    finished = run.finished or not run.mid_turn and (course[-1:] == ["end"] or run.unwatched)
-    if orphan and not run.shown and not has_ended(store, run) and not run.unwatched:
+    unwatched = run.unwatched and not {"prompt", "tool", "edit", "stop"}.intersection(course)  # no hook has come here
+    finished = run.finished or not run.mid_turn and (course[-1:] == ["end"] or unwatched)
+    if orphan and not run.shown and not has_ended(store, run) and not unwatched:
         ending = Ending("overflow", "the run ended without closing")
     else:
         cut_off = turns[-1:] == ["prompt"] and "stop" in turns
@@ -5723,6 +5775,8 @@ def open_catalog(store: Store, create: bool = False, hurried: bool = False, fres
     A hook that finds the lock taken reads the cache as it is, and so can a command that may not write there.
     """
     store.come_back(create)
+    if not hurried:
+        store.keep_hand_edits()
     store.check()
     catalog = Catalog(store, hurried)
     with ExitStack() as stack:
@@ -6276,7 +6330,7 @@ GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 500, 20  # for one segment: its terms, po
 PER_FILE_POOL = 100  # the newest entries on one file that a hook looks at
 DIARY_DAYS = 30  # for so long an entry that only tells what was done comes back with its file
 SEPARATORS = dict.fromkeys(b"()[]{}<>.,:;=*&!?@", " ")
-DISOWNED = {"superseded", "deprecated", "rejected"}  # tags with which another tool retires an entry
+DISOWNED = ("superseded", "deprecated", "rejected")  # how a tag starts with which another tool retires an entry
 
 
 @dataclass
@@ -6319,7 +6373,7 @@ def gate_scores(catalog: Catalog, segment: str) -> dict[int, float]:
 
 
 def may_remind(catalog: Catalog, fact: Fact) -> bool:
-    disowned = fact.get("source") and DISOWNED.intersection(fact.tags)
+    disowned = fact.get("source") and any(tag.startswith(DISOWNED) for tag in fact.tags)
     if kind_of(fact.id) != "entry" or not fact.is_current or disowned:
         return False
     shape = shape_of(fact.record.text) if fact.record and not fact.hot else ""
@@ -6344,6 +6398,13 @@ def passing_gate(catalog: Catalog, segments: list[str]) -> list[Fact]:
             fact.score = best[doc]
             ranked.append(fact)
     return ranked
+
+
+def is_same_subject(fact: Fact, errors: list[str]) -> bool:
+    """No module named 'yaml' is not the error of a note on another module, however alike its words."""
+    quoted = re.findall(r"""(?<!\w)['"`]([A-Za-z_.-]{2,40})['"`]""", "\n".join(errors))
+    subjects = terms(" ".join(quoted))
+    return not subjects or not fact.terms.isdisjoint(subjects)
 
 
 def leads_to(project: Project, anchor: Anchor, others: list[Anchor], path: str) -> bool:
@@ -6468,7 +6529,10 @@ class Reminding:
     def of_text(self, kind: str, segments: list[str], most: int) -> None:
         """What the context has heard still sets the bar, or a repeated prompt would pull up the next best."""
         trigger = "".join(segments[:1]) if self.store.settings.capture else ""
-        self.show(kind, trigger, passing_gate(self.catalog, segments)[:most], CONTEXT_BUDGET)
+        facts = passing_gate(self.catalog, segments)
+        if kind == "error":
+            facts = [fact for fact in facts if is_same_subject(fact, segments)]
+        self.show(kind, trigger, facts[:most], CONTEXT_BUDGET)
 
     def of_files(self, paths: list[str]) -> None:
         """An old diary would drown the notes that still hold, so it is only counted, unless there are none."""
@@ -6658,7 +6722,8 @@ def log_entry(store: Store, caller: Caller, draft: Draft, timeline: Sequence[Fac
 
 def publish(store: Store, run: str, record: Record, draft: Draft, old: list[Entry]) -> Logged:
     """Give a new entry its line. What supersedes a hot line takes its place, whatever was asked."""
-    inherited = [entry for entry in old if store.hot().find(entry.id) and entry.tier != 3]
+    hot_ids = {entry.id for entry in store.hot_entries()}
+    inherited = [entry for entry in old if entry.id in hot_ids and entry.tier != 3]
     kinds = [entry.get("kind") or entry.status for entry in inherited if entry.is_core]
     core = draft.core or next(filter(KINDS.__contains__, kinds), "")
     shown = draft.hot or inherited
@@ -6775,6 +6840,8 @@ def check_marks(store: Store, caller: Caller, action: str, entries: list[Entry],
     hot = store.hot(to_change=True)
     holders = {entry.key: entry.id for entry in hot.entries() if entry.key}
     for entry in entries:
+        if action != "closed" and store.is_withheld(entry.id):
+            raise Refusal(f"{entry.id} is private, and {HOT} is shared. To share it, log its text anew.")
         if action != "closed" and entry.key in holders and not hot.find(entry.id):
             holder = holders[entry.key]
             raise Refusal(f"{holder} is the current value of {entry.key}. Change it with `log --key {entry.key}`.")
@@ -6894,7 +6961,7 @@ def observe(store: Store, caller: Caller, subject: str, evidence: list[str], fal
 
 IMPORT_PLACES = (
     "memory-bank", ".serena/memories", "memory.jsonl", ".mulch/expertise", "engram-export.json", "doc/adr", "docs/adr",
-    "docs/decisions", "tasks/lessons.md", "progress.txt", "memory/????-??-??*.md",
+    "docs/decisions", "tasks/lessons.md", "progress.txt", "scripts/ralph/progress.txt", "memory/????-??-??*.md",
 )  # fmt: skip
 IMPORT_TYPES = (".md", ".markdown", ".txt", ".json", ".jsonl")
 MAX_IMPORT = 64 * 1024 * 1024  # bytes in one file
@@ -6988,7 +7055,9 @@ def import_drafts(store: Store, earlier: list[Fact], paths: list[str], project: 
     """What is new in these files."""
     files = unique(file for path in paths for file in source_files(os.path.abspath(path)))
     siblings = set(map(os.path.basename, files))
-    known = {MASK} | {one_line(fact.record.text) for fact in earlier if fact.record}
+    imports = {fact.id for fact in earlier}
+    standing = [fact for fact in earlier if fact.replaced_by not in imports]  # a source may go back to an old wording
+    known = {MASK} | {one_line(fact.record.text) for fact in standing if fact.record}
     seen: set[str] = set()
     drafts = []
     for file in with_progress(files, "Reading"):
@@ -7061,7 +7130,7 @@ def redact(store: Store, secret: str) -> int:
     """Replace a leaked string in every copy. No entry is removed."""
 
     def clean(text: str) -> str:
-        return erase(text, secret)
+        return erase(erase(text, secret), secret.lower())  # as a tag or a key has it
 
     def outline(text: str) -> list[str]:
         return re.findall(r'(?m)^# Run .*|^#+ Tier|^(?:[-*] )?\**\[[^\]\n]*\]|^  "\w+":|^<!-- \[\w+:', text)
@@ -7073,8 +7142,9 @@ def redact(store: Store, secret: str) -> int:
     found = holding(every_copy(store))
     if any(outline(clean(text)) != outline(text) for text in found.values()):
         raise Refusal("that string is part of the store's own markers, and nothing was changed. Give the secret alone.")
-    if store.rulings.scrub(secret) != MASK:
-        store.add_rulings([Record({"erased": erasure_of(secret)})])
+    unknown = [form for form in unique([secret, secret.lower()]) if store.rulings.scrub(form) != MASK]
+    if unknown:
+        store.add_rulings(Record({"erased": erasure_of(form)}) for form in unknown)
     erase_everywhere(store, list(found), clean)
     for name in holding(list(found)):
         raise Refusal(f"the string is still in {name}. Stop whatever writes it there, and run `redact` again.")
@@ -7085,10 +7155,16 @@ def forget(store: Store, caller: Caller, ids: list[str]) -> None:
     """Erase entries' text from every copy. A line in the archive keeps each ID from being taken or revived."""
     facts = [store.fact(id) for id in ids]
     for fact in facts:
-        if kind_of(fact.id) == "run" or not fact.wordings:
+        if kind_of(fact.id) == "run":
+            raise Refusal(f"{fact.id} is a run, and nothing was changed. `redact` takes words out of its outcome.")
+        if not fact.wordings:
             raise Refusal(f"there is no entry {fact.id}, and nothing was changed. Find its ID with `recall WORDS`.")
     store.hot(to_change=True)
     wordings = {text: fact.id for fact in facts for text in fact.wordings if text and text != FORGOTTEN}
+    for fact in facts:  # an imported item may come again under another heading
+        item = one_line(fact.text).partition(": ")[2]
+        if fact.get("source") and len(item) >= SHORTEST_WORDING:
+            wordings[item] = fact.id
     store.add_rulings(Record({"erased": erasure_of(text), "forgot": id}) for text, id in wordings.items())
     run = writing_run(store, caller)
 
@@ -7189,6 +7265,19 @@ def find_challenges(store: Store) -> Iterator[Proposal]:
         yield Proposal("challenge", [id, attempt.id], f"{text} Ask the owner; if it stands", command=f"mark used {id}")
 
 
+def find_rival_successors(store: Store) -> Iterator[Proposal]:
+    """Two clones can each replace one line, and a merge keeps both."""
+    if not store.shared:
+        return
+    successors: dict[str, Entry] = {}
+    for entry in store.hot().entries()[:MAX_SHOWN]:
+        for old in split_list(store.origin_of(entry).supersedes):
+            other = successors.setdefault(old, entry)
+            if run_of(other.id) != run_of(entry.id) and not entry.key:
+                text = f"Both {cite_line(other)} and {cite_line(entry)} replace {excerpt(old, 40)}."
+                yield Proposal("conflict", [other.id, entry.id], text, command="mark closed ID")
+
+
 def find_conflicts(store: Store) -> Iterator[Proposal]:
     holders: dict[str, Entry] = {}
     for entry in store.hot().entries():
@@ -7196,6 +7285,7 @@ def find_conflicts(store: Store) -> Iterator[Proposal]:
         if entry.key and other.id != entry.id:
             text = f"One key has two values, {cite_line(other)} and {cite_line(entry)}."
             yield Proposal("conflict", [other.id, entry.id], text, command="mark closed ID")
+    yield from find_rival_successors(store)
     for id, lost in store.ledger.disputes.items():
         if line := store.hot().find(id):
             text = f'A merge kept {cite_line(line)}, not "{excerpt(lost, MAX_HEADLINE)}". Edit it, or if it holds'
@@ -7219,7 +7309,8 @@ def find_removals(store: Store) -> Iterator[Proposal]:
         entry = decay.entry
         if decay.flagged and entry.status in ("active", "watch"):
             branch = read_position(store.origin_of(entry).position).branch
-            where = "" if branch in ("", store.position.branch, *TRUNKS) else f", from branch {excerpt(branch, 60)},"
+            here = branch in ("", store.position.branch, *TRUNKS)
+            where = "" if here else f", from branch {excerpt(branch, 60)},"
             answer = f"mark used {entry.id} (or mark closed)"
             yield Proposal("remove", [entry.id], f"{cite_line(entry)}{where} has faded.", -decay.weight, answer=answer)
 
@@ -7416,11 +7507,18 @@ def find_promotions(survey: Survey) -> Iterator[Proposal]:
             yield Proposal("promote", [fact.id], text, uses + 2 * worked)
 
 
+def outlives_its_anchor(project: Project, fact: Fact) -> bool:
+    """A note that tells of the removal still holds, and so does one whose function has moved on from a renamed file."""
+    names = [anchor for anchor in read_anchors(fact.get("anchors")) if not anchor.is_path]
+    moved_on = bool(names) and all(project.locate(anchor, []) for anchor in names)
+    return moved_on or bool(re.search(r"(?i)\b(?:removed|deleted|dropped|renamed|recreate)\b", gist(fact)))
+
+
 def find_stale(survey: Survey) -> Iterator[Proposal]:
     """That a file has changed says little. That what an entry names is gone says much."""
     for fact in survey.in_hot:
         gone = [label for label in survey.project.labels(fact) if label.endswith(" is gone")]
-        if gone and fact.hot and not fact.hot.locked:
+        if gone and fact.hot and not fact.hot.locked and not outlives_its_anchor(survey.project, fact):
             text = f"{excerpt(gone[0], 120)} since {cite_fact(fact)}. Apply to close it, dismiss if it holds."
             salt = survey.project.content_mark(fact.get("about")) if fact.get("about") else gone[0]
             yield Proposal("stale", [fact.id], text, salt=salt)
@@ -7736,7 +7834,7 @@ def choose_asks(store: Store, run: str) -> list[str]:
         return []
     found = [proposal for finder in AGENDA for proposal in finder(store)]
     keys = {proposal.key for proposal in found}
-    keys |= {Proposal("unfinished", [run]).key for run in ledger.handoffs}  # newer ones may only hide it for a while
+    keys |= {Proposal("unfinished", [run], "").key for run in ledger.handoffs}  # newer ones hide it only for a while
     ledger.asked = {key: runs for key, runs in ledger.asked.items() if key in keys}
     ledger.settled = [key for key in ledger.settled if key in keys]
     chores_due = not ledger.chore_clock or not 0 < ledger.clock - ledger.chore_clock < CHORE_SPACING
@@ -8504,6 +8602,7 @@ class Memory:
         """Note a normal end of turn and, if the lock is free, do what a sandboxed command could not."""
         store = self.store
         self.session.add(Word("stop"))
+        store.keep_hand_edits()
         if store.files.stamp(BACKLOG) or store.git and store.safe.is_home and not store.safe.mode:
             store.patience = 0
             with suppress(*TROUBLES), store.locking():
@@ -8547,8 +8646,10 @@ class Memory:
         return ended.status
 
     def outcome(self, outcome: str, why: str) -> str:
-        """Record how the caller's run went, and return its ID."""
+        """Record how the caller's run went, and return its ID. An outcome alone makes no store outside git."""
         store = self.store
+        if is_users_engine() and not store.exists and not store.git:
+            return ""
         why = re.sub(r"(stamped by R\w+)\.?$", r"(\1)", mask(why))  # or it would read as the engine's stamp
         with store.writing(create=is_users_engine() and bool(self.caller.session)):
             run = own_log(store, self.caller)
@@ -8673,9 +8774,12 @@ class Memory:
             said = f"Redacted a leaked string in {plural(files, 'file')}."
             return journal(self.store, self.caller, Draft(said, 2)) if files else None
 
-    def forget(self, ids: list[str]) -> None:
+    def forget(self, ids: list[str]) -> list[str]:
+        """Returns the captures that remain of the same runs."""
         with self.erasing():
             forget(self.store, self.caller, ids)
+        captures = [record for run in unique(map(run_of, ids)) for record in self.store.records(run, "capture")]
+        return [record.id for record in captures if record.text != FORGOTTEN]
 
     @contextmanager
     def erasing(self) -> Iterator[None]:
@@ -9469,9 +9573,8 @@ def render_report(status: Status, history: list[PastRun], hot: Hot, decays: list
     def active(decay: Decay) -> list[str]:
         bar = swatch("partial" if decay.flagged else "open", 2 + 16 * decay.weight)
         entry = decay.entry
-        weight = f"{bar}{decay.weight:g}" + (", faded" if decay.flagged else "")
-        last = f"{entry.status} in {entry.last}"
-        return [entry.id, weight, last, as_html(entry.statement)]
+        faded = " <i>(faded)</i>" if decay.flagged else ""
+        return [entry.id, f"{bar}{decay.weight:g}", entry.last, as_html(entry.statement) + faded]
 
     def pattern(entry: Entry) -> list[str]:
         evidence = f"<small>Evidence: {as_html(', '.join(entry.evidence))}</small>"
@@ -9489,7 +9592,7 @@ def render_report(status: Status, history: list[PastRun], hot: Hot, decays: list
         html_list("Awaiting judgment", status.judgment[:WORKLIST]),
         html_list("Doubtful lines", status.doubtful),
         html_table(title(1), "ID,Kind,Entry", core),
-        html_table(title(2), "ID,Weight,Last,Entry", map(active, sorted(decays, key=lambda decay: -decay.weight))),
+        html_table(title(2), "ID,Weight,Last used,Entry", map(active, sorted(decays, key=lambda decay: -decay.weight))),
         html_table(title(3), "ID,Confidence,Hypothesis", map(pattern, hot.entries(3))),
         html_list("Latest reminders", reminder_lines(status)),
         html_table("What the runs did", "Run,Started (UTC),Outcome,Work", map(run_row, logs[:15])),
@@ -9574,6 +9677,7 @@ PATH_KEYS = ("file_path", "notebook_path", "absolute_path", "path")
 READERS = "cat head tail sed less more nl bat awk grep rg type Get-Content".split()
 SHELL_WORD = r"""(?:'[^']*'|"[^"]*"|[^\s|;&()])+|[|;&()\n]"""
 CLIENT_LINES = r"(?im)^(?:exit code|process group|</?untrusted|<shellid).*|^Output: "  # around a command's output
+PLAIN_FAILURE = r"(?m)^(?:E {3}|FAILED |Traceback |[\w.]+(?:Error|Exception): |error(?:\[\w+\])?: |npm (?:ERR!|error))"
 FAILED_COMMAND = r"\A\s*Exit code [1-9]|\nExit Code: [1-9]|completed with exit code [1-9]"
 
 
@@ -9715,18 +9819,22 @@ class Hook:
             path = os.path.join(self.get("cwd") or self.folder, path)
             if os.path.isfile(path):
                 occasion.paths.append(path)
-        if command and self.has_failed(answer, reads=bool(read)):
+        if command and self.has_failed(command, answer):
             occasion.errors.append(re.sub(CLIENT_LINES, "", answer))
 
     def note_answer(self, command: str, answer: str) -> None:
         """Entries that one of our own commands has printed in this context need no reminder."""
+        self.memory.session.add(Word("tool"))
         ids = shown_ids(answer[:20_000].replace("Output: ", ""))
         if ids:
             kind = "wrote" if re.search(r"bimri\S* log ", command) else "shown"
             self.memory.session.add(Word(kind, self.agent, ids))
 
-    def has_failed(self, answer: str, reads: bool) -> bool:
-        """Without an exit status, a command has failed if it prints an error and was not reading a file."""
+    def has_failed(self, command: str, answer: str) -> bool:
+        """Where the exit status is unknown or a pipe has lost it, an error that is not read from a file tells."""
+        reads = bool(paths_in_command(command.partition("|")[0]))
+        if "|" in command and not reads and re.search(PLAIN_FAILURE, both_ends(answer, GATE_ENDS)):
+            return True
         if self.client == "codex" and error_segments(answer):
             known = codex_failed(self.get("transcript_path"), self.get("tool_use_id") or "?!")
             return not reads if known is None else known
@@ -9827,6 +9935,8 @@ def is_left_to_project(hook: Hook) -> bool:
 def act_on(hook: Hook) -> str:
     """What the model should be told of one event, as its client takes it."""
     store, handler = hook.memory.store, EVENTS.get(hook.event)
+    if not store.settings.enabled:
+        store.keep_hand_edits()  # or `git clean` would bring back the setting from before
     if not handler or not store.settings.enabled or is_left_to_project(hook):
         return ""
     usable = store.exists and store.generation() == 4 and (hook.memory.caller.session or handler is on_subagent)
@@ -10721,7 +10831,8 @@ def command_outcome(options: Options) -> str:
     """Record how your run went."""
     word, *why = options.words
     outcome = one_of(OUTCOME_WORDS.get(word, word), RESULTS)
-    return f"{memory_for(options).outcome(outcome, given_text(*why))} outcome: {outcome}."
+    run = memory_for(options).outcome(outcome, given_text(*why))
+    return f"{run} outcome: {outcome}." if run else "This folder has no memory, and needs no outcome."
 
 
 def command_hook(options: Options) -> str:
@@ -10868,7 +10979,11 @@ def command_init(options: Options) -> str:
     if options.user:
         return "\n".join(init_user(options.client, options.python, not options.remove, options.dry_run))
     named = options.root or os.environ.get("BIMRI_ROOT", "")
-    store = store_to_init("".join(options.words) or named or ".", exact=bool(named and not options.words))
+    folder = "".join(options.words) or named or "."
+    store = store_to_init(folder, exact=bool(named and not options.words))
+    if options.shared and not store.shared and not same_file(folder, store.work):
+        advice = "To share that, name it; for a memory of this folder's own, use --root"
+        raise Refusal(f"{folder} uses the private memory of {store.work}, and nothing was changed. {advice}.")
     setup = Setup(options.client, options.cadence, options.shared, options.python, options.remove, options.dry_run)
     return "\n".join(init_project(store, setup))
 
@@ -10908,8 +11023,9 @@ def command_redact(options: Options) -> str:
 def command_forget(options: Options) -> str:
     """Erase entries' text from every copy, and leave their IDs."""
     ids = read_ids(" ".join(options.words))
-    memory_for(options).forget(ids)
-    return f"Forgot {', '.join(ids)}. {OTHER_COPIES}."
+    captures = memory_for(options).forget(ids)
+    also = f" Look at {', '.join(captures)} too: a capture may say the same in other words." if captures else ""
+    return f"Forgot {', '.join(ids)}. {OTHER_COPIES}.{also}"
 
 
 # ---- The parser. argparse would cost a seventh of a command's time, and takes text with a dash for a flag.
@@ -11195,7 +11311,7 @@ def tool_options(tool: str, arguments: dict[str, Any]) -> Options:
         allowed = {"boolean": (bool,), "string": (str,)}.get(kind, (str, int))
         if not kind or value is not None and not all(type(item) in allowed for item in items):
             raise Refusal(f"{tool} takes no such {name}. Its arguments are {', '.join(properties) or 'none'}.", 2)
-        if value not in (None, []) and value is not False:
+        if value not in (None, [], "") and value is not False:
             text = ",".join(map(str, items))
             given[name] = text.encode(errors="replace").decode()  # JSON can spell half a character
     options = Options(command, role="server")
@@ -11251,6 +11367,7 @@ class Server:
                 options.root = store.root
                 options.run = self.find_run(store, str(params.get("_meta", {}).get("sessionId", "")))
             text, failed = COMMANDS[options.name].run(options), False
+            text = text.replace(f": {open_store(options.root).command} ", ": ")  # its client may have no shell
         except TROUBLES as error:
             if isinstance(error, Refusal) and error.status == 2:
                 raise RpcError(INVALID_PARAMS, str(error)) from None

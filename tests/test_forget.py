@@ -59,6 +59,14 @@ def test_one_unknown_id_fails_and_changes_nothing(project, unknown):
     assert project.text_of(id) == TEXT
 
 
+def test_the_capture_of_the_same_conversation_is_pointed_out(project):
+    project.hook("SessionStart")
+    id = project.log(TEXT)
+    project.say("Note that a heron props the door open.")
+    project.hook("SessionEnd")
+    assert "R001-C01" in project("forget", id)
+
+
 def test_a_short_text_takes_no_other_entry_with_it(project):
     id, other = project.log("pnpm"), project.log("We chose pnpm for workspaces.")
     project("forget", id)

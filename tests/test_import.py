@@ -220,6 +220,62 @@ def test_untidy_files(bimri, name, content, expected):
     assert texts(imported(bimri, name, content)) == expected
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Things we must NOT do:\n\n- Use sqlite\n", ["Things we must NOT do: Use sqlite"]),
+        ("Notes from today:\n\n- Use sqlite\n", ["Use sqlite"]),
+        ("## Auth\n### State\n- Done\n## Tax\n### State\n- Done\n", ["State (Auth): Done", "State (Tax): Done"]),
+        ("[2025-03-02] - One\n[2025-03-03] - Two\n", ["[2025-03-02] - One", "[2025-03-03] - Two"]),
+    ],
+    ids=["a warning lead-in", "a plain lead-in", "a recurring heading", "stamped lines"],
+)
+def test_an_item_keeps_what_it_needs_to_be_understood(bimri, content, expected):
+    assert texts(imported(bimri, "lessons.md", content)) == expected
+
+
+def test_a_memory_banks_last_update_dates_its_items(bimri):
+    (entry,) = imported(bimri, "progress.md", "# Progress\n**Last Updated:** 2025-06-29\n\n- Labels print\n")
+    assert entry["date"] == "2025-06-29"
+
+
+@pytest.mark.parametrize("status", ["Status: Superseded", "## Status\n~~Accepted~~ Superseded by 2"])
+def test_a_retired_decision_is_no_reminder(bimri, status):
+    bimri.write("config.py", "")
+    imported(bimri, "0001.md", f"# Use Couch\n\n{status}\n\n## Background\nNone.\n## Decision\nCouch in config.py\n")
+    assert bimri.hook("PostToolUse", tool_input={"file_path": "config.py"}) == ""
+
+
+def test_a_decision_that_its_front_matter_retires_is_no_reminder(bimri):
+    bimri.write("cli.py", "")
+    imported(bimri, "1.md", "---\nstatus: superseded by ADR-3\n---\n## Context\nx\n## Decision\nOracle in cli.py\n")
+    assert bimri.hook("PostToolUse", tool_input={"file_path": "cli.py"}) == ""
+
+
+def test_a_record_opens_with_its_decision(bimri):
+    (entry,) = imported(bimri, "1.md", "# Sessions\n## Context\nRedis is fast.\n## Decision\nNo Redis.\n")
+    assert entry["text"].split() == "Sessions ## Decision No Redis. ## Context Redis is fast.".split()
+
+
+def test_a_source_can_go_back_to_its_old_wording(bimri):
+    for port in (5432, 5433, 5432):
+        imported(bimri, "notes.md", f"- The staging database behind the proxy listens on port {port}\n")
+    assert [found["id"] for found in bimri.json("recall", "staging") if not found["closed"]] == ["R003-E01"]
+
+
+def test_a_forgotten_item_does_not_return_under_another_heading(bimri):
+    (entry,) = imported(bimri, "notes.md", "## People\n- Zorblatt is on leave until the spring\n")
+    bimri("forget", entry["id"])
+    imported(bimri, "notes.md", "## Staff\n- Zorblatt is on leave until the spring\n")
+    assert b"zorblatt" not in stored(bimri)
+
+
+def test_a_record_comes_back_with_the_files_that_it_lists(bimri):
+    bimri.write("src/tax.py", "")
+    imported(bimri, "tax.jsonl", '{"content": "Round once.", "files": ["src/tax.py"]}')
+    assert "Round once." in bimri.hook("PostToolUse", tool_input={"file_path": "src/tax.py"})
+
+
 def test_ten_thousand_entries_are_imported_and_found(bimri):
     bimri.write("notes.md", "".join(f"- Blend b{number}x is stocked\n" for number in range(10_000)))
     assert len(set(bimri.json("import", "notes.md")["imported"])) == 10_000

@@ -94,6 +94,11 @@ def test_text_past_the_limit_is_refused(project):
     assert "64 KB" in said(answer)
 
 
+def test_empty_arguments_count_as_absent_and_advice_names_no_script(project):
+    steps = [call("log", text=f"Porting labels to v2; {rest} left.", hot=True, key="") for rest in ("tests", "docs")]
+    assert said(serve(project, *steps)[1]).endswith('": mark closed R001-E01')
+
+
 def test_half_a_character_does_not_spoil_the_store(project):
     logged, found = serve(project, call("log", text="Oolong \ud83c is stocked."), call("recall", query="oolong"))
     assert said(logged).startswith("R001-E01")

@@ -90,6 +90,14 @@ def test_a_correction_of_a_line_that_the_other_side_closed_is_asked_about(ann, o
     assert "port 3000" in merged(*[ann, bob][::order]).partition("A merge closed")[2]
 
 
+def test_two_successors_of_one_line_are_asked_about(ann, order):
+    id = ann.log("Use npm.", "--core", "rule")
+    bob = fork(ann)
+    ann.log("Use pnpm.", "--supersedes", id)
+    bob.log("Use yarn.", "--supersedes", id)
+    assert f"replace {id}" in merged(*[ann, bob][::order])
+
+
 def erase(project, how, id):
     project(*["redact"] if how == "redact" else ["forget", id], stdin=SECRET)
 

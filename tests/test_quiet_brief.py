@@ -72,7 +72,9 @@ def test_what_is_answered_in_a_brief_leaves_the_worklist(repo):
 
 
 def test_curation_is_mentioned_at_most_weekly(repo):
-    briefs = [repo.work(("log", f"Supplier {letter} wants faxes.", "-i", 5), hours=8) for letter in "abcdefghijklmnopqrst"]
+    briefs = [
+        repo.work(("log", f"Supplier {letter} wants faxes.", "-i", 5), hours=8) for letter in "abcdefghijklmnopqrst"
+    ]
     assert sum("Curation is due" in brief for brief in briefs) == 1
 
 
@@ -139,3 +141,18 @@ def test_only_a_real_search_in_vain_becomes_a_gap(repo, query, proposed):
     for _ in range(3):
         repo.work(("recall", query))
     assert ("gap" in kinds(repo, "refine")) == proposed
+
+
+@pytest.mark.parametrize(
+    ("text", "proposed"),
+    [
+        ("old.py needs bash.", True),
+        ("Removed old.py; do not recreate it.", False),
+        ("read_all in old.py is slow.", False),
+    ],
+)
+def test_a_note_that_outlives_its_file_is_not_stale(repo, text, proposed):
+    repo.commit({"old.py": "def read_all():\n    pass\n"})
+    repo.note(text, "--hot")
+    repo.git("mv", "old.py", "new.py")
+    assert ("stale" in kinds(repo, "refine")) == proposed

@@ -311,3 +311,16 @@ def test_an_old_diary_is_only_counted_beside_a_note_that_still_holds(repo):
 def test_an_errors_long_class_does_not_hide_its_message(repo):
     id = repo.note("VIES goes down most nights. Treat MS_UNAVAILABLE as unknown, and never reject the customer.")
     assert ids(repo.bash("make", "Exit code 1\nzeep.transports.exceptions.SoapFaultError: MS_UNAVAILABLE")) == [id]
+
+
+def test_an_error_about_another_name_is_another_error(repo):
+    id = repo.note("ModuleNotFoundError: No module named asgiref means that the async extra is missing.")
+    assert repo.bash("make", "Exit code 1\nModuleNotFoundError: No module named 'yaml'") == ""
+    assert ids(repo.bash("make", "Exit code 1\nModuleNotFoundError: No module named 'asgiref'")) == [id]
+
+
+def test_a_pipe_that_loses_the_exit_status_does_not_hide_a_failure(repo):
+    id = repo.note("FrobnicatorError: quux socket refused means that the sidecar is down.")
+    output = "E   FrobnicatorError: quux socket refused"
+    assert ids(repo.bash("pytest 2>&1 | tail -5", output)) == [id]
+    assert repo.bash("cat old.log | tail -5", output) == ""

@@ -40,6 +40,17 @@ def test_a_private_store_that_git_took_comes_back(private, command):
     assert private.changes() == ""
 
 
+@pytest.mark.parametrize(
+    ("setting", "between"), [("capture", "status"), ("capture", "Stop"), ("enabled", "SessionStart")]
+)
+def test_a_setting_that_an_editor_saved_by_renaming_is_the_one_that_comes_back(private, setting, between):
+    private.shell(f"""sed -i 's/^{{/{{"{setting}": false,/' .bimri/state.json""")
+    private(between) if between == "status" else private.hook(between)
+    private.git("clean", "-xdfq")
+    private.log("Afterwards.")
+    assert f'"{setting}": false' in private.read(".bimri/state.json")
+
+
 def test_deleting_the_safe_as_well_starts_afresh(private):
     private.log("Store amounts as cents.", "--core", "rule")
     private.git("clean", "-xdfq")

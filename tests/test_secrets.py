@@ -125,3 +125,11 @@ def test_what_masking_guessed_at_in_a_persons_note_is_kept_out_of_git(tmp_path):
     project("maintain", "--apply", "all")
     assert project.holding("hunter2") == [".bimri/backups/unmasked.md"]
     assert "backups" not in project.changes()
+
+
+def test_redact_reaches_the_lower_case_copy_in_a_tag(bimri):
+    bimri.log("The pin is Xy7zzyQ-plover.", "--hot", "--tags", "Xy7zzyQ-plover")
+    bimri("redact", stdin="Xy7zzyQ-plover")
+    files = [path for path in bimri.root.rglob("*") if path.is_file()]
+    assert [path.name for path in files if b"xy7zzyq" in path.read_bytes().lower()] == []
+    assert bimri.tier(2) == ["R001-E01"]

@@ -130,6 +130,28 @@ def test_a_line_of_a_set_aside_store_can_be_closed_without_showing_it(bob):
     assert "Precious" not in committed(bob)
 
 
+def test_mark_does_not_move_a_private_entry_into_the_shared_file(bob):
+    bob.hook("SessionEnd")
+    bob.git("pull", "-q")
+    assert "is private" in bob.attempt("mark", "active", bob.recall("heron")[0]).stderr
+    assert "Precious" not in committed(bob)
+
+
+def test_searches_made_in_private_stay_private(ann):
+    ann.hook("SessionStart")
+    ann.recall("salary of bob")
+    ann.hook("SessionEnd")
+    assert "salary" in ann.run_log("R001")
+    shares(ann)
+    assert "salary" not in committed(ann)
+
+
+def test_naming_a_subfolder_does_not_share_the_memory_above_it(ann):
+    ann.write("api/app.py", "")
+    assert "nothing was changed" in ann.attempt("init", "api", "--shared").stderr
+    assert not ann.json("status")["shared"]
+
+
 def test_the_cadence_belongs_to_the_machine(ann):
     ann("init", "--cadence", "hourly_cron")
     shares(ann)

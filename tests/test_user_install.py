@@ -75,6 +75,24 @@ def test_the_user_can_turn_capture_off_for_every_project(user, settings):
     assert "herons" not in user.run_log("R002")
 
 
+def test_an_outcome_alone_leaves_nothing_in_a_folder_that_is_no_project(user):
+    (downloads := user.home / "Downloads").mkdir()
+    user.shell(f"{users_command(user)} outcome success", cwd=downloads, env={"CLAUDE_CODE_SESSION_ID": "s1"})
+    assert list(downloads.iterdir()) == []
+
+
+@pytest.mark.parametrize(("hooks_come_here", "outcome"), [(True, "overflow"), (False, "unrecorded")])
+def test_a_write_from_another_projects_conversation_is_no_death(user, client_process, hooks_come_here, outcome):
+    command = f"{users_command(user)} log x"
+    user.shell(command, env={"CLAUDE_CODE_SESSION_ID": "s1", "CLAUDE_PID": str(client_process.pid)})
+    if hooks_come_here:
+        fire(user, "PostToolBatch", tool_calls=[{"tool_input": {"command": command}}])
+    client_process.kill()
+    client_process.wait()
+    user("start")
+    assert user.outcomes() == {outcome: 1}
+
+
 def test_a_bad_setting_does_not_switch_the_hooks_back_on(user):
     user.configure(enabled=False, tier1_max=0)
     assert fire(user, "SessionStart") == ""
