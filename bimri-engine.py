@@ -3753,12 +3753,15 @@ class Store:
             with self.writing(create):
                 pass
 
+    def is_parted(self, name: str) -> bool:
+        return not same_file(self.files.path(name), self.safe.twin(name))
+
     def keep_hand_edits(self) -> None:
         """An editor that saves by renaming parts a file from its name in the safe. This waits for no lock."""
         if self.safe.mode != "private" or not self.safe.is_home or is_astray(self):
             return
         with suppress(*TROUBLES):
-            parted = [name for name in (HOT, STATE) if not same_file(self.files.path(name), self.safe.twin(name))]
+            parted = list(filter(self.is_parted, (HOT, STATE)))
             with locked(self.files.path(LOCK), 0) if parted else nullcontext():
                 for name in parted:
                     self.safe.secure(name)

@@ -42,7 +42,7 @@ KEY_SURROUNDINGS = [
 CERTAIN = [
     *(leak for key in KEYS for leak in leaks(key, *KEY_SURROUNDINGS)),
     *leaks("CanaryC9CanaryC9", f"use sk-sp-{BODY}.§ for it"),
-    *leaks(BODY, "https://hooks.slack" + ".com/services/T01/B02/§"),
+    *leaks(BODY, "https://hooks.slack" + ".com/services/T01/B02/§", "https://store.example/a?sv=2024&sig=§%2Bx%3D"),
     *leaks(
         PASSWORD,
         "postgres://app:§@db/shop",
@@ -125,6 +125,7 @@ GUESSED = [
     ),
     *leaks(BODY, "STRIPE_KEY=§", "the token is §", 'setApiKey("§")', "Cookie: session=§", "/api?key=§"),
     *leaks(BODY, "Authorization: Bearer §", '{"Authorization": "Basic §"}', "aws_secret_access_key = /§+x"),
+    *leaks(BODY, "aws configure set aws_secret_access_key §/x+Z", "Cookie: theme=dark; PHPSESSID=§"),
 ]
 
 ORDINARY = [
