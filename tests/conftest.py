@@ -7,8 +7,9 @@ import pytest
 from support import FIXTURES, Project
 
 # What `--quick` leaves out: real clients, long histories, and tests that mostly wait.
-SLOW = """branch_labels cron_line docs faults git git_property guest links loader parallel properties proposal_quality
-    real_clients real_codex real_gemini_and_copilot real_mcp real_user_install release release_engine surroundings
+SLOW = """branch_labels cron_line curation damage docs faults features_together git git_property guest import links
+    loader merges migrate parallel properties proposal_quality real_clients real_codex real_gemini_and_copilot real_mcp
+    real_user_install release release_engine release_wiring roots secrets sharing status surroundings user_install
     wrapper""".split()
 
 

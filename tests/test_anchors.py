@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from checkout import Checkout, ids, labels_in
+from repo import Repo, ids, labels_in
 from support import load_runs
 
 RATES = "def load_rates():\n    pass\n"
@@ -11,7 +11,7 @@ RATES = "def load_rates():\n    pass\n"
 
 @pytest.fixture
 def repo(tmp_path):
-    return Checkout(tmp_path / "project")
+    return Repo(tmp_path / "project")
 
 
 def shown_for(repo, *paths):
@@ -80,6 +80,14 @@ def test_a_definition_that_leaves_the_file_named_with_it_is_gone(repo):
     id = repo.note("load_rates in rates.py caches hourly")
     repo.commit({"rates.py": "", "money.py": RATES})
     assert labels_in(repo.open("rates.py"), id) == "0d, load_rates is gone"
+
+
+def test_a_definition_is_followed_though_the_note_names_another_file(repo):
+    repo.begin({"rates.py": RATES, "tax.py": ""})
+    id = repo.note("load_rates must run before tax.py is imported")
+    repo.commit({"rates.py": "", "prices.py": RATES})
+    assert repo.labels(id) == []
+    assert shown_for(repo, "rates.py", "prices.py") == ["prices.py"]
 
 
 def test_a_deleted_file_is_one_label_in_every_view_until_it_is_back(repo):

@@ -1,7 +1,7 @@
 """An entry from a branch whose work is not in this checkout says so, and stops once the work arrives."""
 
 import pytest
-from checkout import Checkout, ids, labels_in
+from repo import Repo, ids, labels_in
 
 NOTE = "The password form is removed."
 OPEN, DELETED = ["branch login"], ["deleted branch login, not known to be merged"]
@@ -9,7 +9,7 @@ OPEN, DELETED = ["branch login"], ["deleted branch login, not known to be merged
 
 @pytest.fixture
 def repo(tmp_path):
-    repo = Checkout(tmp_path / "project").begin({"app.py": "1\n"})
+    repo = Repo(tmp_path / "project").begin({"app.py": "1\n"})
     repo.work(("log", "A first note."))
     return repo
 
@@ -161,7 +161,7 @@ def test_what_main_gained_after_a_branch_left_it_is_not_gone_there(repo):
 
 @pytest.mark.parametrize("ending", ["open", "abandoned", "merged and deleted", "squashed and deleted"])
 def test_in_a_shared_store(tmp_path, ending):
-    repo = Checkout(tmp_path / "project").begin({"app.py": "1\n"}, private=False)
+    repo = Repo(tmp_path / "project").begin({"app.py": "1\n"}, private=False)
     repo.do("init", "--shared")
     repo.work(("log", "A first note."))
     repo.commit()
@@ -172,7 +172,7 @@ def test_in_a_shared_store(tmp_path, ending):
     assert [result["labels"] for result in repo.data("recall", "password")] == [labels]
     if not labels:
         repo.git("clone", "--single-branch", ".", "../clone")
-        assert [result["labels"] for result in Checkout(repo / "../clone").data("recall", "password")] == [[]]
+        assert [result["labels"] for result in Repo(repo / "../clone").data("recall", "password")] == [[]]
 
 
 def test_with_no_git_program_the_rest_works(repo):

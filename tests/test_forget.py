@@ -70,5 +70,15 @@ def test_the_capture_of_the_same_conversation_is_pointed_out(project):
 def test_a_short_text_takes_no_other_entry_with_it(project):
     id, other = project.log("pnpm"), project.log("We chose pnpm for workspaces.")
     project("forget", id)
+    assert project.text_of(id) == "<forgotten>"
+    assert "] pnpm" not in project.run_log("R001")
     assert project.text_of(other) == "We chose pnpm for workspaces."
     assert project.text_of(project.log("Upgrade pnpm soon.")) == "Upgrade pnpm soon."
+
+
+def test_nothing_is_forgotten_while_the_hot_file_is_in_conflict(project):
+    id = project.log(TEXT, "--hot")
+    project.append("bimri.md", "<<<<<<< ours\n=======\n>>>>>>> theirs\n")
+    before = project.files()
+    assert project.attempt("forget", id).returncode == 1
+    assert project.files() == before

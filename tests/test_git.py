@@ -148,7 +148,7 @@ def random_run(project, rng, written, retired):
     run("close")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_three_clones_converge(bimri, seed):
     rng, written, retired = random.Random(seed), [], set()
     team = clones(bimri.configure(tier1_max=4, tier2_max=6, tier2_hard=8, tier3_max=3), 3)

@@ -1,14 +1,14 @@
 """`history` says what the runs did."""
 
 import pytest
-from checkout import Checkout
+from repo import Repo
 from support import DAY
 
 
 @pytest.fixture
 def repo(tmp_path):
     """A run that worked, two idle ones a week later, and one that failed."""
-    repo = Checkout(tmp_path / "project").begin({"app.py": ""})
+    repo = Repo(tmp_path / "project").begin({"app.py": ""})
     repo.work(("log", "Chose pnpm."), ("log", "Dropped the CDN."))
     repo.now += 7 * DAY
     repo.work()

@@ -125,3 +125,10 @@ def test_an_entry_about_a_file_is_labelled_until_it_is_marked(bimri):
     assert f"{name} is gone" in bimri("start")
     bimri("mark", "closed", id)
     assert "is gone" not in bimri("start")
+
+
+def test_the_values_of_a_key_are_numbered_in_the_log(bimri):
+    ids = [bimri.log(f"Port {port}.", "--key", "port") for port in (80, 443)]
+    records = [bimri.run_log(id.partition("-")[0]).partition(f"[ID:{id}]")[2].split("\n")[0] for id in ids]
+    assert "[REV:1]" in records[0]
+    assert "[REV:2]" in records[1]

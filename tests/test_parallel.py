@@ -1,8 +1,11 @@
 """Many processes at once."""
 
+import fcntl
 import re
+import signal
 import subprocess
 import sys
+import threading
 
 from bench.load import converse
 from support import COMMAND, REPO, wait_for
@@ -59,6 +62,15 @@ def test_a_killed_lock_holder_blocks_nobody(shop):
             holder.kill()
     assert writer.communicate()[0].startswith("R041-E01")
     assert "has held" in shop("start")
+
+
+def test_a_wait_for_the_lock_leaves_no_alarm_to_ring_while_the_agent_works(shop):
+    shop("start")
+    with open(shop / ".bimri/local/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        threading.Timer(0.3, fcntl.flock, [lock, fcntl.LOCK_UN]).start()
+        shop.cycle()
+    assert signal.setitimer(signal.ITIMER_REAL, 0) == (0, 0)
 
 
 def test_conversations_at_once_through_the_wired_hooks_lose_nothing(bimri):

@@ -1,13 +1,13 @@
 """What the brief spends tokens on, and what `log` catches so that it need not."""
 
 import pytest
-from checkout import Checkout, asks_in, ids, labels_in
+from repo import Repo, asks_in, ids, labels_in
 from support import DAY
 
 
 @pytest.fixture
 def repo(tmp_path):
-    return Checkout(tmp_path / "project").begin({"labels.py": ""})
+    return Repo(tmp_path / "project").begin({"labels.py": ""})
 
 
 def kinds(repo, stage):
@@ -40,6 +40,13 @@ def test_a_date_ahead_holds_a_line_through_its_day_and_is_then_a_label(repo):
     assert "2026-09-07 has passed" in repo.labels(id)
     repo.work()
     assert repo.tier(2) == []
+
+
+@pytest.mark.parametrize("date", ["2026-07-08", "2026-07-09"])
+def test_a_date_that_was_not_ahead_is_no_deadline(repo, date):
+    id = repo.note(f"The certificate was renewed on {date}.")
+    repo.now += 5 * DAY
+    assert repo.labels(id) == []
 
 
 def test_in_a_long_conversation_an_entry_ages_from_its_own_day(repo):

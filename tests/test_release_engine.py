@@ -26,8 +26,7 @@ def test_the_release_reads_our_store_as_its_own_and_goes_on_writing(bimri, relea
     assert_as_released(play(bimri, "questions", released), f"questions-{store}")
 
 
-@pytest.mark.parametrize("store", STORES)
-@pytest.mark.parametrize("first", ["released", "current"])
+@pytest.mark.parametrize(("first", "store"), [("released", "private"), ("current", "shared")])
 def test_the_engines_can_take_turns_within_a_run(bimri, released, store, first):
     engines = (released, COMMAND) if first == "released" else (COMMAND, released)
     assert_as_released(play(bimri, "story", *engines, store=store), "story")

@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from checkout import Checkout, ids, labels_in
+from repo import Repo, ids, labels_in
 from support import DAY, engine, load_runs
 
 LABELS = "Label.render in labels.py must emit A6: the depot printers take nothing else."
@@ -22,7 +22,7 @@ TRIGGERS = {
 @pytest.fixture
 def repo(tmp_path):
     """R001-E01 is about labels, and R001-E02 about a socket."""
-    repo = Checkout(tmp_path / "project").begin({"src/labels.py": "class Label:\n    pass\n", "src/cart.py": ""})
+    repo = Repo(tmp_path / "project").begin({"src/labels.py": "class Label:\n    pass\n", "src/cart.py": ""})
     repo.work(("log", LABELS, "-i", 4), ("log", SOCKET))
     return repo
 
@@ -79,6 +79,22 @@ def test_a_prompt_shows_at_most_three_and_an_error_two(repo):
     repo.work(*[("log", f"The kiosk firmware checksum breaks {word(n)}.") for n in range(5)])
     assert len(ids(repo.ask("kiosk firmware checksum breaks"))) == 3
     assert len(ids(repo.bash("make", "Exit code 1\nerror: kiosk firmware checksum breaks"))) == 2
+
+
+def test_a_weaker_match_is_not_shown_beside_the_best(repo):
+    best = repo.note("The kiosk firmware checksum breaks after midnight reboots.", session="")
+    weaker = repo.note("The kiosk firmware checksum breaks on Sundays, too.", session="")
+    prompt = "kiosk firmware checksum breaks after midnight reboots"
+    assert ids(repo.ask(prompt)) == [best]
+    repo.do("mark", "closed", best)
+    repo.do("forget", best)
+    assert ids(repo.ask(prompt)) == [weaker]
+
+
+def test_a_failure_with_no_error_line_is_searched_on_its_last_line(repo):
+    last = "depot printers take A6 labels only"
+    assert ids(repo.bash("make", f"Exit code 1\none\ntwo\n{last}")) == ["R001-E01"]
+    assert repo.bash("make", f"Exit code 1\none\n{last}\ntwo") == ""
 
 
 def test_files_read_through_the_shell_count(repo):
@@ -271,6 +287,16 @@ def test_a_lost_cache_comes_back_by_itself(repo, damage):
     harm[damage]()
     repo.ask(PROMPT)
     assert ids(repo.ask(PROMPT)) == ["R001-E01"]
+
+
+def test_a_cache_that_is_far_behind_reaches_the_oldest_note_step_by_step(repo, monkeypatch):
+    for number in range(5):
+        repo.work(("log", f"Noted {word(number)}."))
+    (repo / engine.CATALOG).unlink(missing_ok=True)
+    monkeypatch.setattr(engine, "CATALOG_STEP", -1)  # so that each step has time for one file
+    shown = [ids(repo.ask(PROMPT)) for _ in range(12)]
+    assert shown[0] == []
+    assert shown[-1] == ["R001-E01"]
 
 
 def test_what_a_pull_brings_is_shown_from_the_next_start(repo):

@@ -28,7 +28,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from checkout import Checkout
+from repo import Repo
 from support import DAY, ENTRY_ID, FIXTURES, HOUR, engine, load_runs
 
 FLAGS = {
@@ -96,7 +96,7 @@ class Player:
 
 def replay(root):
     """The number of runs, the planted cases as {(kind, name): what they cite}, and every distinct proposal."""
-    project = Checkout(root).begin({"README.md": "Parcelway\n"})
+    project = Repo(root).begin({"README.md": "Parcelway\n"})
     project.configure(cadence_class="hourly_cron", tier1_max=8, tier2_max=70, tier2_hard=70)
     player, cases, proposals = Player(project), defaultdict(set), []
     runs = (FIXTURES / "labelled-history.txt").read_text(encoding="utf-8").split("\n\n")[1:]
@@ -169,7 +169,7 @@ def report_planted():
 def proposed_for(runs):
     """Each proposal for a journal: its kind, and the entries that it cites."""
     with tempfile.TemporaryDirectory() as folder:
-        project = Checkout(Path(folder, "project"))
+        project = Repo(Path(folder, "project"))
         entries = load_runs(project.root, runs)
         project.now = engine.parse_time(runs[-1]["date"])
         return [(proposal["kind"], [entries[id] for id in proposal["ids"]]) for proposal in drain(project)]

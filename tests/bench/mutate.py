@@ -1,14 +1,15 @@
 """Mutation testing of the engine's core chapters, on copies of the repository.
 
     tests/run --version                                       sets up the tools
-    [SAMPLE=30] [SEED=0] .tools/venv-3.11/bin/python tests/bench/mutate.py [FUNCTION ...]
+    [SAMPLE=20] [SEED=0] .tools/venv-3.11/bin/python tests/bench/mutate.py [FUNCTION ...]
 
 It tries SAMPLE mutants of each chapter, drawn at random; or every mutant of the functions or classes that are named.
 
 A mutant has one fault: a comparison or operator changed, a condition negated, a whole number or truth value changed, or
-a call left out. One pass under coverage finds the tests that reach each line. A mutant then meets those tests, those on
-its own subject first, for up to PATIENCE seconds, as timed in that pass. Survivors are printed as they turn up. Lines
-that no test reaches, which are mostly the Windows ones, are counted apart. The slowest tests take no part.
+a call left out. One pass under coverage finds the tests that reach each line. A mutant then meets those tests for up to
+PATIENCE seconds, as timed in that pass: first one for each way through the lines around it, and those on its own
+subject before others. So a survivor may yet fail a test that it did not meet. Survivors are printed as they turn up.
+Lines that no test reaches, which are mostly the Windows ones, are counted apart. The slowest tests take no part.
 """
 
 import ast
@@ -34,8 +35,9 @@ import coverage
 
 REPO = Path(__file__).resolve().parents[2]
 SOURCE = (REPO / "bimri-engine.py").read_text(encoding="utf-8")
-PATIENCE = float(os.environ.get("PATIENCE", 20))
-SAMPLE, SEED = int(os.environ.get("SAMPLE", 30)), int(os.environ.get("SEED", 0))
+PATIENCE = float(os.environ.get("PATIENCE", 40))
+NEARBY = 12  # lines on each side of a mutant
+SAMPLE, SEED = int(os.environ.get("SAMPLE", 20)), int(os.environ.get("SEED", 0))
 CHAPTERS = {  # each with the test files that come first
     "Policy": "decay keys ranking themes curation merges",
     "Files": "damage durability hand_edits links",
@@ -170,11 +172,16 @@ def main(names):
 
         def choose(mutant):
             own = tuple(f"tests/test_{name}.py" for name in CHAPTERS[mutant.chapter].split())
-
-            def promise(test):
-                return -kills[mutant.function][test], not test.startswith(own), seconds[test], test
-
-            ranked = sorted(reaching[mutant.node.lineno], key=promise)
+            line = mutant.node.lineno
+            ranked = sorted(reaching[line], key=lambda test: (not test.startswith(own), seconds[test], test))
+            ways, cases, repeats = Counter(), Counter(), {}
+            for test in ranked:
+                way = tuple(test in reaching.get(near, ()) for near in range(line - NEARBY, line + NEARBY))
+                case = test.partition("[")[0]
+                repeats[test] = (ways[way] > 0, not test.startswith(own), cases[case])
+                ways[way] += 1
+                cases[case] += 1
+            ranked.sort(key=lambda test: (-kills[mutant.function][test], repeats[test]))
             spent = accumulate((seconds[test] for test in ranked), initial=0)
             return [test for test, before in zip(ranked, spent) if before < PATIENCE]
 

@@ -8,7 +8,7 @@ from unittest import mock
 from support import ENTRY_ID, HOUR, Project, call, engine
 
 
-class Checkout(Project):
+class Repo(Project):
     def __init__(self, root):
         super().__init__(root)
         self.events = 0
@@ -57,7 +57,7 @@ class Checkout(Project):
 
     def worktree(self, branch):
         self.git("worktree", "add", "-b", branch, self.root.parent / branch)
-        other = Checkout(self.root.parent / branch)
+        other = Repo(self.root.parent / branch)
         other.now = self.now
         return other
 
