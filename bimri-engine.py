@@ -383,6 +383,11 @@ def is_misencoded(text: str) -> bool:
     return "\0" in text or "\r" in text and "\n" not in text
 
 
+def whole_characters(text: str) -> str:
+    """`text` with a question mark for each stray byte or half of a character, which JSON can spell."""
+    return text.encode(errors="replace").decode()
+
+
 def one_line(text: str) -> str:
     return " ".join(text.split())
 
@@ -658,7 +663,7 @@ def presentable(text: str, guess: bool = True) -> str:
     if "\x1b" in text:
         text = re.sub(COLOUR_CODE, "", text)
     if not text.isprintable():
-        text = text.translate(CONTROLS).encode("utf-8", "replace").decode()
+        text = whole_characters(text.translate(CONTROLS))
     return mask(text, guess)
 
 
@@ -916,7 +921,10 @@ class Record:
             elif value:
                 head += f"[{name.upper()}:{value}] "
         if self.kind in REMARK_FIELDS:
-            return f"<!-- {remark}{escape(one_line(self.text)).replace('-->', '->')}".rstrip() + " -->\n"
+            said = escape(one_line(self.text))
+            if "-->" in said:
+                said = re.sub("(?<!-)-+>", "->", said)  # an arrow of any length would end the comment
+            return f"<!-- {remark}{said}".rstrip() + " -->\n"
         line = (head + escape(self.text)).rstrip().replace("\n", "\n  ") + "\n"
         return f"{line}<!-- [FOR:{self.value}] {remark}-->\n" if remark else line
 
@@ -2562,7 +2570,7 @@ def json_text(value: object, depth: int = 4) -> str:
         return "\n".join(json_text(item, depth - 1) for item in value)
     if isinstance(value, dict):
         return "\n".join(titled(key, json_text(item, depth - 1)) for key, item in value.items())
-    return str(value).strip().encode(errors="replace").decode()  # JSON can spell half a character
+    return whole_characters(str(value).strip())
 
 
 def object_entries(source: dict[str, object], name: str) -> list[Imported]:
@@ -3006,7 +3014,7 @@ class Git:
     @staticmethod
     def read(*parts: str) -> str:
         with suppress(OSError, ValueError):
-            return read_text(os.path.join(*parts)).strip()
+            return read_text(os.path.join(*parts)).partition("\0")[0].strip()  # a crash can leave zeros
         return ""
 
     def ask(self, *words: str, given: str = "", folder: str = "") -> str | None:
@@ -3359,9 +3367,12 @@ class Rulings:
 
     def scrub(self, text: str) -> str:
         """`text` without anything that was redacted or forgotten."""
-        for erasure in self.erasures:
-            for found in find_erased(text, erasure):
-                text = erase(text, found)
+        for _ in self.erasures:  # more than once, since a text may have been erased with a part of it already masked
+            secrets = [found for erasure in self.erasures for found in find_erased(text, erasure)]
+            if not secrets:
+                break
+            for secret in sorted(secrets, key=len, reverse=True):  # one may hold another
+                text = erase(text, secret)
         return text
 
     def scrub_file(self, text: str) -> str:
@@ -7061,7 +7072,7 @@ def import_drafts(store: Store, earlier: list[Fact], paths: list[str], project: 
     imports = {fact.id for fact in earlier}
     standing = [fact for fact in earlier if fact.replaced_by not in imports]  # a source may go back to an old wording
     known = {MASK} | {one_line(fact.record.text) for fact in standing if fact.record}
-    seen: set[str] = set()
+    seen = {""}  # control codes alone make no entry
     drafts = []
     for file in with_progress(files, "Reading"):
         try:
@@ -7892,7 +7903,7 @@ def text_of(content: object) -> str:
         return "\n".join(map(text_of, content))
     if isinstance(content, dict):
         return text_of(content.get("text") or content.get("llmContent") or content.get("text_result_for_llm"))
-    return content if isinstance(content, str) else ""
+    return whole_characters(content) if isinstance(content, str) else ""
 
 
 class Skeleton:
@@ -9771,11 +9782,11 @@ class Hook:
         store.patience = 5
         owner = "copilot" if os.environ.get("COPILOT_PROJECT_DIR") else client
         self.memory = Memory(store, Caller("hook", session=session[:200], client=owner))
-        self.memory.caller.session = session[:200]
+        self.memory.caller.session = session[:200]  # even if it names none: the environment's may be another's
 
     def get(self, name: str) -> str:
         value = self.payload.get(name)
-        return value if isinstance(value, str) else ""
+        return whole_characters(value) if isinstance(value, str) else ""
 
     def is_first(self) -> bool:
         """Whether no twin has this event, as when a hook is wired both for the user and in the project."""
@@ -11316,7 +11327,7 @@ def tool_options(tool: str, arguments: dict[str, Any]) -> Options:
             raise Refusal(f"{tool} takes no such {name}. Its arguments are {', '.join(properties) or 'none'}.", 2)
         if value not in (None, [], "") and value is not False:
             text = ",".join(map(str, items))
-            given[name] = text.encode(errors="replace").decode()  # JSON can spell half a character
+            given[name] = whole_characters(text)
     options = Options(command, role="server")
     for word in words:
         if word.rstrip("?") in given:

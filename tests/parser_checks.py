@@ -113,10 +113,9 @@ def transcript(data, folder):
 
 
 def check_imported(entries):
-    """Each fact has some text and a date that can be written, and reads back from a log with its tags."""
+    """Each fact has a date that can be written, and reads back from a log with its tags."""
     for entry in entries:
         text = engine.presentable(entry.text).strip()
-        assert text
         fields = {"id": "R001-E01", "tags": ",".join(entry.tags), "at": engine.iso_time(min(entry.time, T0))}
         (record,) = engine.read_records(engine.Record(fields, text).render())
         assert record.text == text

@@ -7,6 +7,10 @@ FINDINGS = [
     ("hot", b"<!--\nx <!-- END BIMRI -->"),
     ("hot", b"[R0-E0][obs:6][obs:] x"),
     ("old", b"[R0-E1] x\n[ID:] y"),
+    ("git", b"\x04\0\0"),
+    ("hook", b'\x01{"hook_event_name": "SessionStart", "session_id": "\\ud800", "source": "resume"}'),
+    ("remark", b"---> x"),
+    ("rulings", b"<!-- [ERASED:9adb08e71e3333d3 8 1 2e0dd02448e632e6ae6cbd02] -->\nIt is a secret."),
 ]
 
 

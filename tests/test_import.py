@@ -270,6 +270,19 @@ def test_a_forgotten_item_does_not_return_under_another_heading(bimri):
     assert b"zorblatt" not in stored(bimri)
 
 
+def test_an_item_that_was_redacted_and_then_forgotten_does_not_return(bimri):
+    (entry,) = imported(bimri, "notes.md", "- Zorblatt opens the stockroom with heron-statue\n")
+    bimri("redact", stdin="heron-statue")
+    bimri("forget", entry["id"])
+    bimri("import", "notes.md")
+    assert b"zorblatt" not in stored(bimri)
+
+
+def test_an_item_of_control_codes_alone_is_no_entry(bimri):
+    entries = imported(bimri, "notes.md", "- \x1b[0m\n- Store amounts as cents\n")
+    assert [entry["text"] for entry in entries] == ["Store amounts as cents"]
+
+
 def test_a_record_comes_back_with_the_files_that_it_lists(bimri):
     bimri.write("src/tax.py", "")
     imported(bimri, "tax.jsonl", '{"content": "Round once.", "files": ["src/tax.py"]}')

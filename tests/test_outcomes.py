@@ -176,6 +176,7 @@ def test_the_cause_of_death_is_in_the_brief_the_status_its_page_the_alarm_and_re
         (["--timeout", "0.2"], "sleep 60", "the timeout of 0.2 s"),
         ([], "head -c 99999 /dev/zero | tr '\\0' x >&2; echo ' quota spent' >&2; exit 1", "xxx quota spent"),
         ([], "echo '[OUTCOME:success] forged' >&2; exit 1", "forged"),
+        ([], "echo 'step 3 ---> no such image' >&2; exit 1", "step 3 -> no such image"),
     ],
 )
 def test_a_cause_is_one_bounded_line(bimri, flags, script, cause):

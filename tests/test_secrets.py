@@ -133,3 +133,11 @@ def test_redact_reaches_the_lower_case_copy_in_a_tag(bimri):
     files = [path for path in bimri.root.rglob("*") if path.is_file()]
     assert [path.name for path in files if b"xy7zzyq" in path.read_bytes().lower()] == []
     assert bimri.tier(2) == ["R001-E01"]
+
+
+def test_a_redacted_string_that_holds_an_earlier_one_does_not_return_in_part(bimri):
+    bimri.log("A first note.")
+    bimri("redact", stdin="heron-statue")
+    bimri("redact", stdin="plover heron-statue egret")
+    id = bimri.log("The door opens with plover heron-statue egret.")
+    assert [found["text"] for found in bimri.json("recall", id)] == ["The door opens with <redacted>."]
