@@ -9785,8 +9785,9 @@ class Hook:
         self.memory.caller.session = session[:200]  # even if it names none: the environment's may be another's
 
     def get(self, name: str) -> str:
+        """A string of the payload, fit to be written or to name a file."""
         value = self.payload.get(name)
-        return whole_characters(value) if isinstance(value, str) else ""
+        return whole_characters(value).replace("\0", " ") if isinstance(value, str) else ""
 
     def is_first(self) -> bool:
         """Whether no twin has this event, as when a hook is wired both for the user and in the project."""

@@ -75,7 +75,7 @@ def log(data, _folder):
     text = engine.decode(data)
     before = engine.Log("R001", text)
     for record in engine.log_records(before):
-        engine.index_terms(engine.presentable(record.text), record.fields)
+        engine.index_terms(record, engine.presentable(record.text))
     assert all(row.count("\t") == 8 for row in engine.record_rows(before.records, "R001.md").split("\n")[:-1])
     engine.read_archive(text, "")
     said = text.replace("\r", "").strip()  # as the command line hands it over
