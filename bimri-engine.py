@@ -7953,6 +7953,8 @@ class Skeleton:
             return
         if kind == "event_msg":
             return self.read_codex(row["payload"])
+        if kind == "response_item":
+            return self.read_codex_call(row["payload"])
         attachment = row.get("attachment", {})
         content = row.get("message", {}).get("content", [])
         if attachment.get("type") == "max_turns_reached":
@@ -8000,6 +8002,15 @@ class Skeleton:
             self.spoke, self.finished = True, not error
             if error:
                 self.shown, self.cause = "fail", str(error["message"])
+
+    def read_codex_call(self, item: dict[str, Any]) -> None:
+        """A command that the sandbox refuses at once has no event, only its call and the answer."""
+        if item["type"] == "function_call":
+            self.commands[item["call_id"]] = str(json.loads(item["arguments"])["cmd"])[:10_000]
+        elif item["type"] == "function_call_output":
+            header = item["output"].partition("\nOutput:")[0]
+            if re.search(r"Process exited with code [1-9]", header):
+                self.failed.append(self.commands[item["call_id"]])
 
     def lines(self, clean: Callable[[str], str]) -> list[str]:
         """At most 2 KB in all, with every cut marked."""

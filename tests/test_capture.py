@@ -204,3 +204,18 @@ def test_a_backlog_of_dead_conversations_is_worked_off_over_several_starts(bimri
         bimri.execute(start, env={"PYTHONPATH": os.path.dirname(COMMAND[1])})
         assert len(bimri.open_runs()) == left + 1
     assert all("Asked: Do it." in bimri.run_log(f"R00{number}") for number in (1, 2, 3, 4))
+
+
+def codex_call(id, command, status, printed=""):
+    call = {"type": "function_call", "call_id": id, "arguments": json.dumps({"cmd": command})}
+    output = f"Process exited with code {status}\nOutput:\n{printed}"
+    answer = {"type": "function_call_output", "call_id": id, "output": output}
+    return [{"type": "response_item", "payload": item} for item in (call, answer)]
+
+
+def test_a_command_that_codex_refused_without_an_event_is_a_failed_one(bimri):
+    bimri.hook("SessionStart")
+    refused = codex_call("1", "touch ../outside", 1)
+    worked = codex_call("2", "cat old.log", 0, "Process exited with code 1")
+    bimri.hook("SessionEnd", **transcribe(bimri, user("Tidy up."), *refused, *worked))
+    assert bimri.json("recall", "R001-C01")[0]["text"] == "Asked: Tidy up.\nFailed: touch ../outside"

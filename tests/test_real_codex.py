@@ -32,7 +32,7 @@ def test_the_brief_the_reminders_and_the_capture(bimri, agent):
     assert bimri.json("recall", "R002-C01")[0]["text"].split("\n") == [
         f"Asked: {PROMPT[1:-1]}",
         "Changed: new.txt",
-        f"Failed: {FAILING}",
+        f"Failed: {FAILING}; touch ../outside",
         "Last reply: All done.",
     ]
     assert bimri.outcomes() == {"success": 2}

@@ -21,7 +21,7 @@ import atheris
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from parser_checks import CHECKS, GIT_FILES, NOTE
 from support import FIXTURES, engine
-from test_capture import reply, tool, user
+from test_capture import codex_call, reply, tool, user
 from test_properties import PIECES
 
 WORDS = ["\r\n", "²", "٣", "İ", "\\ud800", "null", "[]", "{}", "[PATTERN]", "[obs:", "[ev:", "[L:", "restored:"]
@@ -58,6 +58,7 @@ DOCUMENTS = {
         codex("UserMessage", content=[{"text": "Fix it."}]),
         codex("AgentMessage", content=[{"text": "Done."}]),
         codex("CommandExecution", id="call_1", command=["sh", "-c", "make"], exit_code=2),
+        *codex_call("call_2", "touch /a", 1),
         codex("FileChange", status="completed", changes={"a.py": {}}),
         {"type": "event_msg", "payload": {"type": "task_complete", "error": {"message": "Overloaded"}}},
     ],
