@@ -19,6 +19,7 @@ import os
 import queue
 import random
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -37,6 +38,7 @@ REPO = Path(__file__).resolve().parents[2]
 SOURCE = (REPO / "bimri-engine.py").read_text(encoding="utf-8")
 PATIENCE = float(os.environ.get("PATIENCE", 40))
 NEARBY = 12  # lines on each side of a mutant
+MEMORY = 3 << 30  # bytes for each process: a mutant's endless loop must not fill the machine
 SAMPLE, SEED = int(os.environ.get("SAMPLE", 20)), int(os.environ.get("SEED", 0))
 CHAPTERS = {  # each with the test files that come first
     "Policy": "decay keys ranking themes curation merges",
@@ -164,6 +166,7 @@ def killers(folder, source, tests):
 
 
 def main(names):
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     with tempfile.TemporaryDirectory() as scratch:
         seconds, reaching = tests_by_line(checkout(Path(scratch, "first")))
         folders, kills = queue.Queue(), defaultdict(Counter)
