@@ -236,3 +236,9 @@ def test_recall_about_lists_a_file_or_a_folder(repo):
     assert about(".") == {rates, tax, other}
     (repo / "src/tax.py").unlink()
     assert about("src/tax.py") == {tax}
+
+
+def test_recall_about_a_folder_needs_no_git(bimri):
+    bimri.write("src/rates.py", RATES)
+    id = bimri.log("src/rates.py caches hourly")
+    assert bimri.recall("--about", "src") == [id]

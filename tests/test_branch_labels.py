@@ -1,5 +1,7 @@
 """An entry from a branch whose work is not in this checkout says so, and stops once the work arrives."""
 
+import shutil
+
 import pytest
 from repo import Repo, ids, labels_in
 
@@ -190,3 +192,12 @@ def test_git_is_not_asked_again_while_the_checkout_stands_still(repo):
     (repo / "../bin/git").chmod(0o755)
     assert "branch login" in repo.do("start", PATH=str(repo / "../bin"))
     assert not (repo / "../asked").exists()
+
+
+def test_a_note_keeps_its_branch_label_after_a_later_run_used_it(repo):
+    id = branch_off(repo)
+    repo.git("switch", "login")
+    repo.work(("mark", "used", id))
+    repo.git("switch", "main")
+    shutil.rmtree(repo / ".bimri/local")
+    assert labels_in(repo.do("start"), id) == "branch login"

@@ -299,3 +299,9 @@ def test_dreaming_starts_no_agent_for_nothing_and_hides_no_failing_loop(bimri):
     assert "[SETTLED:" in bimri.run_log("R005")
     assert bimri.outcomes() == {"fail": 4}
     assert "4 runs in a row" in bimri("status", "--check", status=1)
+
+
+def test_a_lesson_journaled_twice_is_offered_once(bimri):
+    bimri.cycle(("log", "The nightly backups were never restored.", "-i", "4"))
+    bimri.cycle(("log", "Nightly backups were never once restored.", "-i", "4"))
+    assert [ids for kind, ids in found(bimri) if kind == "add"] == [["R002-E01"]]

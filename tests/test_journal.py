@@ -147,6 +147,15 @@ def test_a_pattern_gains_confidence_weakens_and_graduates(shop):
     assert shop("pattern", "Another.", "--evidence", "R001-E01", "--falsify", "No.").startswith("P005")
 
 
+def test_a_patterns_evidence_and_whole_wording_are_in_the_log(bimri):
+    bimri("start")
+    first, second = bimri.log("The importer hung."), bimri.log("The exporter hung.")
+    bimri("pattern", "Batch jobs hang at night.", "--evidence", f"{first},{second}", "--falsify", "A night passes.")
+    counted = bimri.run_log("R001").splitlines()[-1]
+    assert counted.startswith(f"[COUNTED:{bimri.tier(3)[0]}] [EV:{first},{second}]")
+    assert counted.endswith("Batch jobs hang at night. | Falsify: A night passes.")
+
+
 def test_a_pattern_with_no_observation_left_is_archived_and_can_return(shop):
     shop("mark", "failed", "P003")
     assert "P003" in shop.tier(3)

@@ -132,3 +132,10 @@ def test_the_values_of_a_key_are_numbered_in_the_log(bimri):
     records = [bimri.run_log(id.partition("-")[0]).partition(f"[ID:{id}]")[2].split("\n")[0] for id in ids]
     assert "[REV:1]" in records[0]
     assert "[REV:2]" in records[1]
+
+
+def test_marking_a_locked_line_core_challenges_nothing(bimri):
+    id = bimri.log("The freeze holds.", "--core", "rule", "--locked")
+    bimri("mark", "core", id)
+    assert "locked" in bimri.line(id)
+    assert "challenged" not in bimri("start")

@@ -82,6 +82,23 @@ def test_an_orphan_is_recovered_once_unless_it_succeeded(bimri, outcome, lifted)
     assert bimri.tier(2) == lifted
 
 
+def test_a_job_that_fails_but_is_not_cut_short_lifts_nothing(bimri):
+    job = "python3 bimri-engine.py log 'Mid-migration.' -i 5; exit 1"
+    bimri.with_engine().refused("run", "--", "sh", "-c", job)
+    assert bimri.outcomes() == {"fail": 1}
+    assert "Mid-migration." in bimri.run_log("R001")
+    assert bimri.tier(2) == []
+
+
+def test_a_recovered_line_leaves_a_full_tier_before_live_work(bimri):
+    bimri.configure(tier2_max=2, tier2_hard=2)("start")
+    bimri.log("Mid-migration.", "-i", 5)
+    bimri("start")
+    live = [bimri.log(text, "--hot", "-i", 3) for text in ("Porting labels.", "Tuning the cache.")]
+    bimri("close")
+    assert bimri.tier(2) == live
+
+
 def test_a_run_cut_short_is_named_even_if_another_ended_after_it(bimri):
     bimri("start", "--session", "long")
     bimri.cycle(("log", "Half of the rename is done."), outcome="overflow")

@@ -56,3 +56,15 @@ def test_recency_halves_in_a_half_life_and_use_adds_its_logarithm(bimri, days, w
     bimri.now += days * DAY
     bimri.cycle(("log", "Cache: varnish port."), hours=0)
     assert bimri.recall("cache")[0] == winner
+
+
+def test_a_commonplace_word_counts_for_less(bimri):
+    assert load(bimri, ["Kiosk done."], ["Update done."]).recall("update kiosk") == ["R001-E01", "R002-E01"]
+
+
+def test_an_entry_that_was_used_lately_comes_before_a_newer_one(bimri):
+    load(bimri, ["Exporter hangs early."], ["Exporter hangs later."])("mark", "used", "R002-E01")
+    bimri.now += 200 * DAY
+    assert bimri.recall("exporter hangs") == ["R002-E01", "R001-E01"]
+    bimri("mark", "used", "R001-E01")
+    assert bimri.recall("exporter hangs") == ["R001-E01", "R002-E01"]

@@ -334,6 +334,13 @@ def test_an_old_diary_is_only_counted_beside_a_note_that_still_holds(repo):
     assert "(1 more: " in told
 
 
+def test_an_old_fact_is_no_diary(repo):
+    fact = repo.note("Totals in src/cart.py are net of tax.")
+    rule = repo.note("src/cart.py must round once, at the end.")
+    repo.now += 60 * DAY
+    assert sorted(ids(repo.open("src/cart.py"))) == [fact, rule]
+
+
 def test_an_errors_long_class_does_not_hide_its_message(repo):
     id = repo.note("VIES goes down most nights. Treat MS_UNAVAILABLE as unknown, and never reject the customer.")
     assert ids(repo.bash("make", "Exit code 1\nzeep.transports.exceptions.SoapFaultError: MS_UNAVAILABLE")) == [id]

@@ -165,3 +165,13 @@ def test_a_closed_log_of_another_branch_is_read_but_blocks_no_checkout(shared):
     assert shared.recall("otters") == [id]
     shared.converse("s2", "Hello.")
     shared.git("checkout", "-q", "side")
+
+
+def test_a_judged_inbox_note_survives_git_clean(private):
+    private.write(".bimri/inbox/note.md", "Herons nest in March.")
+    private("maintain")
+    private("maintain", "--dismiss", "all")
+    private.git("clean", "-xdfq")
+    private("start")
+    assert [path.read_text() for path in private.root.glob(".bimri/archive/*/*note.md")] == ["Herons nest in March."]
+    assert not (private / ".bimri/inbox/note.md").exists()

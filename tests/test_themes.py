@@ -60,3 +60,8 @@ def test_themes(bimri, case):
 )
 def test_near_copies_in_the_journal_matter_only_if_they_say_how_things_are(bimri, first, second, expected):
     assert proposed(bimri, "merge", [first, second]) == expected
+
+
+def test_a_theme_is_named_by_the_words_that_recur(bimri):
+    proposed(bimri, "pattern", padded(TROUBLE, 2, 2, 2))
+    assert '"importer deadlock" recurs in 3 runs' in bimri("maintain")
