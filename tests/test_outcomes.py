@@ -83,8 +83,7 @@ def test_an_orphan_is_recovered_once_unless_it_succeeded(bimri, outcome, lifted)
 
 
 def test_a_job_that_fails_but_is_not_cut_short_lifts_nothing(bimri):
-    job = "python3 bimri-engine.py log 'Mid-migration.' -i 5; exit 1"
-    bimri.with_engine().refused("run", "--", "sh", "-c", job)
+    bimri.refused("run", "--", "sh", "-c", "$B log 'Mid-migration.' -i 5; exit 1", env={"B": " ".join(COMMAND)})
     assert bimri.outcomes() == {"fail": 1}
     assert "Mid-migration." in bimri.run_log("R001")
     assert bimri.tier(2) == []

@@ -4,9 +4,13 @@ import pytest
 from support import T0, engine, load_runs
 
 
+def load_apart(project, texts):
+    load_runs(project.root, [{"date": engine.iso_time(T0), "entries": [{"text": text}]} for text in texts])
+
+
 def proposed(project, kind, texts):
     """The runs in each proposal, when every text has a run of its own."""
-    load_runs(project.root, [{"date": engine.iso_time(T0), "entries": [{"text": text}]} for text in texts])
+    load_apart(project, texts)
     return [[int(id[1:4]) for id in p["ids"]] for p in project.proposals() if p["kind"] == kind]
 
 
@@ -63,5 +67,5 @@ def test_near_copies_in_the_journal_matter_only_if_they_say_how_things_are(bimri
 
 
 def test_a_theme_is_named_by_the_words_that_recur(bimri):
-    proposed(bimri, "pattern", padded(TROUBLE, 2, 2, 2))
+    load_apart(bimri, padded(TROUBLE, 2, 2, 2))
     assert '"importer deadlock" recurs in 3 runs' in bimri("maintain")
