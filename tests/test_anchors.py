@@ -3,15 +3,14 @@
 import shutil
 
 import pytest
-from repo import Repo, ids, labels_in
-from support import load_runs
+from support import Project, ids, labels_in, load_runs
 
 RATES = "def load_rates():\n    pass\n"
 
 
 @pytest.fixture
 def repo(tmp_path):
-    return Repo(tmp_path / "project")
+    return Project(tmp_path / "project", session="agent")
 
 
 def shown_for(repo, *paths):
@@ -19,35 +18,35 @@ def shown_for(repo, *paths):
 
 
 def test_an_ambiguous_name_is_no_anchor(repo):
-    repo.begin({"a/index.ts": "", "b/index.ts": ""})
-    repo.note("Keep index.ts sorted")
+    repo.under_git({"a/index.ts": "", "b/index.ts": ""})
+    repo.log("Keep index.ts sorted")
     assert shown_for(repo, "a/index.ts", "b/index.ts") == []
-    repo.note("Keep b/index.ts free of side effects")
+    repo.log("Keep b/index.ts free of side effects")
     assert shown_for(repo, "a/index.ts", "b/index.ts") == ["b/index.ts"]
 
 
 def test_a_name_that_was_ambiguous_is_not_gone_when_its_files_are(repo):
-    repo.begin({"a/index.ts": "", "b/index.ts": ""})
-    id = repo.note("Keep index.ts sorted")
+    repo.under_git({"a/index.ts": "", "b/index.ts": ""})
+    id = repo.log("Keep index.ts sorted")
     repo.git("rm", "-r", "a", "b")
     assert repo.labels(id) == []
 
 
 def test_a_test_that_mocks_a_function_does_not_define_it(repo):
-    repo.begin({"up.ts": "export function retryUpload() {}\n", "up.test.ts": "const retryUpload = jest.fn()\n"})
-    repo.note("retryUpload must stay idempotent")
+    repo.under_git({"up.ts": "export function retryUpload() {}\n", "up.test.ts": "const retryUpload = jest.fn()\n"})
+    repo.log("retryUpload must stay idempotent")
     assert shown_for(repo, "up.ts", "up.test.ts") == ["up.ts"]
 
 
 def test_plain_words_and_folders_are_no_anchors(repo):
-    repo.begin({"src/job.py": "def run():\n    pass\n"})
-    repo.note("Call `run` before touching src/")
+    repo.under_git({"src/job.py": "def run():\n    pass\n"})
+    repo.log("Call `run` before touching src/")
     assert repo.open("src/job.py") == ""
 
 
 def test_a_path_follows_its_file(repo):
-    repo.begin({"boot.sh": "echo 1\n", "tools/other.sh": ""})
-    id = repo.note("boot.sh needs bash")
+    repo.under_git({"boot.sh": "echo 1\n", "tools/other.sh": ""})
+    id = repo.log("boot.sh needs bash")
     repo.git("mv", "boot.sh", "tools")
     repo.commit({"tools/boot.sh": "echo 2\n"})
     assert repo.labels(id) == []
@@ -55,8 +54,8 @@ def test_a_path_follows_its_file(repo):
 
 
 def test_a_definition_is_followed_until_only_prose_names_it(repo):
-    repo.begin({"rates.py": RATES})
-    id = repo.note("load_rates caches hourly")
+    repo.under_git({"rates.py": RATES})
+    id = repo.log("load_rates caches hourly")
     repo.commit({"rates.py": "", "money.py": RATES})
     assert repo.labels(id) == []
     assert shown_for(repo, "rates.py", "money.py") == ["money.py"]
@@ -66,8 +65,8 @@ def test_a_definition_is_followed_until_only_prose_names_it(repo):
 
 
 def test_what_never_existed_is_never_gone(repo):
-    repo.begin({"app.py": ""})
-    id = repo.note("old_sync was removed; never recreate sync.py")
+    repo.under_git({"app.py": ""})
+    id = repo.log("old_sync was removed; never recreate sync.py")
     assert repo.labels(id) == []
     repo.commit({"sync.py": "def old_sync():\n    pass\n"})
     assert ids(repo.open("sync.py")) == [id]
@@ -76,80 +75,80 @@ def test_what_never_existed_is_never_gone(repo):
 
 
 def test_a_definition_that_leaves_the_file_named_with_it_is_gone(repo):
-    repo.begin({"rates.py": RATES})
-    id = repo.note("load_rates in rates.py caches hourly")
+    repo.under_git({"rates.py": RATES})
+    id = repo.log("load_rates in rates.py caches hourly")
     repo.commit({"rates.py": "", "money.py": RATES})
     assert labels_in(repo.open("rates.py"), id) == "0d, load_rates is gone"
 
 
 def test_a_definition_is_followed_though_the_note_names_another_file(repo):
-    repo.begin({"rates.py": RATES, "tax.py": ""})
-    id = repo.note("load_rates must run before tax.py is imported")
+    repo.under_git({"rates.py": RATES, "tax.py": ""})
+    id = repo.log("load_rates must run before tax.py is imported")
     repo.commit({"rates.py": "", "prices.py": RATES})
     assert repo.labels(id) == []
     assert shown_for(repo, "rates.py", "prices.py") == ["prices.py"]
 
 
 def test_a_deleted_file_is_one_label_in_every_view_until_it_is_back(repo):
-    repo.begin({"rates.py": RATES})
-    id = repo.note("load_rates in rates.py caches currency tables hourly", "--hot")
+    repo.under_git({"rates.py": RATES})
+    id = repo.log("load_rates in rates.py caches currency tables hourly", "--hot")
     (repo / "rates.py").unlink()
     assert repo.labels(id) == ["rates.py is gone"]
     assert labels_in(repo.work(), id) == "rates.py is gone"
     assert labels_in(repo.ask("Why are currency tables cached hourly?"), id) == "0d, rates.py is gone"
-    assert repo.data("status")["doubtful"] == [f"{id}: rates.py is gone"]
+    assert repo.json("status")["doubtful"] == [f"{id}: rates.py is gone"]
     repo.write("lib/rates.py", RATES)
     repo.git("add", "lib")
     assert repo.labels(id) == []
 
 
 def test_a_longer_name_does_not_keep_a_definition_alive(repo):
-    repo.begin({"rates.py": RATES})
-    id = repo.note("load_rates caches hourly")
+    repo.under_git({"rates.py": RATES})
+    id = repo.log("load_rates caches hourly")
     repo.write("rates.py", RATES.replace("load_rates", "load_rates_async"))
     assert repo.labels(id) == ["load_rates is gone"]
 
 
 def test_a_suffix_is_of_whole_segments(repo):
-    repo.begin({"src/my_labels.py": "", "src/labels.py": ""})
-    repo.note("labels.py must emit A6.")
+    repo.under_git({"src/my_labels.py": "", "src/labels.py": ""})
+    repo.log("labels.py must emit A6.")
     assert shown_for(repo, "src/my_labels.py", "src/labels.py") == ["src/labels.py"]
 
 
 def test_a_name_defined_twice_is_no_anchor(repo):
-    repo.begin({"a.py": RATES, "b.py": RATES})
-    repo.note("load_rates caches hourly")
+    repo.under_git({"a.py": RATES, "b.py": RATES})
+    repo.log("load_rates caches hourly")
     assert shown_for(repo, "a.py", "b.py") == []
 
 
 def test_a_second_definition_does_not_take_on_the_notes_of_the_first(repo):
-    repo.begin({"a.py": RATES})
-    repo.note("load_rates caches hourly")
+    repo.under_git({"a.py": RATES})
+    repo.log("load_rates caches hourly")
     repo.commit({"b.py": RATES})
     assert shown_for(repo, "a.py", "b.py") == ["a.py"]
 
 
 def test_a_definition_that_moves_and_is_imported_back_is_followed(repo):
-    repo.begin({"a.py": RATES})
-    repo.note("load_rates caches hourly")
+    repo.under_git({"a.py": RATES})
+    repo.log("load_rates caches hourly")
     repo.commit({"a.py": "from b import load_rates\n", "b.py": RATES})
     assert repo.open("b.py")
 
 
 def test_a_name_late_in_the_text_does_not_trigger_but_a_path_does(repo):
-    repo.begin({"rates.py": RATES})
+    repo.under_git({"rates.py": RATES})
     preamble = "The nightly report was slow, and it took a long afternoon with the profiler to see that the cause was "
-    repo.note(preamble + "load_rates.")
-    by_path = repo.note(preamble + "rates.py.")
+    repo.log(preamble + "load_rates.")
+    by_path = repo.log(preamble + "rates.py.")
     assert ids(repo.open("rates.py")) == [by_path]
 
 
 def test_an_untracked_file_anchors_and_an_ignored_copy_makes_no_rival(repo):
-    repo.begin({".gitignore": "build/\n"})
+    repo.under_git({".gitignore": "build/\n"})
     repo.write("src/rates.py", RATES)
     repo.write("build/rates.py", RATES)
-    repo.note("load_rates caches hourly")
-    repo.note("rates.py is generated")
+    repo.log("load_rates caches hourly")
+    repo.log("rates.py is generated")
     assert ids(repo.open("src/rates.py")) == ["R002-E01", "R001-E01"]
     assert repo.open("build/rates.py") == ""
 
@@ -180,28 +179,28 @@ USES = "    if ({0}(1)) {{\n    }}\n    x = {0}(2);\n    return {0}(3)\n    {0}(
 
 def test_definitions_are_found_in_many_languages_and_uses_are_not(repo):
     uses = "".join(USES.format(name) for name, _ in DEFINITIONS.values())
-    repo.begin({"uses.js": uses, **{path: source for path, (_, source) in DEFINITIONS.items()}})
-    expected = {path: [repo.note(f"{name} is fragile.")] for path, (name, _) in DEFINITIONS.items()}
+    repo.under_git({"uses.js": uses, **{path: source for path, (_, source) in DEFINITIONS.items()}})
+    expected = {path: [repo.log(f"{name} is fragile.")] for path, (name, _) in DEFINITIONS.items()}
     assert {path: ids(repo.open(path)) for path in DEFINITIONS} == expected
     assert repo.open("uses.js") == ""
 
 
 @pytest.mark.parametrize("spelling", ["`src/rates.py`", "(src/rates.py:12)", "./src/rates.py,", "{root}/src/rates.py."])
 def test_a_path_is_found_however_it_is_set_in_the_text(repo, spelling):
-    repo.begin({"src/rates.py": ""})
-    repo.note("Mind " + spelling.format(root=repo.root))
+    repo.under_git({"src/rates.py": ""})
+    repo.log("Mind " + spelling.format(root=repo.root))
     assert repo.open("src/rates.py")
 
 
 @pytest.mark.parametrize("path", ["Dockerfile", ".env.example", ".gitignore", "app/[id]/page.tsx", "données/été.py"])
 def test_unusual_file_names_anchor(repo, path):
-    repo.begin({path: "", "app/page.tsx": ""})
-    repo.note(f"Leave {path} as it is.")
+    repo.under_git({path: "", "app/page.tsx": ""})
+    repo.log(f"Leave {path} as it is.")
     assert shown_for(repo, path, "app/page.tsx") == [path]
 
 
 def test_an_entry_of_an_older_engine_is_matched_by_the_paths_that_it_names(repo):
-    repo.begin({"src/rates.py": RATES, "a/index.ts": "", "b/index.ts": ""})
+    repo.under_git({"src/rates.py": RATES, "a/index.ts": "", "b/index.ts": ""})
     entries = [{"text": "rates.py is generated."}, {"text": "Keep index.ts sorted."}]
     load_runs(repo.root, [{"date": "2026-07-01T00:00:00Z", "entries": entries}])
     assert shown_for(repo, "src/rates.py", "a/index.ts") == ["src/rates.py"]
@@ -211,25 +210,25 @@ def test_an_entry_of_an_older_engine_is_matched_by_the_paths_that_it_names(repo)
 
 def test_outside_git_paths_still_match(repo):
     repo.write("src/rates.py", RATES)
-    id = repo.note("rates.py is generated.")
+    id = repo.log("rates.py is generated.")
     assert ids(repo.open("src/rates.py")) == [id]
 
 
 def test_a_worktree_resolves_against_its_own_files(repo):
-    repo.begin({"app.py": ""}).work()
+    repo.under_git({"app.py": ""}).work()
     other = repo.worktree("rates")
     other.write("rates.py", RATES)
-    id = other.note("load_rates caches hourly")
+    id = other.log("load_rates caches hourly")
     assert labels_in(other.open("rates.py"), id) == "0d"
     assert repo.labels(id) == ["branch rates"]
 
 
 def test_recall_about_lists_a_file_or_a_folder(repo):
-    repo.begin({"src/rates.py": RATES, "src/tax.py": "", "srcs/x.py": ""})
-    rates, tax, other = map(repo.note, ["load_rates caches hourly", "tax.py rounds up", "x.py is scratch"])
+    repo.under_git({"src/rates.py": RATES, "src/tax.py": "", "srcs/x.py": ""})
+    rates, tax, other = map(repo.log, ["load_rates caches hourly", "tax.py rounds up", "x.py is scratch"])
 
     def about(path):
-        return {result["id"] for result in repo.data("recall", "--about", path)}
+        return {result["id"] for result in repo.json("recall", "--about", path)}
 
     assert about("src/rates.py") == {rates}
     assert about("src/") == {rates, tax}

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from repo import Repo, ids, labels_in
+from support import Project, ids, labels_in
 
 NOTE = "The password form is removed."
 OPEN, DELETED = ["branch login"], ["deleted branch login, not known to be merged"]
@@ -11,7 +11,7 @@ OPEN, DELETED = ["branch login"], ["deleted branch login, not known to be merged
 
 @pytest.fixture
 def repo(tmp_path):
-    repo = Repo(tmp_path / "project").begin({"app.py": "1\n"})
+    repo = Project(tmp_path / "project", session="agent").under_git({"app.py": "1\n"})
     repo.work(("log", "A first note."))
     return repo
 
@@ -20,13 +20,13 @@ def branch_off(repo, when="before", in_run=True):
     """Two commits on `login`, with a note before, between or after them; then main moves on."""
     repo.git("switch", "-c", "login")
     if in_run:
-        repo.do("start")
+        repo("start")
     steps = [lambda: repo.commit({"login.py": "1\n"}), lambda: repo.commit({"login.py": "1\n2\n"})]
-    steps.insert(["before", "between", "after"].index(when), lambda: repo.note(NOTE, "--hot"))
+    steps.insert(["before", "between", "after"].index(when), lambda: repo.log(NOTE, "--hot"))
     for step in steps:
         step()
     if in_run:
-        repo.do("close")
+        repo("close")
     if repo.git("status", "--porcelain"):
         repo.commit(message="Memory")
     repo.git("switch", "main")
@@ -70,8 +70,8 @@ def test_every_view_has_the_label_and_the_branch_itself_has_none(repo):
     id = branch_off(repo)
     assert labels_in(repo.work(), id) == "branch login"
     assert labels_in(repo.ask("Is the password form removed?"), id) == "0d, branch login"
-    assert "branch login" in repo.do("recall", "password")
-    assert repo.data("recall", "password")[0]["branch"] == "login"
+    assert "branch login" in repo("recall", "password")
+    assert repo.json("recall", "password")[0]["branch"] == "login"
     repo.git("switch", "-c", "more", "login")
     assert repo.labels(id) == []
 
@@ -80,7 +80,7 @@ def test_a_branch_that_only_caught_up_with_main_is_not_merged(repo):
     repo.git("branch", "login")
     repo.commit({"app.py": "2\n"})
     repo.git("switch", "login")
-    id = repo.note(NOTE)
+    id = repo.log(NOTE)
     repo.git("merge", "main")
     repo.commit({"login.py": "1\n"})
     repo.git("switch", "main")
@@ -90,12 +90,12 @@ def test_a_branch_that_only_caught_up_with_main_is_not_merged(repo):
 @pytest.mark.parametrize("merge", [["merge login"], ["merge --squash login", "commit -m Login"]])
 def test_a_worktree_is_labelled_until_its_work_is_merged(repo, merge):
     other = repo.worktree("login")
-    other.do("start")
-    id = other.note(NOTE, "--hot")
+    other("start")
+    id = other.log(NOTE, "--hot")
     assert other.labels(id) == []
     assert repo.labels(id) == OPEN
     other.commit({"login.py": "1\n"})
-    other.do("close")
+    other("close")
     assert repo.labels(id) == OPEN
     for command in [*merge, f"worktree remove {other.root}", "branch -D login"]:
         repo.git(*command.split())
@@ -116,7 +116,7 @@ def test_one_mark_settles_what_git_cannot_tell(repo, action):
     repo.git("branch", "-D", "login")
     repo.commit({"login.py": "The same work, changed in review.\n"})
     assert repo.labels(id) == DELETED
-    repo.do("mark", action, id)
+    repo("mark", action, id)
     (repo / ".bimri/local/ledger.json").unlink()
     assert labels_in(repo.work(), id) == ""
 
@@ -124,26 +124,26 @@ def test_one_mark_settles_what_git_cannot_tell(repo, action):
 def test_closing_settles_it_too(repo):
     id = branch_off(repo)
     repo.git("branch", "-D", "login")
-    repo.do("mark", "closed", id)
+    repo("mark", "closed", id)
     assert id not in ids(repo.work())
 
 
 def test_using_a_note_of_an_open_branch_does_not_merge_it(repo):
     id = branch_off(repo)
-    repo.do("mark", "used", id)
+    repo("mark", "used", id)
     assert repo.labels(id) == OPEN
 
 
 def test_the_same_words_on_main_say_that_it_holds_there(repo):
     id = branch_off(repo)
-    assert repo.note(NOTE, "--hot") == id
+    assert repo.log(NOTE, "--hot") == id
     assert repo.labels(id) == []
 
 
 def test_a_note_of_main_is_labelled_only_where_its_commit_is_missing(repo):
     repo.git("branch", "old")
     repo.commit({"new.py": ""})
-    id = repo.note("new.py is generated.")
+    id = repo.log("new.py is generated.")
     repo.git("switch", "-c", "younger")
     assert repo.labels(id) == []
     repo.git("switch", "old")
@@ -153,7 +153,7 @@ def test_a_note_of_main_is_labelled_only_where_its_commit_is_missing(repo):
 def test_what_main_gained_after_a_branch_left_it_is_not_gone_there(repo):
     repo.git("branch", "old")
     repo.write("new.py", "")
-    new, old = repo.note("new.py is generated."), repo.note("app.py is generated.")
+    new, old = repo.log("new.py is generated."), repo.log("app.py is generated.")
     repo.commit()
     repo.git("switch", "old")
     repo.git("rm", "app.py")
@@ -163,24 +163,24 @@ def test_what_main_gained_after_a_branch_left_it_is_not_gone_there(repo):
 
 @pytest.mark.parametrize("ending", ["open", "abandoned", "merged and deleted", "squashed and deleted"])
 def test_in_a_shared_store(tmp_path, ending):
-    repo = Repo(tmp_path / "project").begin({"app.py": "1\n"}, private=False)
-    repo.do("init", "--shared")
+    repo = Project(tmp_path / "project", session="agent").under_git({"app.py": "1\n"}, private=False)
+    repo("init", "--shared")
     repo.work(("log", "A first note."))
     repo.commit()
     branch_off(repo)
     commands, labels = ENDINGS[ending]
     for command in commands:
         repo.git(*command.split())
-    assert [result["labels"] for result in repo.data("recall", "password")] == [labels]
+    assert [result["labels"] for result in repo.json("recall", "password")] == [labels]
     if not labels:
         repo.git("clone", "--single-branch", ".", "../clone")
-        assert [result["labels"] for result in Repo(repo / "../clone").data("recall", "password")] == [[]]
+        assert [result["labels"] for result in Project(repo / "../clone").json("recall", "password")] == [[]]
 
 
 def test_with_no_git_program_the_rest_works(repo):
     id = branch_off(repo)
-    other = repo.note("app.py is generated.", "--hot", PATH="/nowhere")
-    brief = repo.do("start", PATH="/nowhere")
+    other = repo.log("app.py is generated.", "--hot", env={"PATH": "/nowhere"})
+    brief = repo("start", env={"PATH": "/nowhere"})
     assert labels_in(brief, id) == "branch login"
     assert labels_in(brief, other) == ""
 
@@ -190,7 +190,7 @@ def test_git_is_not_asked_again_while_the_checkout_stands_still(repo):
     repo.work()
     repo.write("../bin/git", f"#!/bin/sh\necho \"$@\" >> '{repo / '../asked'}'\n")
     (repo / "../bin/git").chmod(0o755)
-    assert "branch login" in repo.do("start", PATH=str(repo / "../bin"))
+    assert "branch login" in repo("start", env={"PATH": str(repo / "../bin")})
     assert not (repo / "../asked").exists()
 
 
@@ -200,4 +200,4 @@ def test_a_note_keeps_its_branch_label_after_a_later_run_used_it(repo):
     repo.work(("mark", "used", id))
     repo.git("switch", "main")
     shutil.rmtree(repo / ".bimri/local")
-    assert labels_in(repo.do("start"), id) == "branch login"
+    assert labels_in(repo("start"), id) == "branch login"

@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from support import COMMAND, HOUR, call, engine, needs, wait_for
+from support import COMMAND, HOUR, needs, wait_for
 
 B = " ".join(COMMAND)
 
@@ -85,7 +85,7 @@ def test_two_weeks_of_hourly_jobs_with_a_fifth_of_the_agents_killed(bimri):
     """In this process, for speed. All that the line sees of a killed agent is that its outcome never comes."""
 
     def command(*args):
-        return call(bimri.root, *args, now=engine.iso_time(bimri.now), session="")
+        return bimri(*args)
 
     bimri.configure(cadence_class="hourly_cron")
     killed = set(random.Random(1).sample(range(1, 337), 66))

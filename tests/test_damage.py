@@ -4,7 +4,7 @@ import resource
 import shutil
 
 import pytest
-from support import DAY, engine, load_runs
+from support import COMMAND, DAY, REPO, load_runs
 
 STATE = ".bimri/state.json"
 
@@ -77,7 +77,7 @@ def test_a_write_that_fails_half_way_leaves_everything_whole(shop, monkeypatch):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
-    error = shop.refused("log", "Kept.", "--hot", preexec_fn=limit)
+    error = shop.execute([*COMMAND, "log", "Kept.", "--hot"], status=1, preexec_fn=limit).stderr
     assert "R041-E01 is journaled" in error
     assert "bimri.md (File too large); it is as it was" in error
     assert "R041.md" in shop.refused("log", "x" * 3000, preexec_fn=limit)
@@ -147,9 +147,7 @@ def test_start_log_and_close_read_few_logs_and_no_database(bimri):
         " and print(event, args[0], file=sys.stderr)); launch.engine.main()"
     )
     for command in (["start"], ["log", "x", "--hot"], ["close"]):
-        seen = bimri.execute(
-            ["python3", "-c", watch, *command], env={"PYTHONPATH": engine.__file__[:-15] + "tests"}
-        ).stderr
+        seen = bimri.execute(["python3", "-c", watch, *command], env={"PYTHONPATH": str(REPO / "tests/support")}).stderr
         assert 0 < seen.count("/log/R") < 30
         assert "sqlite" not in seen
         assert ".bimri/log\n" not in seen.replace("open " + str(bimri / ".bimri/log") + "\n", "")

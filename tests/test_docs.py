@@ -12,7 +12,7 @@ import subprocess
 import sys
 
 import pytest
-from support import COMMAND, DAY, REPO, Project, call, engine
+from support import COMMAND, DAY, REPO, Project, engine
 
 SKILLS = [REPO / "templates/bimri/SKILL.md", REPO / ".claude-plugin/skills/bimri/SKILL.md"]
 PAGES = [*sorted(REPO.glob("*.md")), *sorted(REPO.glob("docs/*.md")), SKILLS[0]]
@@ -57,8 +57,8 @@ class Shop(Project):
     """~/shop under git, with a person or an agent at work in it."""
 
     def __init__(self, home):
-        super().__init__(home / "shop")
-        self.home, self.client, self.conversations = home, None, 0
+        super().__init__(home / "shop", home)
+        self.client, self.conversations = None, 0
         self.install("python3", PYTHON)
         for name, text in SHOP.items():
             self.write(name, text)
@@ -73,11 +73,11 @@ class Shop(Project):
         environment = super().environment(extra)
         environment["PATH"] = f"{self.home / 'bin'}:{environment['PATH']}"
         if self.client:
-            environment.update(CLAUDE_PID=str(self.client.pid), CLAUDE_CODE_SESSION_ID=self.session)
+            environment.update(CLAUDE_PID=str(self.client.pid), CLAUDE_CODE_SESSION_ID=self.conversation)
         return environment
 
     @property
-    def session(self):
+    def conversation(self):
         return f"conversation-{self.conversations}"
 
     def command(self, line):
@@ -86,7 +86,7 @@ class Shop(Project):
         return done.stdout
 
     def event(self, name, **fields):
-        told = self.hook(name, self.session, transcript_path=str(self.home / self.session), **fields)
+        told = self.hook(name, self.conversation, transcript_path=str(self.home / self.conversation), **fields)
         return told and told + "\n"
 
     def tool(self, name, given, answer=""):
@@ -102,7 +102,7 @@ class Shop(Project):
 
     def asks(self, prompt):
         row = {"type": "user", "message": {"content": prompt}}
-        self.append(self.home / self.session, json.dumps(row) + "\n")
+        self.append(self.home / self.conversation, json.dumps(row) + "\n")
         return self.event("UserPromptSubmit", prompt=prompt)
 
     def opens(self, path):
@@ -152,7 +152,7 @@ EVENTS = {
 @pytest.fixture
 def home_shop(tmp_path):
     shop = Shop(tmp_path / "home")
-    call(shop.root, "init", now=engine.iso_time(shop.now), HOME=str(shop.home))
+    shop("init")
     shop.git("add", "-A")
     shop.git("commit", "-m", "Open the shop")
     yield shop

@@ -9,7 +9,7 @@ import tempfile
 import pytest
 from support import REPO
 
-INJECT = [sys.executable, REPO / "tests/inject.py"]
+INJECT = [sys.executable, REPO / "tests/support/inject.py"]
 CACHE = r"\.bimri/(local|\.?index)"
 
 

@@ -6,10 +6,9 @@ import shutil
 import sys
 
 import pytest
-from checkouts import Checkout, copy_with_links
-from support import ENTRY_ID, FIXTURES, REPO, Project, call, engine
+from support import ENTRY_ID, FIXTURES, REPO, Project, copy_with_links
 
-INJECT = [sys.executable, str(REPO / "tests/inject.py")]
+INJECT = [sys.executable, str(REPO / "tests/support/inject.py")]
 END = json.dumps({"hook_event_name": "SessionEnd", "session_id": "s1"})
 COMMANDS = {
     "start": ["start"],
@@ -53,18 +52,18 @@ def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, client_pr
     shop.log("An orphan's plan.", "-i", 5)
     shop.log("Old value.", "--key", "k")
     shop.edit("bimri.md", "[R036-E01] [I:2] [active]", "[R036-E01] [I:2] [closed]")
-    hot_ids, now = set(re.findall(r"(?m)^\[([RP]\d[\w-]+)", shop.hot)), engine.iso_time(shop.now)
+    hot_ids = set(re.findall(r"(?m)^\[([RP]\d[\w-]+)", shop.hot))
     entries = set(re.findall(rf"\[ID:({ENTRY_ID})\]", everything(shop)))
     for done in trials(shop, fault, COMMANDS[name], {"hook": END, "redact": "Fernhollow"}.get(name, "")):
         assert done.returncode in ((-9,) if fault == "kill" else (0,) if name in ("start", "hook", "run") else (0, 1))
         assert done.returncode != 1 or "No space left" in done.stderr
-        assert "A write failed" not in call(shop.root, "start", now=now)
-        added = call(shop.root, "log", "Afterwards.", "--hot", now=now).split()[0]
-        call(shop.root, "close", now=now)
+        assert "A write failed" not in shop("start", session="agent")
+        added = shop("log", "Afterwards.", "--hot", session="agent").split()[0]
+        shop("close", session="agent")
         assert hot_ids | {added} <= set(re.findall(r"(?m)(?:^|\] )\[([RP]\d[\w-]+)\] ", shop.hot + shop.archive))
         assert entries <= set(re.findall(rf"\[ID:({ENTRY_ID})\]", everything(shop)))
         if name.startswith("log") and done.returncode == 0:
-            assert "Acknowledged." in call(shop.root, "recall", done.stdout.split()[0], now=now)
+            assert "Acknowledged." in shop("recall", done.stdout.split()[0], session="agent")
         json.loads(shop.read(".bimri/state.json"))
         assert all(row.count("\t") == 8 for row in shop.read(".bimri/index.tsv").splitlines())
 
@@ -74,20 +73,19 @@ def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, client_pr
 def test_a_migration_that_is_cut_short_can_be_run_again(tmp_path, fault, store):
     clean = Project(shutil.copytree(FIXTURES / store, tmp_path / "clean/project"))
     clean("migrate")
-    tiers, now = clean.json("status")["tiers"], engine.iso_time(clean.now)
+    tiers = clean.json("status")["tiers"]
     project = Project(shutil.copytree(FIXTURES / store, tmp_path / "project"))
     for _ in trials(project, fault, ["migrate"]):
-        call(project.root, "migrate", now=now)
+        project("migrate", session="agent")
         assert project.hot == clean.hot
         assert project.run_log("R000-migrated") == clean.run_log("R000-migrated")
-        assert json.loads(call(project.root, "status", "--json", now=now))["tiers"] == tiers
+        assert json.loads(project("status", "--json", session="agent"))["tiers"] == tiers
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
 @pytest.mark.parametrize("step", ["write", "first copy", "restore", "share"])
 def test_no_fault_in_the_safe_lets_git_take_an_entry(tmp_path, fault, step):
-    project = Checkout(tmp_path / "project")
-    project.session = ""
+    project = Project(tmp_path / "project")
     project.git("init", "-q", "--template=")
     project("init")
     written = {project.log(text, "--hot"): text for text in ("Store cents.", "Print on A6.")}

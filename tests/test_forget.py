@@ -1,14 +1,14 @@
 """`forget` erases an entry's text from every copy, and leaves its ID."""
 
 import pytest
-from checkouts import Checkout
+from support import Project
 
 TEXT = "The stockroom door is propped open with a heron statue."
 
 
 @pytest.fixture
 def project(tmp_path):
-    return Checkout(tmp_path / "project").begin()
+    return Project(tmp_path / "project", session="s1").wired()
 
 
 @pytest.mark.parametrize("flags", [[], ["--hot"], ["--core", "fact"], ["--key", "door"]])

@@ -1,7 +1,7 @@
 """Small inputs on which tests/bench/fuzz.py has broken a parser."""
 
 import pytest
-from parser_checks import CHECKS
+from support.parser_checks import CHECKS
 
 FINDINGS = [
     ("hot", b"<!--\nx <!-- END BIMRI -->"),

@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from support import HOUR, Project, call, engine
+from support import HOUR, Project
 
 
 def commit(project):
@@ -123,7 +123,7 @@ def test_a_line_put_back_by_hand_survives_becoming_shared(shop):
 
 def random_run(project, rng, written, retired):
     def run(*args):
-        return call(project.root, *args, now=engine.iso_time(project.now))
+        return project(*args, session="agent")
 
     run("start")
     for _ in range(rng.randint(1, 4)):

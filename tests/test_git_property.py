@@ -8,7 +8,7 @@ import random
 import re
 
 import pytest
-from checkouts import Checkout
+from support import Project
 
 SEEDS = int(os.environ.get("BIMRI_GIT_SEEDS", "1"))
 STEPS = int(os.environ.get("BIMRI_GIT_STEPS", "50"))
@@ -19,7 +19,7 @@ class Team:
 
     def __init__(self, folder, kind, seed):
         self.rng, self.kind, self.serial = random.Random(f"{kind} {seed}"), kind, 0
-        first = Checkout(folder / "first").begin(*["--shared"] * (kind == "shared"))
+        first = Project(folder / "first", session="s1").wired(*["--shared"] * (kind == "shared"))
         first.git("clone", "-q", "--bare", ".", folder / "origin")
         origin = first.at("origin")
         self.ann, self.bob = origin.clone("ann"), origin.clone("bob")

@@ -1,13 +1,13 @@
 """Unfinished work reaches the next conversation, and stays in the brief until somebody has taken it up."""
 
 import pytest
-from support import COMMAND, DAY, call, engine
+from support import COMMAND, DAY
 
 B = " ".join(COMMAND)
 
 
-def at(project, *command, session="in-process"):
-    return call(project.root, *command, now=engine.iso_time(project.now), session=session)
+def at(project, *command, session="agent"):
+    return project(*command, session=session)
 
 
 def brief(project):

@@ -6,8 +6,8 @@ import re
 import shutil
 
 import pytest
-from masking_cases import BODY, PASSWORD
 from support import FIXTURES, Project, engine
+from support.masking_cases import BODY, PASSWORD
 
 SAMPLES = FIXTURES / "imports"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text(encoding="utf-8"))

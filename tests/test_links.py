@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from checkouts import Checkout, copy_with_links
+from support import Project, copy_with_links
 
 CANARY = "[ID:R001-E09] [I:5] Salary review, zanzibar.\n[R001-E09] [rule] [x] Salary review, zanzibar.\n"
 NAMES_INSIDE = ["diary.md", "R001.md", "2026-07.md", "lock", "SKILL.md", "bimri-20200101-000000-0000.md"]
@@ -60,7 +60,7 @@ def plant(project, name, outside, is_folder):
 
 
 def test_a_link_at_any_path_of_the_store_is_not_followed(tmp_path):
-    project, outside = Checkout(tmp_path / "project"), tmp_path / "outside"
+    project, outside = Project(tmp_path / "project", session="s1"), tmp_path / "outside"
     project.git("init", "-q")
     project.log("An earlier plan.", "--hot")
     project.write(".bimri/inbox/note.md", "The demo password: hunter2hunter2")
@@ -85,7 +85,7 @@ def test_a_link_at_any_path_of_the_store_is_not_followed(tmp_path):
      ".claude/skills/bimri/SKILL.md", ".claude/settings.local.json", ".bimri/backups/before-init"],
 )  # fmt: skip
 def test_a_committed_link_takes_neither_init_nor_a_hook_out_of_the_project(tmp_path, name):
-    project, outside = Checkout(tmp_path / "project"), tmp_path / "outside"
+    project, outside = Project(tmp_path / "project", session="s1"), tmp_path / "outside"
     project.git("init", "-q")
     project.write("CLAUDE.md", "Our own rules.\n")
     plant(project, name, outside, "." not in os.path.basename(name)[1:] and name != ".gitignore")
@@ -99,7 +99,7 @@ def test_a_committed_link_takes_neither_init_nor_a_hook_out_of_the_project(tmp_p
 
 @pytest.mark.parametrize("name", ["bimri.md", ".bimri"])
 def test_the_users_own_link_is_followed_and_hidden_from_git(tmp_path, name):
-    project = Checkout(tmp_path / "project").begin()
+    project = Project(tmp_path / "project", session="s1").wired()
     project.log("Zebra.", "--hot")
     (project / name).symlink_to(shutil.move(str(project / name), str(project.home)))
     id = project.log("Otter.", "--hot")
@@ -110,7 +110,7 @@ def test_the_users_own_link_is_followed_and_hidden_from_git(tmp_path, name):
 
 
 def test_doctor_names_a_link_that_is_passed_over(tmp_path):
-    project = Checkout(tmp_path / "project").begin()
+    project = Project(tmp_path / "project", session="s1").wired()
     project.write("docs/n.md", "Otter note")
     (project / ".bimri/inbox").mkdir(exist_ok=True)
     (project / ".bimri/inbox/n.md").symlink_to("../../docs/n.md")

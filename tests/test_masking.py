@@ -1,7 +1,7 @@
 """Masking errs neither way: the tables in masking_cases.py, through `log`."""
 
 import pytest
-from masking_cases import BEGIN, BODY, CERTAIN, END, GUESSED, ORDINARY, PASSWORD, PEM_LINE
+from support.masking_cases import BEGIN, BODY, CERTAIN, END, GUESSED, ORDINARY, PASSWORD, PEM_LINE
 
 
 def journaled(project, texts, *flags):

@@ -1,23 +1,20 @@
 """A merge never undoes a decision in silence, nor brings back what was erased."""
 
 import pytest
-from checkouts import Checkout
-from support import DAY
+from support import DAY, Project
 
 SECRET = "canary77"
 
 
 @pytest.fixture
 def ann(tmp_path):
-    project = Checkout(tmp_path / "ann").begin("--shared")
-    project.session = ""
+    project = Project(tmp_path / "ann").wired("--shared")
     return project
 
 
 def fork(ann):
     ann.commit()
     bob = ann.clone("bob")
-    bob.session = ""
     return bob
 
 

@@ -28,7 +28,7 @@ def test_sixteen_starts_get_sixteen_ids(bimri):
 def test_twenty_writers_of_ten_entries(bimri):
     bimri("start")
     loop = "import sys, launch\nfor n in range(10): assert not launch.engine.main(['log', f'w{sys.argv[1]} n{n}'])"
-    script = f"import sys; sys.path.insert(0, {str(REPO / 'tests')!r})\n{loop}"
+    script = f"import sys; sys.path.insert(0, {str(REPO / 'tests/support')!r})\n{loop}"
     printed = "".join(together(bimri, [[sys.executable, "-c", script, str(n)] for n in range(20)]))
     written = dict(re.findall(r"\[ID:(\S+)\] \[I:3\] (.*)", bimri.run_log("R001")))
     assert len(set(written.values())) == 200

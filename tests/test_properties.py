@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from support import DAY, call, engine
+from support import DAY, engine
 
 PIECES = [
     "[", "]", "[I:5]", "[closed]", "[R001-E01]", "[ID:R002-E02]", "[OUTCOME:fail]", "[CLOSED:R001]", "->", "→", "|",
@@ -54,7 +54,7 @@ class Life:
         self.project, self.rng, self.ids, self.session = project, random.Random(seed), {}, "a"
 
     def run(self, *args):
-        return call(self.project.root, *args, now=engine.iso_time(self.project.now), session=self.session)
+        return self.project(*args, session=self.session)
 
     def log(self):
         flags = self.rng.choice([[], ["--hot"], ["--hot"], ["--core", "fact"], ["--key", self.rng.choice("xy")]])

@@ -6,10 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from real_clients import CLAUDE, FAILING, NOTES, PROMPT, Agent, bash, powershell, reminded, wire
-from real_clients import ENGINE as B
-from scripted_model import Model, say, tool
 from support import REPO
+from support.real_clients import CLAUDE, FAILING, NOTES, PROMPT, Agent, bash, powershell, reminded, wire
+from support.real_clients import ENGINE as B
+from support.scripted_model import Model, say, tool
 
 
 @pytest.fixture

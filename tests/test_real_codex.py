@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from real_clients import CLAUDE, CODEX, FAILING, PROMPT, Agent, bash, codex_patch, codex_shell, reminded, wire
-from real_clients import ENGINE as B
-from scripted_model import Model, say
+from support.real_clients import CLAUDE, CODEX, FAILING, PROMPT, Agent, bash, codex_patch, codex_shell, reminded, wire
+from support.real_clients import ENGINE as B
+from support.scripted_model import Model, say
 
 UNAPPROVED = "codex exec --skip-git-repo-check"  # so it skips the hooks
 PLAIN_LINE = f"cd . && {B} start && {{}} go ; {B} close"

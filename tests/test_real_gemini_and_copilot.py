@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from real_clients import (
+from support import Project
+from support.real_clients import (
     CLAUDE,
     COPILOT,
     FAILING,
@@ -16,10 +17,9 @@ from real_clients import (
     reminded,
     wire,
 )
-from real_clients import ENGINE as B
-from scripted_model import Model, say, tool
-from support import Project
-from user_install import users_command
+from support.real_clients import ENGINE as B
+from support.scripted_model import Model, say, tool
+from support.user_install import users_command
 
 POLICY = '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "{}"\ndecision = "{}"\npriority = 5\n'
 

@@ -4,9 +4,9 @@ import json
 import shlex
 
 import pytest
-from real_clients import CLAUDE, CLIENTS, CODEX, Agent
-from scripted_model import Model, tool
 from support import COMMAND, REPO
+from support.real_clients import CLAUDE, CLIENTS, CODEX, Agent
+from support.scripted_model import Model, tool
 
 SERVER = [*COMMAND, "mcp"]
 ENTRY = {"text": "Chose pnpm for workspaces.", "core": "decision"}

@@ -4,11 +4,11 @@ import shlex
 import shutil
 
 import pytest
-from real_clients import CLAUDE, Agent, bash
 from release import check_out_release
-from scripted_model import Model
 from support import REPO, needs
-from user_install import RULE, make_repository, users_command
+from support.real_clients import CLAUDE, Agent, bash
+from support.scripted_model import Model
+from support.user_install import RULE, make_repository, users_command
 
 BRIEF = "=== BIMRI BRIEF"
 

@@ -1,7 +1,7 @@
 """Every command finds the same store from a subfolder, a linked worktree, a bare clone's worktrees and a submodule."""
 
 import pytest
-from checkouts import Checkout
+from support import Project
 
 
 def subfolder(main):
@@ -29,7 +29,7 @@ def bare_clone_as_dot_git(main):
 
 
 def worktree_of_a_submodule(main):
-    outer = main.at("outer").begin()
+    outer = main.at("outer").wired()
     outer.git("submodule", "add", "-q", main.root, "inner")
     outer.git("-C", "inner", "worktree", "add", "-q", main.root.parent / "tree")
     return main.at("outer/inner"), main.at("tree")
@@ -47,7 +47,7 @@ LAYOUTS = [
 
 @pytest.fixture
 def main(tmp_path):
-    return Checkout(tmp_path / "project").begin()
+    return Project(tmp_path / "project", session="s1").wired()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -88,7 +88,7 @@ def test_a_submodule_and_the_project_around_it_have_a_store_each(main):
 
 
 def test_a_store_in_a_subfolder_comes_back_there_after_a_clean(tmp_path):
-    top = Checkout(tmp_path / "project")
+    top = Project(tmp_path / "project", session="s1")
     top.git("init", "-q")
     package = top.at("project/shop")
     package("init")

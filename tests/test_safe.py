@@ -3,19 +3,18 @@
 import shutil
 
 import pytest
-from checkouts import Checkout
-from support import DAY, engine, load_runs
+from support import DAY, Project, engine, load_runs
 
 
 @pytest.fixture
 def private(tmp_path):
-    return Checkout(tmp_path / "project").begin()
+    return Project(tmp_path / "project", session="s1").wired()
 
 
 @pytest.fixture
 def shared(tmp_path):
     """A shared store in mid-run, with the run's log committed."""
-    project = Checkout(tmp_path / "project").begin("--shared")
+    project = Project(tmp_path / "project", session="s1").wired("--shared")
     project.hook("SessionStart")
     project.write("app.py", "1\n")
     project.commit()
@@ -93,7 +92,7 @@ def test_a_log_that_an_older_engine_wrote_is_kept_from_the_next_write_on(private
 
 @pytest.mark.parametrize("flags", [[], ["--shared"]])
 def test_a_store_that_is_older_than_its_repository_is_kept(tmp_path, flags):
-    project = Checkout(tmp_path / "project")
+    project = Project(tmp_path / "project", session="s1")
     project("init", *flags)
     before = project.log("Before git.")
     project.git("init", "-q")
@@ -104,7 +103,7 @@ def test_a_store_that_is_older_than_its_repository_is_kept(tmp_path, flags):
 
 
 def test_the_first_copy_is_made_in_bounded_steps(tmp_path, monkeypatch):
-    project = Checkout(tmp_path / "project")
+    project = Project(tmp_path / "project", session="s1")
     load_runs(project.root, [{"date": "2026-07-01T09:00:00Z", "entries": [{"text": f"Old {n}."}]} for n in range(12)])
     project("init")
     project.git("init", "-q")

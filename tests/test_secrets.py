@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from checkouts import Checkout
+from support import Project
 
 BODY = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 FORMS = [
@@ -102,7 +102,7 @@ def test_redact_refuses_to_break_the_store(shop, string):
 @pytest.mark.parametrize("how", ["redact", "forget"])
 def test_erasing_reaches_the_safe_and_outlasts_a_clean_a_capture_and_an_import(tmp_path, how):
     text = "The stockroom door opens with canary77."
-    project = Checkout(tmp_path / "project").begin()
+    project = Project(tmp_path / "project", session="s1").wired()
     project.hook("SessionStart")
     project.say(text)
     id = project.log(text, "--hot")
@@ -120,7 +120,7 @@ def test_erasing_reaches_the_safe_and_outlasts_a_clean_a_capture_and_an_import(t
 
 
 def test_what_masking_guessed_at_in_a_persons_note_is_kept_out_of_git(tmp_path):
-    project = Checkout(tmp_path / "project").begin("--shared")
+    project = Project(tmp_path / "project", session="s1").wired("--shared")
     project.write(".bimri/inbox/note.md", "The demo password: hunter2hunter2")
     project("maintain", "--apply", "all")
     assert project.holding("hunter2") == [".bimri/backups/unmasked.md"]

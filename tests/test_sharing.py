@@ -4,14 +4,14 @@ import json
 import shutil
 
 import pytest
-from checkouts import Checkout
+from support import Project
 
 PROMPT = "I am off for two weeks after today"
 
 
 @pytest.fixture
 def ann(tmp_path):
-    return Checkout(tmp_path / "ann").begin()
+    return Project(tmp_path / "ann", session="s1").wired()
 
 
 def committed(project):
@@ -181,7 +181,7 @@ def test_a_branch_from_before_sharing_has_the_memory_and_blocks_no_checkout(ann)
 
 @pytest.mark.parametrize("setting", ['"capture": false,', '"capture": "false"', '"capture": 0', '"shared": "true"'])
 def test_a_setting_that_cannot_be_read_captures_nothing(tmp_path, setting):
-    project = Checkout(tmp_path / "project")
+    project = Project(tmp_path / "project", session="s1")
     project.write(".bimri/state.json", f'{{"bimri_version": "4.0", {setting}}}')
     project.converse("s1", PROMPT)
     assert project.run_log("R001")
@@ -202,9 +202,9 @@ def problems(project):
 
 
 def test_the_projects_own_ignore_rules_keep_no_shared_log_out(tmp_path):
-    project = Checkout(tmp_path / "project")
+    project = Project(tmp_path / "project", session="s1")
     project.write(".gitignore", "log/\narchive/\n*.json\n")
-    project.begin("--shared").log("Zebra.")
+    project.wired("--shared").log("Zebra.")
     assert "Zebra." in committed(project)
     project.append(".gitignore", "log/\n")
     assert "the store is shared, but git ignores .bimri/log" in problems(project)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support import REPO, Project, engine
-from user_install import RULE, fire, make_repository, users_command, wired_line
+from support.user_install import RULE, fire, make_repository, users_command, wired_line
 
 SETTINGS = ".claude/settings.json"
 

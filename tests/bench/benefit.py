@@ -88,7 +88,7 @@ class Trial:
             talk.do("mark", "closed", self.plans.pop(0))
         if rng.random() < 0.2:
             self.plans.append(self.journal(talk, module, module.phrase(PLANS, rng), "--hot"))
-        self.shop.commit(f"Work on the {module.topic}")
+        self.shop.commit(message=f"Work on the {module.topic}")
         talk.finish("success", "As asked.")
 
     def journal(self, talk, module, text, *flags):

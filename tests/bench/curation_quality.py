@@ -28,8 +28,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from repo import Repo
-from support import DAY, ENTRY_ID, FIXTURES, HOUR, engine, load_runs
+from support import DAY, ENTRY_ID, FIXTURES, HOUR, Project, engine, load_runs
 
 FLAGS = {
     "hot": ["--hot"],
@@ -69,20 +68,20 @@ class Player:
     def entry(self, text, marks):
         flags = [flag for mark in marks for flag in FLAGS.get(mark, [])]
         flags += [f"--{mark}" for mark in marks if mark.startswith("about=")]
-        return self.project.note(text, *flags)
+        return self.project.log(text, *flags)
 
     def command(self, line):
         words = shlex.split(line)
-        printed = self.project.do(*words)
+        printed = self.project(*words)
         return words[1] if words[0] == "recall" else printed.split()[0]
 
     def refused(self, line):
         """The attempt is journaled, and its ID is the last in the refusal."""
-        refusal = self.project.refused(*shlex.split(line), "--run", self.run)
+        refusal = self.project.refused(*shlex.split(line), "--run", self.run, session="")
         return re.findall(ENTRY_ID, refusal)[-1]
 
     def outcome(self, line):
-        self.project.do("outcome", *line.split(" ", 1))
+        self.project("outcome", *line.split(" ", 1))
         return self.run
 
     def pause(self, days):
@@ -96,7 +95,7 @@ class Player:
 
 def replay(root):
     """The number of runs, the planted cases as {(kind, name): what they cite}, and every distinct proposal."""
-    project = Repo(root).begin({"README.md": "Parcelway\n"})
+    project = Project(root, session="agent").under_git({"README.md": "Parcelway\n"})
     project.configure(cadence_class="hourly_cron", tier1_max=8, tier2_max=70, tier2_hard=70)
     player, cases, proposals = Player(project), defaultdict(set), []
     runs = (FIXTURES / "labelled-history.txt").read_text(encoding="utf-8").split("\n\n")[1:]
@@ -104,14 +103,14 @@ def replay(root):
         lines = block.splitlines()
         while lines[0].startswith(">"):
             project.shell(lines.pop(0)[2:])
-        player.run = project.do("start").split()[3]
-        project.do("outcome", "success")
+        player.run = project("start").split()[3]
+        project("outcome", "success")
         for line in lines:
             text, _, marks = line.partition(" ## ")
             cited = player.play(text, marks.split())
             for kind, name in re.findall(r"(\w+):(\w+)", marks):
                 cases[kind, name].add(cited)
-        project.do("close")
+        project("close")
         project.now += 2 * HOUR
         if number % 10 == 0 or number == len(runs):
             proposals += drain(project)
@@ -121,9 +120,9 @@ def replay(root):
 def drain(project):
     """Everything that the stages propose, each dismissed once it has been seen."""
     for stage in engine.STAGES:
-        while proposals := project.data("maintain", "--stage", stage)["proposals"]:
+        while proposals := project.json("maintain", "--stage", stage)["proposals"]:
             yield from proposals
-            project.do("maintain", "--dismiss", *(proposal["n"] for proposal in proposals))
+            project("maintain", "--dismiss", *(proposal["n"] for proposal in proposals))
 
 
 def matches(proposal, kind, cited):
@@ -169,7 +168,7 @@ def report_planted():
 def proposed_for(runs):
     """Each proposal for a journal: its kind, and the entries that it cites."""
     with tempfile.TemporaryDirectory() as folder:
-        project = Repo(Path(folder, "project"))
+        project = Project(Path(folder, "project"), session="agent")
         entries = load_runs(project.root, runs)
         project.now = engine.parse_time(runs[-1]["date"])
         return [(proposal["kind"], [entries[id] for id in proposal["ids"]]) for proposal in drain(project)]

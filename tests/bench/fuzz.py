@@ -3,9 +3,9 @@
     pip install atheris pytest
     python3 tests/bench/fuzz.py TARGET [SECONDS]        (default: 180)
 
-The targets are the checks of tests/parser_checks.py: hot, log, old, transcript, markdown, export, mcp, git, hook,
-remark and rulings. A failing input is left in the current folder as crash-*; once it is mended, shrink it by hand and
-add it to tests/test_fuzz_findings.py.
+The targets are the checks of tests/support/parser_checks.py: hot, log, old, transcript, markdown, export, mcp, git,
+hook, remark and rulings. A failing input is left in the current folder as crash-*; once it is mended, shrink it by hand
+and add it to tests/grammar/test_any_bytes.py.
 """
 
 import gc
@@ -19,8 +19,8 @@ from types import FunctionType
 import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from parser_checks import CHECKS, GIT_FILES, NOTE
 from support import FIXTURES, engine
+from support.parser_checks import CHECKS, GIT_FILES, NOTE
 from test_capture import codex_call, reply, tool, user
 from test_properties import PIECES
 

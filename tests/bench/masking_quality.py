@@ -1,4 +1,4 @@
-"""How often masking errs either way, on the tables in tests/masking_cases.py.
+"""How often masking errs either way, on the tables in tests/support/masking_cases.py.
 
     python3 tests/bench/masking_quality.py [PATH]
 
@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from masking_cases import CERTAIN, GUESSED, ORDINARY
 from support import engine
+from support.masking_cases import CERTAIN, GUESSED, ORDINARY
 
 
 def report(what, wrong, total):

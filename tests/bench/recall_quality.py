@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import mean
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import call, engine, load_runs
+from support import Project, engine, load_runs
 
 REPORTED_APART = ("task", "issue")
 
@@ -62,12 +62,14 @@ def recall_at(k, keys, evidence):
 def score_item(item):
     """Yield (category, method, recall@5, recall@10) for each question that has evidence."""
     questions = [question for question in item["questions"] if question["evidence"]]
-    with tempfile.TemporaryDirectory() as root:
-        loaded = load_runs(Path(root), item["runs"])
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder, "project"), session="agent")
+        project.now = engine.parse_time(item["runs"][-1]["date"])
+        loaded = load_runs(project.root, item["runs"])
         texts = {id: entry["text"] for id, entry in loaded.items()}
 
         def product(query):
-            answer = call(root, "recall", "--json", "-n", "10", "--", query, now=item["runs"][-1]["date"])
+            answer = project("recall", "--json", "-n", "10", "--", query)
             return [result["id"] for result in json.loads(answer)]
 
         methods = {"grep": grep(texts), "plain BM25": plain_bm25(texts), "recall": product}

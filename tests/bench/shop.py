@@ -3,19 +3,14 @@
 The engine runs in this process. Its hooks get Claude Code's payloads, on file descriptor 0.
 """
 
-import contextlib
-import io
 import json
-import os
 import re
 import shlex
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import DAY, ENTRY_ID, T0, Project, engine
@@ -155,7 +150,7 @@ class Shop(Project):
             self.write(module.file, module.source())
         self.git("init")
         self("init", "--client", "claude", "--cadence", cadence)
-        self.commit("Open the shop")
+        self.commit(message="Open the shop")
 
     @cached_property
     def instructions(self):
@@ -165,22 +160,6 @@ class Shop(Project):
         """Git goes by the simulated clock too."""
         date = engine.iso_time(self.now)
         return super().environment({"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date, **(extra or {})})
-
-    def commit(self, message):
-        self.git("add", "-A")
-        self.git("commit", "--allow-empty", "-m", message)
-
-    def run(self, *args, env=None):
-        """A command that must succeed, from the top folder. Returns its output."""
-        printed, before = io.StringIO(), os.getcwd()
-        os.chdir(self.root)
-        try:
-            with mock.patch.dict(os.environ, self.environment(env), clear=True), contextlib.redirect_stdout(printed):
-                status = engine.main(list(map(str, args)))
-        finally:
-            os.chdir(before)
-        assert status == 0, (args, printed.getvalue())
-        return printed.getvalue()
 
     def check_hooks(self):
         """A hook that fails says nothing, and only leaves word."""
@@ -201,13 +180,7 @@ class Conversation:
         self.run = self.brief.split()[3]
 
     def hook(self, event, **fields):
-        payload = {"hook_event_name": event, "session_id": self.session, "cwd": str(self.shop.root), **fields}
-        with tempfile.TemporaryFile() as file:
-            file.write(json.dumps({**payload, "transcript_path": str(self.transcript)}).encode())
-            file.seek(0)
-            os.dup2(file.fileno(), 0)
-            told = self.shop.run("hook", env=self.environment)
-        return told and json.loads(told)["hookSpecificOutput"]["additionalContext"]
+        return self.shop.hook(event, self.session, env=self.environment, transcript_path=str(self.transcript), **fields)
 
     def hear(self, event, **fields):
         """An event that may bring reminders. Returns their IDs."""
@@ -238,7 +211,7 @@ class Conversation:
 
     def do(self, *args):
         """A command that the agent types. Returns the first word of the answer, which for `log` is the ID."""
-        answer = self.shop.run(*args, env=self.environment)
+        answer = self.shop(*args, env=self.environment)
         self.typed += [f"python3 bimri-engine.py {shlex.join(args)}", answer]
         return answer.split()[0]
 

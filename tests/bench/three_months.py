@@ -217,7 +217,7 @@ class Replay:
         self.truth.check(talk, "reminder", "\n".join(talk.reminders))
         (fate,) = self.rng.choices(list(FATES), list(FATES.values()))
         self.work(talk, module, fate)
-        self.shop.commit(f"Work on the {module.topic}")
+        self.shop.commit(message=f"Work on the {module.topic}")
         if fate == "death":
             talk.die()
             self.killed = talk.run
@@ -392,7 +392,7 @@ def end_branch(replay, _talk, name, way):
     elif way in ("squash", "amended squash"):
         git("merge", "--squash", name)
         replay.shop.append(module.file, "# Reviewed\n" * (way == "amended squash"))
-        replay.shop.commit(f"Add {name}")
+        replay.shop.commit(message=f"Add {name}")
     if way == "amended squash":
         truth.untraceable |= truth.holds[name] - truth.holds["main"]
     if way not in ("abandon", "shelve"):

@@ -127,7 +127,7 @@ class Year:
             why = self.rng.choice(list(LESSONS))
             talk.fail(f"Error: {why}")
         elif fate != "idle":
-            self.shop.commit(f"Work on the {module.topic}")
+            self.shop.commit(message=f"Work on the {module.topic}")
         talk.finish(fate.replace("idle", "success"), why)
         self.check_caps()
 
@@ -158,7 +158,7 @@ class Year:
     def change_branch(self):
         """Begin a branch, or leave the present one: merged, squashed or given up."""
         git = self.shop.git
-        self.shop.commit("Save the work")
+        self.shop.commit(message="Save the work")
         if not self.branch:
             self.branch = f"change-{self.shop.conversations}"
             git("switch", "-c", self.branch)
@@ -172,7 +172,7 @@ class Year:
         self.branch = ""
 
     def curator(self, *args):
-        return self.shop.run(*args, env={"CODEX_THREAD_ID": "curator"})
+        return self.shop(*args, env={"CODEX_THREAD_ID": "curator"})
 
     def curate(self):
         """A trusting agent: it names recurring failures, and accepts whatever is proposed for Tier 1."""

@@ -6,7 +6,7 @@ import shutil
 from contextlib import contextmanager
 from unittest import mock
 
-from support import T0, call, engine
+from . import T0, Project, engine
 
 NOTE = "retry_upload in up.py must stay idempotent: the bucket refuses a second copy."
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
@@ -34,7 +34,7 @@ def small_project(folder):
     if not (folder / "model").exists():
         (root / "up.py").write_text("def retry_upload(): ...\n")
         for command in (["start"], ["log", NOTE], ["outcome", "success"], ["close"], ["recall", "upload"]):
-            call(root, *command, now=now, HOME=environment["HOME"])
+            Project(root)(*command, session="agent")
         shutil.copytree(root, folder / "model")
     shutil.copytree(folder / "model", root, dirs_exist_ok=True)
     with mock.patch.dict(os.environ, environment, clear=True):

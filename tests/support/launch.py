@@ -4,7 +4,8 @@ import importlib.util
 import os
 import sys
 
-ENGINE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "bimri-engine.py")
+TESTS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+ENGINE = os.path.join(os.path.dirname(TESTS), "bimri-engine.py")
 
 spec = importlib.util.spec_from_file_location("bimri_engine", ENGINE)
 engine = sys.modules["bimri_engine"] = importlib.util.module_from_spec(spec)

@@ -4,8 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
-from scripted_model import freeform_tool, tool
-from support import REPO, needs
+from . import REPO, needs
+from .scripted_model import freeform_tool, tool
 
 CLIENTS = REPO / ".tools/clients/node_modules/.bin"
 POWERSHELL = REPO / ".tools/powershell/bin/pwsh"
