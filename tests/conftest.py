@@ -6,27 +6,29 @@ import subprocess
 import pytest
 from support import FIXTURES, Project
 
-# What `--quick` leaves out: real clients, long histories, and tests that mostly wait.
-SLOW = """branch_labels cron_line curation damage docs faults features_together git git_property guest import links
-    loader merges migrate parallel properties proposal_quality real_clients real_codex real_gemini_and_copilot real_mcp
-    real_user_install release release_engine release_wiring roots secrets sharing status surroundings user_install
-    wrapper""".split()
+NOT_QUICK = ("real_client", "slow_fault")  # markers
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out the slow files")
+    parser.addoption("--quick", action="store_true", help="leave out the real clients and the slow fault tests")
 
 
-def pytest_ignore_collect(collection_path, config):
-    if config.getoption("--quick") and collection_path.stem.removeprefix("test_") in SLOW:
-        return True
-    return None
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        wanted = f"not ({' or '.join(NOT_QUICK)})"
+        config.option.markexpr = f"({config.option.markexpr or wanted}) and {wanted}"
 
 
 @pytest.fixture
 def bimri(tmp_path):
     """An empty project."""
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A repository with one file, and an agent at work in it."""
+    return Project(tmp_path / "project", session="agent").under_git({"labels.py": ""})
 
 
 @pytest.fixture

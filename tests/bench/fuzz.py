@@ -19,10 +19,10 @@ from types import FunctionType
 import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from grammar.test_round_trips import PIECES
+from runs.test_capture import codex_call, reply, tool, user
 from support import FIXTURES, engine
 from support.parser_checks import CHECKS, GIT_FILES, NOTE
-from test_capture import codex_call, reply, tool, user
-from test_properties import PIECES
 
 WORDS = ["\r\n", "²", "٣", "İ", "\\ud800", "null", "[]", "{}", "[PATTERN]", "[obs:", "[ev:", "[L:", "restored:"]
 WORDS += ["---\n", "date: ", "0001-01-01", "9999-12-31", "ref: ", "refs/heads/", "@", "%", "\0", "\x1b[0m"]

@@ -40,23 +40,23 @@ PATIENCE = float(os.environ.get("PATIENCE", 40))
 NEARBY = 12  # lines on each side of a mutant
 MEMORY = 3 << 30  # bytes for each process: a mutant's endless loop must not fill the machine
 SAMPLE, SEED = int(os.environ.get("SAMPLE", 20)), int(os.environ.get("SEED", 0))
-CHAPTERS = {  # each with the test files that come first
-    "Policy": "decay keys ranking themes curation merges",
-    "Files": "damage durability hand_edits links",
-    "Store": "safe sharing hand_edits journal forget handoffs",
-    "Runs": "runs outcomes handoffs wrapper",
-    "Search": "recall ranking keys",
-    "Labels": "anchors branch_labels",
-    "Reminders": "reminders anchors",
-    "Journal": "journal keys quiet_brief import forget",
-    "Curation": "curation quiet_brief brief",
+CHAPTERS = {  # each with the folders and files of tests that come first
+    "Policy": "brief/test_decay journal/test_keys recall/test_ranking curation/ git/test_merges",
+    "Files": "store/",
+    "Store": "git/test_safe git/test_sharing store/test_hand_edits journal/ runs/test_handoffs",
+    "Runs": "runs/",
+    "Search": "recall/ journal/test_keys",
+    "Labels": "reminders/test_anchors reminders/test_branch_labels",
+    "Reminders": "reminders/",
+    "Journal": "journal/",
+    "Curation": "curation/ brief/",
 }
 SWAPS = {
     ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq, ast.NotEq: ast.Eq,
     ast.In: ast.NotIn, ast.NotIn: ast.In, ast.Is: ast.IsNot, ast.IsNot: ast.Is,
     ast.And: ast.Or, ast.Or: ast.And, ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult,
 }  # fmt: skip
-LEFT_OUT = "not (test_architecture or test_real_ or test_release or test_faults or two_weeks)"
+LEFT_OUT = "not (test_architecture or test_real_ or release or test_faults or two_weeks)"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
 # Loaded into the first pass: it names the running test to coverage, here and in every subprocess, and times it.
@@ -174,7 +174,7 @@ def main(names):
             folders.put(checkout(Path(scratch, str(number))))
 
         def choose(mutant):
-            own = tuple(f"tests/test_{name}.py" for name in CHAPTERS[mutant.chapter].split())
+            own = tuple(f"tests/{name}" for name in CHAPTERS[mutant.chapter].split())
             line = mutant.node.lineno
             ranked = sorted(reaching[line], key=lambda test: (not test.startswith(own), seconds[test], test))
             ways, cases, repeats = Counter(), Counter(), {}

@@ -8,6 +8,8 @@ from support import COMMAND, REPO
 from support.real_clients import CLAUDE, CLIENTS, CODEX, Agent
 from support.scripted_model import Model, tool
 
+pytestmark = pytest.mark.real_client
+
 SERVER = [*COMMAND, "mcp"]
 ENTRY = {"text": "Chose pnpm for workspaces.", "core": "decision"}
 
@@ -23,7 +25,7 @@ def agent(bimri):
 @pytest.mark.parametrize(("mode", "version"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
 def test_the_official_client_in_both_protocol_generations(bimri, agent, mode, version):
     calls = json.dumps([["log", ENTRY], ["brief", {}]])
-    agent(shlex.join(["node", str(REPO / "tests/mcp_client.mjs"), str(CLIENTS.parent), mode, calls, *SERVER]))
+    agent(shlex.join(["node", str(REPO / "tests/clients/mcp_client.mjs"), str(CLIENTS.parent), mode, calls, *SERVER]))
     got = json.loads(agent.printed)
     assert got["version"] == version
     assert [tool["name"] for tool in got["tools"]] == "brief log recall mark pattern outcome maintain".split()

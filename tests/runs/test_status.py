@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import COMMAND, HOUR, load_runs, needs
+from support import COMMAND, DAY, HOUR, load_runs, needs
 
 
 def on_a_terminal(project, *args, **env):
@@ -129,3 +129,16 @@ def test_doctor_names_each_fault_with_its_place_and_fix(shop):
     assert [(p["path"], p["line"]) for p in problems] == [(path, line) for path, line, _ in expected]
     assert all(words in p["problem"] and p["fix"] for p, (_, _, words) in zip(problems, expected))
     assert "bimri.md:26: duplicate ID" in shop("doctor", status=1)
+
+
+@pytest.mark.parametrize("wrong", [0, 1, 2], ids=["first", "between", "last"])
+@pytest.mark.parametrize("error", [365 * DAY, -365 * DAY], ids=["ahead", "behind"])
+def test_one_run_under_a_wrong_clock_neither_raises_nor_silences_the_alarm(bimri, wrong, error):
+    bimri.configure(cadence_class="hourly_cron")
+    for number in range(3):
+        bimri.now += error * (number == wrong)
+        bimri.cycle(hours=0.5)
+        bimri.now -= error * (number == wrong)
+    assert bimri.json("status")["alarms"] == []
+    bimri.now += 30 * HOUR
+    assert "The loop is silent" in bimri("status", "--check", status=1)

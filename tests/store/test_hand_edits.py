@@ -180,3 +180,28 @@ def test_an_unclosed_fence_or_comment_in_a_log_swallows_nothing(bimri):
     assert bimri.open_runs() == ["R001"]
     assert bimri.recall("still")[0] == id
     assert bimri.recall("zebras") == ["R001"]
+
+
+@pytest.mark.parametrize("rest", ["[x] The server is a Dell R740.", "[r500] See [R900] in the manual."])
+def test_prose_and_tags_are_no_run_numbers(bimri, rest):
+    bimri.seed([f"[R001-E01] [fact] {rest}"])
+    assert "BRIEF R002" in bimri("start")
+
+
+@pytest.mark.parametrize("flags", [["Slow.", "--tags", "p99"], ["See [P50] there."]])
+def test_prose_and_tags_are_no_pattern_numbers(bimri, flags):
+    id = bimri.log(*flags, "--hot")
+    bimri("mark", "closed", id)
+    bimri.log(*flags, "--hot")
+    assert bimri("pattern", "Idea.", "--evidence", id, "--falsify", "No.").startswith("P001")
+
+
+@pytest.mark.parametrize("bullet", ["- ", "* ", "1. ", "- [ ] "])
+@pytest.mark.parametrize("tier", [1, 2])
+def test_a_plain_bullet_becomes_an_entry_where_it_stands(repo, tier, bullet):
+    first = repo.log("First.", *(["--core", "rule"] if tier == 1 else ["--hot"]))
+    repo.edit("bimri.md", repo.line(first), f"{bullet}Use uv, never pip.\n{repo.line(first)}")
+    assert "\nR002-E01 Use uv, never pip.\n" in repo.work()
+    assert repo.tier(tier) == ["R002-E01", first]
+    repo.work()
+    assert repo.tier(tier) == ["R002-E01", first]

@@ -11,6 +11,8 @@ from support.real_clients import CLAUDE, FAILING, NOTES, PROMPT, Agent, bash, po
 from support.real_clients import ENGINE as B
 from support.scripted_model import Model, say, tool
 
+pytestmark = pytest.mark.real_client
+
 
 @pytest.fixture
 def agent(shop):

@@ -77,15 +77,18 @@ def test_a_write_that_fails_half_way_leaves_everything_whole(shop, monkeypatch):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
-    error = shop.execute([*COMMAND, "log", "Kept.", "--hot"], status=1, preexec_fn=limit).stderr
+    def limited(*args, status):
+        return shop.execute([*COMMAND, *args], status=status, preexec_fn=limit)
+
+    error = limited("log", "Kept.", "--hot", status=1).stderr
     assert "R041-E01 is journaled" in error
     assert "bimri.md (File too large); it is as it was" in error
-    assert "R041.md" in shop.refused("log", "x" * 3000, preexec_fn=limit)
+    assert "R041.md" in limited("log", "x" * 3000, status=1).stderr
     assert "xxx" not in shop.run_log("R041")
     assert shop.hot == before
     assert backups.items() <= shop.files().items()
     assert not list(shop.root.rglob("*.tmp"))
-    assert "Store all amounts" in shop("start", preexec_fn=limit)
+    assert "Store all amounts" in limited("start", status=0).stdout
 
 
 def test_a_stray_byte_in_a_log_is_kept_and_harms_nothing(shop):
@@ -154,3 +157,17 @@ def test_start_log_and_close_read_few_logs_and_no_database(bimri):
     assert "R2003-E01\tlog" in bimri.read(".bimri/index.tsv")
     bimri("maintain")
     assert "R001-E01\tlog" in bimri.read(".bimri/index.tsv")
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        (".bimri/inbox/a.txt", "Zebra note\r\n".encode("utf-16")),
+        (".bimri/log/R050.md", b"# Run R050 | 2026-06-10T09:00:00Z | interactive\r[ID:R050-E01] Zebra.\r"),
+        (".bimri/archive/2026-01.md", "[ARCHIVED:R001 2026-01-01] [cap] [R001-E09] Zebra.".encode("utf-16")),
+    ],
+)
+def test_a_file_that_cannot_be_searched_is_named(bimri, name, data):
+    bimri.log("First.")
+    bimri.write(name, data)
+    assert f"{name}:1: is not UTF-8" in bimri("doctor", status=1)

@@ -305,3 +305,17 @@ def test_a_lesson_journaled_twice_is_offered_once(bimri):
     bimri.cycle(("log", "The nightly backups were never restored.", "-i", "4"))
     bimri.cycle(("log", "Nightly backups were never once restored.", "-i", "4"))
     assert [ids for kind, ids in found(bimri) if kind == "add"] == [["R002-E01"]]
+
+
+def test_a_note_whose_name_looks_like_an_id_is_still_a_note(bimri):
+    bimri.log("First.")
+    bimri.write(".bimri/inbox/API-Endpoints-C01.md", "Use v2.")
+    bimri("maintain", "--apply", "all")
+    assert "Use v2." in bimri.hot
+
+
+def test_a_notes_front_matter_is_no_headline(bimri):
+    bimri.log("First.")
+    bimri.write(".bimri/inbox/b.md", "---\ndescription: Keep replies short\noriginSessionId: 7\n---\nNo emoji.\n")
+    bimri("maintain", "--apply", "all")
+    assert "] Keep replies short No emoji. ->" in bimri.hot

@@ -2,15 +2,18 @@
 
 import shlex
 import shutil
+import sys
 
 import pytest
-from release import check_out_release
 from support import REPO, needs
 from support.real_clients import CLAUDE, Agent, bash
 from support.scripted_model import Model
 from support.user_install import RULE, make_repository, users_command
 
+pytestmark = pytest.mark.real_client
+
 BRIEF = "=== BIMRI BRIEF"
+UNPACK_RELEASE = 'mkdir "$1" && git -c safe.directory="$0" -C "$0" archive 9a7df82 | tar -x -C "$1"'
 
 
 @pytest.fixture
@@ -42,9 +45,9 @@ def test_beside_a_projects_own_wiring_each_event_is_acted_on_once(bimri, agent, 
     if wired_by == "this engine":
         bimri("init")
     else:
-        (tmp_path / "release").mkdir()
-        release = needs(check_out_release(tmp_path / "release"), "git history lacks release 4.0")
-        bimri.execute([*release, "init"])
+        unpacked = bimri.execute(["sh", "-c", UNPACK_RELEASE, REPO, tmp_path / "release"], status=None)
+        needs(unpacked.returncode == 0, "git history lacks release 4.0")
+        bimri.execute([sys.executable, tmp_path / "release/bimri-engine.py", "init"])
     bimri("init", "--user")
     bimri.shell(f"python3 bimri-engine.py log '{RULE}' --core rule")
     bimri.shell("python3 bimri-engine.py log 'A voucher is redeemed twice without the unique index.'")

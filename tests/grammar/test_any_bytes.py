@@ -1,4 +1,4 @@
-"""Small inputs on which tests/bench/fuzz.py has broken a parser."""
+"""No bytes break a parser. The findings are small inputs with which tests/bench/fuzz.py once did."""
 
 import pytest
 from support.parser_checks import CHECKS

@@ -99,3 +99,12 @@ def test_a_v5_store_is_refused(shop, damage):
     assert shop.hook("SessionStart") == ""
     assert shop.files() == before
     assert not (shop / ".bimri/local").exists()
+
+
+@pytest.mark.parametrize("header", ["<!-- BIMRI v2.0-cc | Sessions: 3 -->\n", ""])
+@pytest.mark.parametrize("first", ["init", "start"])
+def test_a_store_without_ids_waits_for_migrate(bimri, header, first):
+    bimri.write("bimri.md", f"{header}## Tier 1\n\n[IMPORTANCE:5] [TAGS:purpose] [WEIGHT:5.0]\nIt prints labels.\n")
+    assert "migrate" in bimri(first)
+    assert bimri("migrate").startswith("Migrated")
+    assert bimri.recall("labels")

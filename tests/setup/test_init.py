@@ -133,3 +133,61 @@ def test_init_refuses_what_it_cannot_do(bimri):
     assert "lone copy" in bimri.with_engine().execute(["python3", "bimri-engine.py", "init"], status=1).stderr
     bimri.write(".bimri/state.json", "{")
     assert "state.json" in bimri.refused("init", "--shared")
+
+
+def test_removing_the_wiring_leaves_the_projects_folder(bimri):
+    bimri("init")
+    for name in ("bimri.md", "bimri-engine.py", ".gitignore"):
+        (bimri / name).unlink()
+    bimri.execute(["rm", "-r", ".bimri"])
+    bimri("init", "--remove")
+    assert bimri.root.is_dir()
+
+
+def test_another_python_is_spelled_alike_in_hooks_rules_instructions_and_advice(bimri):
+    bimri("init", "--python", "py -3")
+    bimri("init")
+    settings = json.loads(bimri.read(".claude/settings.json"))
+    assert settings["hooks"]["Stop"][0]["hooks"][0]["command"].startswith("py -3 ")
+    assert "PowerShell(py -3 bimri-engine.py log *)" in settings["permissions"]["allow"]
+    assert "python3" not in bimri.read("AGENTS.md")
+    assert "py -3 bimri-engine.py log" in bimri.hook("SubagentStart")
+
+
+def test_a_python_that_a_shell_would_act_on_is_refused(bimri):
+    assert "not a command" in bimri.refused("init", "--python", "python3; touch x", status=2)
+
+
+def test_in_a_long_agents_md_the_block_lies_where_codex_reads(bimri):
+    rules = "- A project rule that the team follows.\n" * 850
+    bimri.write("AGENTS.md", rules)
+    bimri("init", "--client", "codex")
+    assert bimri.read("AGENTS.md").index("BIMRI:END") < 32 * 1024
+    bimri.write("AGENTS.md", rules + bimri.read("AGENTS.md"))
+    assert "32 KiB" in bimri("doctor", status=1)
+
+
+def test_rules_that_a_client_has_already_are_not_imported_again(bimri):
+    for name in ("AGENTS.md", "CLAUDE.md"):
+        bimri.write(name, "# Rules\nRun the tests before every commit.\n")
+    bimri("init")
+    assert "@AGENTS.md" not in bimri.read("CLAUDE.md")
+    assert "If no BIMRI BRIEF" in bimri.read("CLAUDE.md")
+
+
+def test_a_file_outside_the_project_is_left_alone_and_named(bimri):
+    bimri.write("../team/CLAUDE.md", "# Team rules\n")
+    (bimri / "CLAUDE.md").symlink_to("../team/CLAUDE.md")
+    assert "team/CLAUDE.md, and is left alone" in bimri("init")
+    assert bimri.read("CLAUDE.md") == "# Team rules\n"
+
+
+def test_the_home_folder_is_no_project(bimri):
+    assert "init --user" in bimri.refused("init", cwd=bimri.home)
+    assert not (bimri.home / ".claude").exists()
+
+
+def test_the_settings_of_a_client_that_is_not_wired_are_its_own_business(bimri):
+    bimri.write(".gemini/settings.json", '{\n  // team default\n  "ui": {}\n}\n')
+    bimri("init")
+    assert bimri("doctor") == "All is well.\n"

@@ -115,3 +115,12 @@ def test_the_agent_runs_even_if_the_store_cannot_be_written(bimri):
     done = bimri.execute([*COMMAND, "run", "--", "echo", "ran"])
     assert done.stdout == "ran\n"
     assert ".bimri/local" in done.stderr
+
+
+@pytest.mark.parametrize("ours", [[], ["--timeout", "60"], ["--"]])
+def test_the_agents_flags_are_the_agents(bimri, ours):
+    assert bimri("run", *ours, "echo", "-h", "--help", "--root") == "-h --help --root\n"
+
+
+def test_help_before_the_agent_is_ours(bimri):
+    assert "usage:" in bimri("run", "--timeout", "60", "-h", "echo")

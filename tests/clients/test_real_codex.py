@@ -7,6 +7,8 @@ from support.real_clients import CLAUDE, CODEX, FAILING, PROMPT, Agent, bash, co
 from support.real_clients import ENGINE as B
 from support.scripted_model import Model, say
 
+pytestmark = pytest.mark.real_client
+
 UNAPPROVED = "codex exec --skip-git-repo-check"  # so it skips the hooks
 PLAIN_LINE = f"cd . && {B} start && {{}} go ; {B} close"
 RUN_LINE = f"{B} run -- {{}} go"

@@ -1,7 +1,10 @@
 """A hook never hurts a session."""
 
+import fcntl
 import json
+import os
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 from support import COMMAND
@@ -124,3 +127,43 @@ def test_a_projects_own_modules_never_stand_in_for_pythons(bimri):
     assert "BIMRI BRIEF R002" in printed
     assert "Safe." in printed
     assert "All is well." in printed
+
+
+@contextmanager
+def lock_held(project):
+    with open(project / ".bimri/local/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.mark.parametrize("cadence", ["interactive", "hourly_cron"])
+def test_hooks_that_lose_the_lock_cost_no_run_and_make_no_false_overflow(bimri, client_process, cadence):
+    bimri.configure(cadence_class=cadence)
+    bimri.hook("SessionStart", "ending", env={"CLAUDE_PID": str(client_process.pid)})
+    bimri.log("Deploys need the VPN.", "--core", "rule", "--session", "ending")
+    with lock_held(bimri):
+        hooks = [bimri.spawn(*COMMAND, "hook", stdin=subprocess.PIPE) for _ in range(2)]
+        for hook, event, session in zip(hooks, ("SessionStart", "SessionEnd"), ("starting", "ending")):
+            hook.stdin.write(json.dumps({"hook_event_name": event, "session_id": session}))
+            hook.stdin.flush()
+        told = [hook.communicate()[0] for hook in hooks]
+    assert "Deploys need the VPN." in told[0]
+    client_process.kill()
+    client_process.wait()
+    assert bimri.log("Work of the late one.", "--session", "starting") == "R002-E01"
+    bimri("outcome", "success", "--session", "starting")
+    bimri.hook("SessionEnd", "starting")
+    bimri.hook("SessionStart", "next")
+    assert bimri.outcomes() == {"unrecorded": 1, "success": 1}
+    assert bimri.open_runs() == ["R003"]
+
+
+def test_a_hook_that_is_wired_twice_gives_one_brief_and_a_compaction_another(bimri):
+    bimri.log("Zebra rule.", "--core", "rule")
+    payload = json.dumps({"hook_event_name": "SessionStart", "session_id": "s1", "source": "startup"})
+    env = {"CLAUDE_PID": str(os.getpid())}
+    twins = [bimri.spawn(*COMMAND, "hook", stdin=subprocess.PIPE, env=env) for _ in range(2)]
+    told = "".join(twin.communicate(payload)[0] for twin in twins)
+    assert told.count("Zebra rule.") == 1
+    assert bimri.open_runs() == ["R002"]
+    assert "Zebra rule." in bimri.hook("SessionStart", source="compact")

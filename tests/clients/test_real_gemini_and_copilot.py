@@ -21,6 +21,8 @@ from support.real_clients import ENGINE as B
 from support.scripted_model import Model, say, tool
 from support.user_install import users_command
 
+pytestmark = pytest.mark.real_client
+
 POLICY = '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "{}"\ndecision = "{}"\npriority = 5\n'
 
 

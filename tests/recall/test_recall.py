@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 
 import pytest
-from support import DAY, load_runs
+from support import COMMAND, DAY, load_runs
 
 CACHE = ".bimri/local/search.sqlite"
 
@@ -187,3 +187,26 @@ def test_excluded_files_and_links_are_not_searched(shop):
     shop.configure(exclude=["inbox/*", ".bimri/log/R034.md"])
     assert shop.recall("Switzerland umlauts") == []
     assert shop.json("status")["runs"] == 40
+
+
+@pytest.mark.parametrize(("saved", "query"), [("PRs", "PR"), ("IDs", "id"), ("PR", "PRs"), ("URLs", "URL")])
+def test_an_acronym_finds_its_plural(bimri, saved, query):
+    assert [bimri.log(f"Check the {saved} first.")] == bimri.recall(query)
+
+
+def test_an_extension_alone_is_no_match(bimri):
+    bimri.log("Keep bar.py small.")
+    assert bimri.recall("foo.py") == []
+
+
+@pytest.mark.parametrize("unit", ["aB3+/", "a.b", "x_", "用", "Ab"])
+def test_a_note_of_one_long_word_is_searched_within_a_bound(bimri, unit):
+    load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": [{"text": "Deploys need the VPN."}]}])
+    bimri.write(".bimri/inbox/design.md", "".join(f"{unit}{n % 997}" for n in range(40_000)))
+    bounded = bimri.shell(f"ulimit -t 20; {' '.join(COMMAND)} recall vpn")
+    assert bounded.startswith("R001-E01")
+
+
+def test_a_coloured_word_can_be_found(bimri):
+    id = bimri.log("-", stdin="Build says \x1b[1;31merror\x1b[0m")
+    assert [(found["id"], found["text"]) for found in bimri.json("recall", "error")] == [(id, "Build says error")]

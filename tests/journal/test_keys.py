@@ -1,5 +1,6 @@
 """Keyed facts, supersession, two kinds of time, locks, and entries tied to files."""
 
+import pytest
 from support import DAY
 
 
@@ -139,3 +140,64 @@ def test_marking_a_locked_line_core_challenges_nothing(bimri):
     bimri("mark", "core", id)
     assert "locked" in bimri.line(id)
     assert "challenged" not in bimri("start")
+
+
+@pytest.mark.parametrize("glob", ["archive/*", "log/R002.md"])
+def test_excluding_a_file_does_not_make_an_old_value_current(bimri, glob):
+    old = bimri.log("Use npm", "--key", "pm")
+    new = bimri.log("Use pnpm", "--key", "pm")
+    bimri.configure(exclude=[glob])
+    assert bimri.json("recall", old)[0]["superseded_by"] == new
+
+
+def test_superseding_an_old_value_meets_the_lock_on_the_current_one(bimri):
+    old = bimri.log("npm", "--key", "pm", "--core", "fact")
+    current = bimri.log("pnpm", "--key", "pm", "--core", "fact", "--locked")
+    assert f"{current} is locked" in bimri.refused("log", "yarn", "--supersedes", old, "--core", "fact")
+    assert bimri.tier(1) == [current]
+
+
+def test_superseding_an_old_value_replaces_the_current_one(bimri):
+    old = bimri.log("npm", "--key", "pm")
+    bimri.log("pnpm", "--key", "pm")
+    assert [bimri.log("yarn", "--supersedes", old)] == bimri.tier(2)
+
+
+def test_confirming_a_key_keeps_the_flags_that_come_with_it(bimri):
+    bimri.write("package.json", "{}")
+    id = bimri.log("pnpm", "--key", "pm")
+    bimri.log("pnpm", "--key", "pm", "--tags", "tools", "--type", "semantic", "-i", 5, "--about", "package.json")
+    assert bimri.recall("pnpm", "--tag", "tools", "--type", "semantic") == [id]
+    assert "[I:5]" in bimri.line(id)
+    assert "about:package.json@" in bimri.line(id)
+
+
+def test_the_current_value_leads_however_long_its_chain(bimri):
+    lines = [f"[ID:R001-E{n:02}] [SUPERSEDES:R001-E{n - 1:02}] queue at w{n}\n" for n in range(2, 1201)]
+    bimri.write(".bimri/log/R001.md", "[ID:R001-E01] queue at w1\n" + "".join(lines))
+    assert bimri.recall("w5", "-n", 2) == ["R001-E1200", "R001-E05"]
+
+
+def test_a_chain_that_runs_in_a_circle_ends(bimri):
+    lines = "[ID:R001-E01] [SUPERSEDES:R001-E02] Hen.\n[ID:R001-E02] [SUPERSEDES:R001-E01] Egg.\n"
+    bimri.write(".bimri/log/R001.md", lines)
+    assert "R001-E01" in bimri.recall("hen")
+
+
+SYDNEY = {"TZ": "AEST-10", "BIMRI_NOW": "2026-07-09T09:00:00+10:00"}
+HONOLULU = {"TZ": "HST10", "BIMRI_NOW": "2026-07-09T20:00:00-10:00"}
+
+
+@pytest.mark.parametrize("place", [SYDNEY, HONOLULU])
+def test_a_bare_date_is_the_persons_own_day(bimri, place):
+    id = bimri.log("pnpm", "--key", "pm", "--valid-from", "2026-07-09", env=place)
+
+    def found(*flags):
+        return [result["id"] for result in bimri.json("recall", "pnpm", *flags, env=place)]
+
+    assert bimri.json("recall", id, env=place)[0]["valid_from"] == "2026-07-09"
+    assert found("--since", "2026-07-09") == [id]
+    assert found("--known-at", "2026-07-09") == [id]
+    assert found("--as-of", "2026-07-08") == []
+    assert "ahead" in bimri.refused("log", "x", "--valid-from", "2026-07-10", env=place, status=2)
+    assert "| 2026-07-09 |" in bimri("start", env=place)

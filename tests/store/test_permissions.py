@@ -1,0 +1,49 @@
+"""A store that cannot be written, and files that cannot be read."""
+
+import os
+import shutil
+
+import pytest
+from support import COMMAND
+
+
+@pytest.fixture
+def unprivileged(bimri):
+    """Runs a command for which file modes count, as they do not for root."""
+    prefix = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.getuid() == 0)
+    if prefix and not shutil.which("setpriv"):
+        pytest.skip("root needs setpriv for this")
+    bimri.cycle(("log", "Deploys need the VPN.", "--core", "rule"))
+    yield lambda *command, **more: bimri.execute([*prefix, *COMMAND, *command], **more)
+    bimri.shell("chmod -R u+rwX .")
+
+
+def test_with_a_read_only_store_the_agent_starts_and_questions_are_answered(bimri, unprivileged):
+    bimri.shell("chmod -R a-w .")
+    brief = unprivileged("start").stdout
+    assert "Deploys need the VPN." in brief
+    assert "A write failed" in brief
+    assert unprivileged("run", "--skip-if-running", "--", "echo", "ran").stdout == "ran\n"
+    assert "R001-E01" in unprivileged("recall", "vpn").stdout
+    assert "1 run" in unprivileged("status").stdout
+    assert "Permission denied" in unprivileged("log", "Not taken.", status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["inbox/note.txt", "local/ledger.json", "local/search.sqlite", "log/R001.md"])
+def test_one_unreadable_file_costs_only_that_file(bimri, unprivileged, name):
+    bimri("recall", "vpn")
+    bimri.append(f".bimri/{name}", "\n")
+    (bimri / ".bimri" / name).chmod(0)
+    assert "Deploys need the VPN." in unprivileged("start").stdout
+    assert unprivileged("log", "We use pnpm.", "--key", "packages").stdout.startswith("R002-E01")
+    assert "R002-E01" in unprivileged("recall", "pnpm").stdout
+
+
+def test_a_dead_run_that_cannot_be_closed_holds_up_no_other(bimri, unprivileged):
+    killed = ("run", "--", "sh", "-c", "kill -9 $PPID")
+    unprivileged(*killed, status=-9)
+    (bimri / ".bimri/log/R002.md").chmod(0o444)
+    unprivileged(*killed, status=-9)
+    brief = unprivileged("start").stdout
+    assert "R003: overflow" in brief
+    assert "R002 cannot be closed" in brief
