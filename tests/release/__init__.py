@@ -15,7 +15,7 @@ BASE = "@BASE@"  # in a fixture, the folder that holds the project and the home
 CLIENT_SETTINGS = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "gemini": ".gemini/settings.json"}
 
 
-def check_out_release(folder, release="4.0"):
+def check_out_release(folder, release):
     """Unpack a release into `folder`. Returns the command that runs its engine, or None if git lacks it."""
     archive = subprocess.run(["git", "archive", COMMITS[release]], cwd=REPO, capture_output=True)
     if archive.returncode:
