@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import DAY, T0, engine, load_runs
+from support import DAY, HOUR, T0, engine, load_runs
 
 
 def line(number, importance=3, last="R001", status="active"):
@@ -16,6 +16,12 @@ def aged(project, lines, runs=1, days=0, **settings):
     project.configure(**settings).seed(tier2=lines)
     project.now += days * DAY
     return project
+
+
+def decay(importance, days=0, runs=0, text="Entry.", **changed):
+    settings = engine.Settings(**changed)
+    entry = engine.read_entry(f"[R001-E01] [I:{importance}] {text}", 2)
+    return engine.Decay(entry, days, runs, settings, "2026-07-09")
 
 
 def weight(project):
@@ -41,8 +47,8 @@ def weight(project):
         (21, 0.5),
     ],
 )
-def test_weight_by_days(bimri, days, expected):
-    assert weight(aged(bimri, [line(1, 5)], days=days)) == expected
+def test_weight_by_days(days, expected):
+    assert decay(5, days=days).weight == expected
 
 
 @pytest.mark.parametrize(
@@ -51,9 +57,50 @@ def test_weight_by_days(bimri, days, expected):
 )
 @pytest.mark.parametrize("step", range(4))
 @pytest.mark.parametrize("beyond", [0, 1])
-def test_weight_by_runs(bimri, cadence, steps, step, beyond):
-    aged(bimri, [line(1, 5)], runs=steps[step] + beyond, cadence_class=cadence)
-    assert weight(bimri) == (5, 4, 2.5, 1.75, 1)[step + beyond]
+def test_weight_by_runs(cadence, steps, step, beyond):
+    assert decay(5, runs=steps[step] + beyond, cadence_class=cadence).weight == (5, 4, 2.5, 1.75, 1)[step + beyond]
+
+
+@pytest.mark.parametrize(("days", "runs", "expected"), [(2, 6, 1.75), (6, 2, 1.75), (21, 1000, 0.5), (0, 1000, 1)])
+def test_the_faster_clock_counts(days, runs, expected):
+    assert decay(5, days, runs).weight == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "held"),
+    [
+        ("Entry.", False),
+        ("[locked] Entry.", True),
+        ("Due on 2026-07-08.", False),
+        ("Due on 2026-07-09.", True),
+        ("From 2026-01-01 to 2026-12-31.", True),
+    ],
+)
+def test_a_lock_or_a_date_ahead_holds_a_spent_entry(text, held):
+    faded = decay(1, days=400, text=text)
+    assert (faded.held, faded.flagged, faded.spent) == (held, not held, not held)
+
+
+@pytest.mark.parametrize(("later", "days"), [(0, 0), (15 * HOUR - 1, 0), (15 * HOUR, 1), (2 * DAY, 2), (-2 * DAY, 0)])
+def test_age_is_in_calendar_days(later, days):
+    assert engine.days_between(T0, T0 + later) == days
+
+
+@pytest.mark.parametrize(
+    ("cadence", "days", "runs", "expected"),
+    [
+        ("interactive", 3, 1, 4),
+        ("interactive", 4, 1, 2.5),
+        ("interactive", 0, 3, 4),
+        ("interactive", 0, 4, 2.5),
+        ("daily_cron", 0, 24, 1.75),
+        ("daily_cron", 0, 25, 1),
+        ("hourly_cron", 0, 336, 1.75),
+        ("hourly_cron", 0, 337, 1),
+    ],
+)
+def test_the_store_supplies_the_days_the_runs_and_the_cadence(bimri, cadence, days, runs, expected):
+    assert weight(aged(bimri, [line(1, 5)], runs, days, cadence_class=cadence)) == expected
 
 
 @pytest.mark.parametrize(
