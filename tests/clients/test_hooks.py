@@ -137,6 +137,7 @@ def lock_held(project):
 
 
 @pytest.mark.parametrize("cadence", ["interactive", "hourly_cron"])
+@pytest.mark.slow_fault
 def test_hooks_that_lose_the_lock_cost_no_run_and_make_no_false_overflow(bimri, client_process, cadence):
     bimri.configure(cadence_class=cadence)
     bimri.hook("SessionStart", "ending", env={"CLAUDE_PID": str(client_process.pid)})

@@ -149,6 +149,7 @@ def random_run(project, rng, written, retired):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow_fault
 def test_three_clones_converge(bimri, seed):
     rng, written, retired = random.Random(seed), [], set()
     team = clones(bimri.configure(tier1_max=4, tier2_max=6, tier2_hard=8, tier3_max=3), 3)

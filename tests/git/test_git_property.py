@@ -153,6 +153,7 @@ class Team:
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("kind", ["private", "shared", "shared later"])
+@pytest.mark.slow_fault
 def test_no_git_command_loses_an_entry_or_fakes_an_overflow(tmp_path, kind, seed):
     team = Team(tmp_path, kind, seed)
     for step in range(STEPS):

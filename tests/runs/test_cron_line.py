@@ -81,6 +81,7 @@ def test_an_agent_that_calls_start_and_close_and_fires_hooks_makes_one_run(bimri
     assert (bimri.outcomes(), bimri.open_runs(), bimri.recall("mine")) == ({"success": 1}, [], ["R001-E01"])
 
 
+@pytest.mark.slow_fault
 def test_two_weeks_of_hourly_jobs_with_a_fifth_of_the_agents_killed(bimri):
     """In this process, for speed. All that the line sees of a killed agent is that its outcome never comes."""
 

@@ -54,7 +54,7 @@ def test_a_missing_agent_is_a_failed_run(bimri):
     assert bimri.outcomes() == {"fail": 2}
 
 
-@pytest.mark.parametrize("stubborn", ["", "trap '' TERM;"])
+@pytest.mark.parametrize("stubborn", ["", pytest.param("trap '' TERM;", marks=pytest.mark.slow_fault)])
 def test_a_timeout_ends_the_whole_process_group(bimri, stubborn):
     script = f"({stubborn} exec sleep 600) & echo $! > pid; wait"
     bimri("run", "--timeout", "1", "--", "sh", "-c", script, status=124)

@@ -1,12 +1,17 @@
 """A kill, and a full disk, at every write, sync and rename of every writing command."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
 import sys
 
 import pytest
 from support import ENTRY_ID, FIXTURES, REPO, Project, copy_with_links
+from support.inject import Fault
+
+pytestmark = [pytest.mark.slow_fault, pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")]
 
 INJECT = [sys.executable, str(REPO / "tests/support/inject.py")]
 END = json.dumps({"hook_event_name": "SessionEnd", "session_id": "s1"})
@@ -28,15 +33,45 @@ COMMANDS = {
 }
 
 
-def trials(project, fault, command, stdin=""):
+def attempt_in_fork(project, fault, command, stdin):
+    """A kill needs a process to end. A fork is one that has the engine loaded already."""
+    if not (child := os.fork()):
+        try:
+            with fault:
+                project.attempt(*command, stdin=stdin)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return subprocess.CompletedProcess(command, status, "", "")
+
+
+def attempt(project, fault, command, stdin):
+    """How the command ended, or None if it made too few calls to meet the fault."""
+    if command[0] == "run":
+        done = project.execute([*INJECT, fault.kind, str(fault.target), *command], status=None)
+        met = done.returncode != 0 or int(done.stdout.split()[-1]) >= fault.target
+    elif fault.kind == "kill":
+        done = attempt_in_fork(project, fault, command, stdin)
+        met = done.returncode != 0
+    else:
+        with fault:
+            done = project.attempt(*command, stdin=stdin)
+        met = fault.calls >= fault.target
+    return done if met else None
+
+
+def trials(project, kind, command, stdin=""):
     """The project after each faulted attempt, with how the attempt ended."""
     saved = copy_with_links(project.root, project.home / "saved")
-    calls = int(project.execute([*INJECT, fault, "0", *command], stdin=stdin).stdout.split()[-1])
-    assert calls > 0
-    for number in range(1, calls + 1):
+    number = 1
+    while done := attempt(project, Fault(kind, number), command, stdin):
+        assert kind != "kill" or done.returncode == -9
+        yield done
         shutil.rmtree(project.root)
         copy_with_links(saved, project.root)
-        yield project.execute([*INJECT, fault, str(number), *command], stdin=stdin, status=None)
+        number += 1
+    assert number > 1
 
 
 def everything(project):

@@ -59,6 +59,7 @@ def plant(project, name, outside, is_folder):
     link.symlink_to(outside if is_folder else outside / ("new" if created else "diary.md"))
 
 
+@pytest.mark.slow_fault
 def test_a_link_at_any_path_of_the_store_is_not_followed(tmp_path):
     project, outside = Project(tmp_path / "project", session="s1"), tmp_path / "outside"
     project.git("init", "-q")

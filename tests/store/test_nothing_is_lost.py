@@ -63,6 +63,7 @@ class Life:
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow_fault
 def test_no_id_ever_disappears(bimri, seed):
     life = Life(bimri.configure(tier1_max=3, tier2_max=4, tier2_hard=6, tier3_max=2), seed)
     life.log()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 
+import pytest
 from bench.load import converse
 from support import COMMAND, REPO, wait_for
 
@@ -50,6 +51,7 @@ def test_searches_and_writes_at_once_on_a_cold_cache(shop):
     assert len(shop.tier(2)) == 13
 
 
+@pytest.mark.slow_fault
 def test_a_killed_lock_holder_blocks_nobody(shop):
     shop("start")
     script = "import fcntl, time; f = open('.bimri/local/lock'); fcntl.flock(f, 2); open('held', 'w'); time.sleep(600)"
