@@ -1,7 +1,7 @@
 """Does memory help? Of 200 constraints journaled in passing, how many reach the agent when a later task needs them?
 
     pip install tokenizers==0.22.1
-    python3 tests/bench/benefit.py [DAYS]
+    python3 tests/bench/benefit.py [--when] [DAYS]
 
 The history is model-written (shop.txt), and the agent is a script that never searches. It works in a real git
 repository, three conversations a weekday, and journals the constraints among ordinary notes, with no flag. Each
@@ -9,11 +9,16 @@ constraint has one task, at least a week later, which touches it by a prompt in 
 by a file, or by an error. Every task also opens its module's file. A constraint has reached the agent if it stands
 anywhere in that conversation's context; whether a model would heed it there is not measured.
 
+With --when, 70% of the constraints are journaled as rules, with model-written words for when they apply. The same kind
+of model wrote the tasks, so the gain is an upper bound and no forecast for real work.
+
 Every set-up is scored on the same history, which showing a reminder does not change. A notes file has one line for
-each entry, and is charged for those lines alone. Every reminder of every conversation is classed by what the script
-knows of it. Tokens are GPT-2's. It exits with 1 if the median run, reminders and instructions included, is over 2,000.
+each entry, and is charged for those lines alone. The weeded file is its best case: someone deletes every note that is
+not a constraint, at no cost. Every reminder of every conversation is classed by what the script knows of it. Tokens are
+GPT-2's. It exits with 1 if the median run, reminders and instructions included, is over 2,000.
 """
 
+import argparse
 import random
 import sys
 import tempfile
@@ -37,7 +42,8 @@ WITH_REMINDERS = "The brief and reminders"
 
 
 class Trial:
-    def __init__(self, root):
+    def __init__(self, root, scoped):
+        self.scoped = scoped
         self.shop, self.rng = Shop(root, "interactive"), random.Random(0)
         self.constraints = [constraint for module in self.shop.modules for constraint in module.constraints]
         self.tasks = Counter()  # by trigger
@@ -70,7 +76,8 @@ class Trial:
         for kind, text in core:
             self.journal(talk, None, text, "--core", kind)
         for lesson in lessons:
-            lesson.id = self.journal(talk, lesson.module, lesson.text, "-i", rng.choice("34"))
+            scope = ["--when", lesson.when] if self.scoped and lesson.when else []
+            lesson.id = self.journal(talk, lesson.module, lesson.text, "-i", rng.choice("34"), *scope)
             self.learnt.add(lesson.id)
         self.work(talk, module)
         self.score(talk, task, earlier)
@@ -159,12 +166,19 @@ def report_relevance(trial):
     print_table(columns)
 
 
-def main(days=365):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("days", nargs="?", type=int, default=365)
+    parser.add_argument("--when", action="store_true", help="journal most constraints as rules")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(Path(folder, "shop"))
-        trial.live(int(days))
+        trial = Trial(Path(folder, "shop"), options.when)
+        trial.live(options.days)
     shop = trial.shop
     print(f"A model-written history of {shop.conversations} runs and {len(trial.cost):,} entries.")
+    if options.when:
+        rules = sum(bool(constraint.id and constraint.when) for constraint in trial.constraints)
+        print(f"{rules} of its {len(trial.learnt)} constraints have `--when`.")
     print(f"The instructions are {shop.instructions} of BIMRI's tokens; a notes file is charged none.\n")
     report_reach(trial)
     print()
@@ -173,4 +187,4 @@ def main(days=365):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

@@ -1,18 +1,20 @@
 """How often a prompt brings back the right entry, and how often it rightly brings nothing.
 
-    python3 tests/bench/reminder_quality.py FILE
+    python3 tests/bench/reminder_quality.py [--quick] FILE
 
 FILE is a retrieval set in the format of recall_quality.py. Its questions are of four categories: `task` and `issue`
-have evidence, `steering` ("go on") and `unrelated` have none. Each is sent to `hook` as the prompt of a new session.
+have evidence, `steering` ("go on") and `unrelated` have none. Each goes through the hooks in a conversation of its own.
+Tasks and issues are its first prompt. A steering prompt is a later one, and an unrelated prompt is tried as both.
+Before a later prompt comes another unrelated one, so that few entries have been shown already.
 
-Precision is the share of all entries shown that are evidence. For the last column, each task is asked in a store that
-lacks its evidence. The second row has an unrelated log pasted under every prompt. The third asks every prompt in
-random samples of the journal, and counts right entries only over the prompts with evidence in the sample.
+Precision is the share of the entries shown that are evidence, over the prompts that have some. For the last row, each
+task is asked in a store that lacks its evidence. The second column has an unrelated log pasted under every prompt. The
+third asks every prompt in random samples of the journal. --quick leaves out those two columns and the last row.
 """
 
+import argparse
 import json
 import random
-import re
 import sys
 import tempfile
 import uuid
@@ -22,7 +24,8 @@ from statistics import mean
 from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import ENTRY_ID, Project, engine, load_runs
+from bench.history import check_hooks, entries_of, parse_time, project_with, runs_with
+from bench.shop import ids_in, print_table
 
 SMALL_STORE = 30  # entries
 SAMPLES = 5  # small stores from each journal
@@ -75,92 +78,110 @@ LOGS = [TRACEBACK, SERVER_LOG, BUILD_LOG, TEST_LOG]
 
 class Trial(NamedTuple):
     category: str
+    later: bool  # whether another prompt came before it
     shown: set  # the keys of the entries that the hook gave
     evidence: set  # the keys of the right entries that the store held
 
 
-def submit(project, prompt):
-    """The IDs that `hook` gives for the first prompt of a session."""
-    context = project.hook("UserPromptSubmit", str(uuid.uuid4()), prompt=prompt)
-    return re.findall(rf"(?m)^{ENTRY_ID}", context)
+def converse(project, prompts):
+    """The IDs that the last prompt of a new conversation brings."""
+    session = str(uuid.uuid4())
+    project.hook("SessionStart", session, source="startup")
+    for prompt in prompts:
+        told = project.hook("UserPromptSubmit", session, prompt=prompt)
+    project.hook("SessionEnd", session, reason="other")
+    return ids_in(told)
 
 
 @contextmanager
 def store_of(journal, keys):
-    """A store with those entries of the journal, as a function that puts a question to it."""
-    runs = [{**run, "entries": [entry for entry in run["entries"] if entry["key"] in keys]} for run in journal["runs"]]
+    """A store with those entries of the journal, as a function that puts a question to it and yields the trials."""
+    openers = [question["query"] for question in journal["questions"] if question["category"] == "unrelated"]
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder) / "project")
-        project.now = engine.parse_time(runs[-1]["date"])
-        loaded = load_runs(project.root, [run for run in runs if run["entries"]])
-        project.recall("anything")  # builds the whole cache, which a hook does only step by step
+        project, loaded = project_with(folder, runs_with(journal, keys))
+        project.now = parse_time(journal["runs"][-1]["date"])
+        project("index")  # builds the whole cache, which a hook does only step by step
 
         def ask(question, pasted=""):
-            ids = submit(project, f"{question['query']}\n\n{pasted}".strip())
-            return Trial(question["category"], {loaded[id]["key"] for id in ids}, keys & set(question["evidence"]))
+            category, prompt = question["category"], f"{question['query']}\n\n{pasted}".strip()
+            conversations = []
+            if category != "steering":
+                conversations.append([prompt])
+            if category in ("steering", "unrelated"):
+                opener = next(opener for opener in openers if opener != question["query"])
+                conversations.append([opener, prompt])
+            for prompts in conversations:
+                shown = {loaded[id]["key"] if id in loaded else id for id in converse(project, prompts)}
+                yield Trial(category, len(prompts) > 1, shown, keys & set(question["evidence"]))
 
         yield ask
+        check_hooks(project)
 
 
 def keys_of(journal):
-    return {entry["key"] for run in journal["runs"] for entry in run["entries"]}
+    return {entry["key"] for entry in entries_of(journal)}
 
 
-def whole_journal(journal, logs):
+def whole_journal(journal, logs, quick=False):
     """Every question in the whole journal, and every task without its evidence. The logs take turns."""
     keys = keys_of(journal)
     prompts = [(question, logs[n % len(logs)]) for n, question in enumerate(journal["questions"])]
     with store_of(journal, keys) as ask:
-        trials = [ask(question, log) for question, log in prompts]
+        for question, log in prompts:
+            yield from ask(question, log)
     for question, log in prompts:
-        if question["category"] == "task":
+        if question["category"] == "task" and not quick:
             with store_of(journal, keys - set(question["evidence"])) as ask:
-                trials.append(ask(question, log)._replace(category="removed"))
-    return trials
+                yield from ask(question, log)
 
 
 def small_stores(journal):
     """Every question in samples of the journal. A task whose evidence a sample lacks counts as one with it removed."""
     keys = sorted(keys_of(journal))
-    trials = []
     for seed in range(SAMPLES):
         sample = random.Random(seed).sample(keys, min(SMALL_STORE, len(keys)))
         with store_of(journal, set(sample)) as ask:
-            trials += map(ask, journal["questions"])
-    return trials
+            for question in journal["questions"]:
+                yield from ask(question)
 
 
 def percent(values):
     return f"{100 * mean(values):.1f}" if values else "-"
 
 
-def right_entry_shown(trials, category):
-    answerable = [trial for trial in trials if trial.category == category and trial.evidence]
-    return percent([bool(trial.shown & trial.evidence) for trial in answerable])
+def figures(trials_by_journal):
+    trials = [trial for trials in trials_by_journal for trial in trials]
+    answerable = [trial for trial in trials if trial.evidence]
+
+    def right(category):
+        return percent([bool(trial.shown & trial.evidence) for trial in answerable if trial.category == category])
+
+    def silent(category, later):
+        asked = [trial for trial in trials if (trial.category, trial.later) == (category, later)]
+        return percent([not trial.shown for trial in asked if not trial.evidence])
+
+    return {
+        "First prompt, a right entry: task, issue": f"{right('task')}, {right('issue')}",
+        "Precision": percent([key in trial.evidence for trial in answerable for key in trial.shown]),
+        "Entries shown, mean": f"{mean(len(trial.shown) for trial in answerable):.1f}",
+        "Silent on a later steering prompt": silent("steering", True),
+        "Silent on an unrelated prompt: first, later": f"{silent('unrelated', False)}, {silent('unrelated', True)}",
+        "Silent on a task without its evidence": silent("task", False),
+    }
 
 
-def precision(trials):
-    return percent([key in trial.evidence for trial in trials if trial.category != "removed" for key in trial.shown])
-
-
-def silent(trials, *categories):
-    return percent([not trial.shown for trial in trials if trial.category in categories and not trial.evidence])
-
-
-def print_row(name, trials):
-    right = ", ".join(right_entry_shown(trials, category) for category in ("task", "issue"))
-    quiet = ", ".join(silent(trials, category) for category in ("steering", "unrelated"))
-    print(f"| {name} | {right} | {precision(trials)} | {quiet} | {silent(trials, 'removed', 'task')} |", flush=True)
-
-
-def main(path):
-    journals = json.loads(Path(path).read_text(encoding="utf-8"))
-    print("| % | Right entry: task, issue | Precision | Silent: steering, unrelated | Silent: task without evidence |")
-    print("|---|---|---|---|---|")
-    print_row("Prompts as typed", [trial for journal in journals for trial in whole_journal(journal, [""])])
-    print_row("With a pasted log", [trial for journal in journals for trial in whole_journal(journal, LOGS)])
-    print_row(f"Stores of {SMALL_STORE} entries", [trial for journal in journals for trial in small_stores(journal)])
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--quick", action="store_true", help="only the prompts as typed, in the whole journals")
+    options = parser.parse_args()
+    journals = json.loads(options.file.read_text(encoding="utf-8"))
+    columns = {"Prompts as typed": figures(whole_journal(journal, [""], options.quick) for journal in journals)}
+    if not options.quick:
+        columns["With a pasted log"] = figures(whole_journal(journal, LOGS) for journal in journals)
+        columns[f"Stores of {SMALL_STORE} entries"] = figures(map(small_stores, journals))
+    print_table(columns)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    main()

@@ -13,7 +13,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import DAY, ENTRY_ID, T0, Project, engine
+from bench.history import check_hooks, iso_time
+from support import DAY, ENTRY_ID, T0, Project
 
 MONDAY = T0 + 4 * DAY  # 2026-07-13, 09:00
 CORE = [
@@ -70,6 +71,7 @@ class Constraint:
     trigger: str
     text: str
     cue: str = ""  # the later request, or error
+    when: str = ""
     id: str = ""
 
 
@@ -96,6 +98,8 @@ def read_modules():
         if line.startswith("## "):
             file, topic, names = line[3:].split(" | ")
             modules.append(Module(file, topic, names.split()))
+        elif line.startswith("when | "):
+            modules[-1].constraints[-1].when = line.removeprefix("when | ")
         elif line and not line.startswith("#"):
             modules[-1].constraints.append(Constraint(modules[-1], *line.split(" | ")))
     return modules
@@ -114,7 +118,7 @@ def count_tokens(text):
 
 def ids_in(text):
     """The entries that a brief or a reminder has a line for."""
-    return re.findall(rf"(?m)^ *({ENTRY_ID}) ", text)
+    return re.findall(rf"(?m)^ *({ENTRY_ID})\b", text)
 
 
 def asks_in(brief):
@@ -158,12 +162,11 @@ class Shop(Project):
 
     def environment(self, extra=None):
         """Git goes by the simulated clock too."""
-        date = engine.iso_time(self.now)
+        date = iso_time(self.now)
         return super().environment({"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date, **(extra or {})})
 
     def check_hooks(self):
-        """A hook that fails says nothing, and only leaves word."""
-        assert not (self / engine.HOOK_ERRORS).exists(), self.read(engine.HOOK_ERRORS)
+        check_hooks(self)
 
 
 class Conversation:
@@ -173,11 +176,11 @@ class Conversation:
         shop.conversations += 1
         self.shop, self.session = shop, f"session-{shop.conversations}"
         self.client = subprocess.Popen(["sleep", "600"])
-        self.environment = {"CLAUDE_PID": str(self.client.pid), engine.SESSION_VARIABLES[0]: self.session}
+        self.environment = {"CLAUDE_PID": str(self.client.pid), "CLAUDE_CODE_SESSION_ID": self.session}
         self.transcript = shop.home / f"{self.session}.jsonl"
         self.typed, self.reminders = [], []
         self.brief = self.hook("SessionStart", source="startup")
-        self.run = self.brief.split()[3]
+        self.run = re.search(r"\bR\d{3}\w*", self.brief)[0]
 
     def hook(self, event, **fields):
         return self.shop.hook(event, self.session, env=self.environment, transcript_path=str(self.transcript), **fields)
