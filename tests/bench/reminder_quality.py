@@ -7,9 +7,10 @@ have evidence, `steering` ("go on") and `unrelated` have none. Each goes through
 Tasks and issues are its first prompt. A steering prompt is a later one, and an unrelated prompt is tried as both.
 Before a later prompt comes another unrelated one, so that few entries have been shown already.
 
-Precision is the share of the entries shown that are evidence, over the prompts that have some. For the last row, each
-task is asked in a store that lacks its evidence. The second column has an unrelated log pasted under every prompt. The
-third asks every prompt in random samples of the journal. --quick leaves out those two columns and the last row.
+Precision is the share of all entries shown that are evidence. For the last row, each task is asked in a store that
+lacks its evidence. The second column has an unrelated log pasted under every prompt. The third asks every prompt in
+random samples of the journal, and counts right entries only over the prompts with evidence in the sample. --quick
+leaves out those two columns and the last row.
 """
 
 import argparse
@@ -132,7 +133,7 @@ def whole_journal(journal, logs, quick=False):
     for question, log in prompts:
         if question["category"] == "task" and not quick:
             with store_of(journal, keys - set(question["evidence"])) as ask:
-                yield from ask(question, log)
+                yield from (trial._replace(category="removed") for trial in ask(question, log))
 
 
 def small_stores(journal):
@@ -152,21 +153,22 @@ def percent(values):
 def figures(trials_by_journal):
     trials = [trial for trials in trials_by_journal for trial in trials]
     answerable = [trial for trial in trials if trial.evidence]
+    natural = [trial for trial in trials if trial.category != "removed"]
 
     def right(category):
         return percent([bool(trial.shown & trial.evidence) for trial in answerable if trial.category == category])
 
-    def silent(category, later):
-        asked = [trial for trial in trials if (trial.category, trial.later) == (category, later)]
+    def silent(*categories, later=False):
+        asked = [trial for trial in trials if trial.category in categories and trial.later == later]
         return percent([not trial.shown for trial in asked if not trial.evidence])
 
     return {
         "First prompt, a right entry: task, issue": f"{right('task')}, {right('issue')}",
-        "Precision": percent([key in trial.evidence for trial in answerable for key in trial.shown]),
+        "Precision": percent([key in trial.evidence for trial in natural for key in trial.shown]),
         "Entries shown, mean": f"{mean(len(trial.shown) for trial in answerable):.1f}",
-        "Silent on a later steering prompt": silent("steering", True),
-        "Silent on an unrelated prompt: first, later": f"{silent('unrelated', False)}, {silent('unrelated', True)}",
-        "Silent on a task without its evidence": silent("task", False),
+        "Silent on a later steering prompt": silent("steering", later=True),
+        "Silent on an unrelated prompt: first, later": f"{silent('unrelated')}, {silent('unrelated', later=True)}",
+        "Silent on a task without its evidence": silent("task", "removed"),
     }
 
 
