@@ -1,6 +1,7 @@
 """What a release's recorded answers promise: exit codes, IDs, and JSON keys and values. Keys may be added."""
 
 import json
+import re
 
 # Keys that keep their type, but whose value is wording, an estimate, or a position in a list that may grow.
 LOOSE_KEYS = {"brief_tokens", "judgment", "notices", "done", "more", "problem", "fix", "n", "command"}
@@ -8,6 +9,21 @@ LOOSE_KEYS = {"brief_tokens", "judgment", "notices", "done", "more", "problem", 
 LOOSE_IN_RESULTS = {"file", "line"}
 # The other kinds of proposal are matters of judgment, which a release may make stricter.
 FIRM_PROPOSALS = {"merge", "contradict"}
+
+# What has changed on purpose, each with an upgrade step in CHANGELOG.md: the recorded answers, and the difference.
+UPGRADE_STEPS = [
+    # Where there are jobs, a streak counts jobs alone.
+    ("4.0/commands", r"status --check --json .json .failure_streak: was 4, is 3"),
+    ("4.0/questions", r"status --json .json .failure_streak: was 0, is 1"),
+    # What finds Tier 1 full becomes a rule, and no longer waits in Tier 2.
+    ("4.0/questions", r"status --json .json .tiers .2: was 12, is 11"),
+    ("4.0/questions", r"R005-E01 .* \[5\] .(place: was 'tier2', is 'rule'|type: was 'episodic', is 'semantic')"),
+    # A forgotten entry is not archived, and an edit by hand belongs to no run.
+    ("4.1/", r".history: was \['[\d-]+ archived by R\d+: forgotten'\], is \[\]"),
+    ("4.1/private", r"was '([\d-]+) archived by R005: removed-by-hand', is '\1 archived by hand: removed-by-hand'"),
+    # A clone's own lines stand in its tiers beside the team's.
+    ("4.1/withheld", r"status --json .json .tiers .(1: was 1, is 3|2: was 2, is 3|3: was 1, is 2)"),
+]
 
 
 def is_worded_by_the_engine(result):
@@ -69,7 +85,9 @@ def broken_promises(answers, pinned, name, newly_written):
     broken = []
     for old, new in zip(recorded, answers):
         broken += differences(promised(old, newly_written), promised(new, newly_written), old["run"])
-    return broken
+    source = f"{pinned.name.removeprefix('release-')}/{name}"
+    steps = [f"{change}$" for answers_of, change in UPGRADE_STEPS if source.startswith(answers_of)]
+    return [difference for difference in broken if not any(re.search(step, difference) for step in steps)]
 
 
 def record(answers, pinned, name):
