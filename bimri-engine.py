@@ -1,41 +1,44 @@
 #!/usr/bin/env python3
 """BIMRI: a bounded memory for coding agents, with the full record behind it.
 
-`bimri.md` holds a few dozen one-line entries, and `start` puts them in the agent's context. Everything ever written
-stays in append-only run logs, and comes back as a reminder when the work touches it. The engine does the arithmetic
-(IDs, decay, caps, outcomes); the agent or a person supplies the judgment. No daemon, network or model call.
+Append-only run logs are the only truth. They hold each entry, when it applies, and every decision on whether it still
+stands; one fold turns those into its standing. `bimri.md` and `.bimri/rules.md` are views of that, and a person's edit
+of either becomes a decision. `start` puts a few dozen lines in the agent's context, and the rest come back when the
+work touches them. The engine does the arithmetic; the agent or a person judges. No daemon, network or model call.
 
-Durability: one lock guards every write. An append is one synced write. A rewrite archives what leaves, writes a
-temporary file, checks that nobody edited the old one, links that into the backups, and renames. What this machine
-wrote has a second name in the safe, under git's own folder, where no git command reaches it.
+Durability: one lock guards every write. An entry and its decisions are one synced append, and all else is derived from
+the logs. A view is patched in a temporary file, and renamed only if nobody has edited it meanwhile. What this machine
+wrote has a second name in the safe, under git's own folder. A team gets copies, in files that never change.
 
 Each chapter uses only those above it:
 
     Loader     runs the rest from cached bytecode
     Settings   defaults, limits, the one error class
     Grammar    text to records and back; masking; search terms
-    Policy     an entry's state, decay, caps, outcomes, ranking, the gate, likeness
+    Policy     the fold of an entry's decisions; decay, caps, outcomes, ranking, the gate, likeness
     Formats    other tools' memories as entries
     Files      the link rule; lock, append, replace, back up
     Git        branches and worktrees; finding the store
-    Store      hot file, logs, archive; the ledger, the safe, the index
+    Logs       this machine's, the safe, the team's files, and what people typed
+    Catalog    a disposable copy of the logs in SQLite, with a snapshot of the fold
+    Store      settings, the views that people edit, publishing; the one lock
     Runs       owners, liveness; open, join, close, recover
-    Search     the SQLite cache, and recall
-    Labels     anchors, branches: what makes an entry doubtful
-    Reminders  which entries a prompt, a file or an error brings back
+    Search     what `recall` finds, and in which order
+    Labels     claims and branches: what makes an entry doubtful
+    Reminders  which entries a prompt, a file, a command or an error brings back
     Journal    what an agent decides: log, mark, pattern, import, forget
     Curation   the one queue of proposals
     Capture    what transcripts tell of a run
-    Core       Memory, the class behind every door
+    Core       the classes behind every door
     Views      brief, reminders, results, status, report
     Clients    the table of clients; hook events
     Set-up     init, migrate, doctor
     Commands   one short function each, the parser
     Doors      the MCP server, and main
 
-    A prompt     on_prompt > Memory.remind > Reminding.of_text > Catalog > Labeller > render_reminders
-    A write      command_log > Memory.log > find_anchors > log_entry > Store.record > Safe.append, then Store.edit
-    A dying run  the next Memory.start > choose_run > read_transcripts > end_runs > recover > the brief's handoffs
+    A prompt     on_prompt > Reader.remind > Reminding.of_prompt > Project.labels > render_reminders
+    A write      command_log > Writer.log > log_entry > Store.record > Logs.append, Publisher.publish, Catalog.follow
+    A dying run  the next Lifecycle.start > choose_run > read_transcripts > end_run > Briefing.add_handoffs
 
 Start-up is most of a command's cost, so modules that only some commands need are imported where they are used, and
 regular expressions are strings that `re` compiles on first use.
@@ -724,7 +727,6 @@ def cite(id: str, text: str, limit: int = 110) -> str:
 # ---- IDs
 
 ID = r"([RPrp])(\d{1,9})([a-zA-Z][a-zA-Z0-9]{3})?(?:-([ECec])(\d{1,9}))?"
-LOG_NAME = r"(R\d{3,9}(?:[a-z][a-z0-9]{3})?)\.md"
 
 
 @lru_cache(1024)
@@ -1169,8 +1171,17 @@ def quote_item(item: str) -> str:
     return item.translate({ord(char): f"%{ord(char):04X}" for char in "%[];"})
 
 
+def split_items(text: str) -> list[str]:
+    return present(*map(str.strip, text.split(";")))
+
+
+def is_listed(scope: Container[str]) -> bool:
+    """Whether the brief lists a rule, since neither a file nor a command brings it back."""
+    return "in" not in scope and "before" not in scope
+
+
 def read_scope(fields: dict[str, str]) -> dict[str, list[str]]:
-    scope = {name: present(*map(str.strip, fields.get(name, "").split(";"))) for name in SCOPES}
+    scope = {name: split_items(fields.get(name, "")) for name in SCOPES}
     return {name: list(map(unquote, items)) for name, items in scope.items() if items}
 
 
@@ -1243,11 +1254,13 @@ class Entry:
         if self.tier == 1:
             shown = [self.status, tags]
         elif self.tier == 2:
-            shown = [f"I:{self.importance}", self.status, f"F:{self.first}", f"L:{self.last}", tags]
+            runs = f"F:{self.first}", f"L:{self.last}"
+            shown = [f"I:{self.importance}", self.status, *runs, tags]
         elif self.tier == 3:
             shown = [self.confidence, f"obs:{self.observations}", f"ev:{fields['ev']}"]
         else:
-            shown = [f"I:{self.importance}", *(f"{name}: {fields[name]}" for name in self.scope)]
+            shown = [f"I:{self.importance}"]
+            shown += (f"{name}: {fields[name]}" for name in self.scope)
             shown += {tags} - {NO_TAGS}
         head = "".join(f"[{part}] " for part in (self.id, *shown))
         return " -> ".join(present(head + escape(self.wording), self.pointer))
@@ -1420,7 +1433,9 @@ class Stray:
         item = re.match(rf"{LIST_ITEM}(?![*_`\\]*\[[^\]]*\](?!\()|[Rr]\d+\w*-[Ee]\d)|[-*+] \[ \] ", self.source)
         if self.tier == RULE and not item:
             item = re.match(rf"(?i)(?:{LIST_ITEM})?(?=\[(?:i|when|in|before):)", self.source)
-        return one_line(self.source[item.end() :]) if item and self.tier in (1, 2, RULE) else ""
+        if not item or self.tier not in (1, 2, RULE):
+            return ""
+        return one_line(self.source[item.end() :])
 
 
 class Hot:
@@ -1575,10 +1590,13 @@ def headline(body: Record) -> Entry:
 
 def read_decision(record: Record, body: Record | None) -> Decision:
     line = headline(body) if body else Entry(record.value, 2, "")
-    line.tier = 3 if record.value.startswith("P") else {"1": 1, "4": RULE}.get(record.get("tier"), 2)
+    line.tier = {"1": 1, "4": RULE}.get(record.get("tier"), 2)
+    if record.value.startswith("P"):
+        line.tier = 3
     line.text = one_line(record.text) or line.text
     line.status = STATUS_WORDS.get(record.get("status"), line.status)
-    line.first, line.last = record.get("f") or line.first, record.get("l") or line.last
+    line.first = record.get("f") or line.first
+    line.last = record.get("l") or line.last
     if record.get("i"):
         line.importance = record.importance
     if record.get("tags"):
@@ -1656,7 +1674,7 @@ def read_tracked_store(hot: str, archive: str) -> list[Record]:
 PATH_WORD = (
     r"""(?:[^\s"'`,;:!=<>|(){}\[\]（），。、；：！？「」“”‘’«»]+|(?<=/)[\[(][\w.]+[\])](?=[/.])|(?<=[./])\{[\w,]+\})+"""
 )
-NAME_BREAKS = {code: " " for code in range(128) if not chr(code).isalnum() and chr(code) != "_"}
+NAME_BREAKS = dict.fromkeys(b"!\"#$%&'()*+,-./:;<=>?@[\\]^`{|}~", " ")
 
 
 def composed(path: str) -> str:
@@ -1671,7 +1689,8 @@ def composed(path: str) -> str:
 def paths_in(text: str) -> list[str]:
     """The words that could name a file, a folder or a glob: with a slash, an extension, or as in Makefile."""
     chunks = [chunk for chunk in text[:MAX_QUERY].split() if not chunk.isalpha() or chunk.endswith("file")]
-    marked = composed(" ".join(chunk for chunk in chunks if not chunk.rstrip(".,:;").isalpha() or "file" in chunk))
+    chunks = [chunk for chunk in chunks if not chunk.rstrip(".,:;").isalpha() or "file" in chunk]
+    marked = composed(" ".join(chunks))
     words = re.findall(PATH_WORD, marked.replace("\\", "/")) if marked else []
     if not marked.isascii():  # where a script has no spaces, a name may run into the words around it
         words += re.findall(r"[\w./@+-]+", re.sub(UNSPACED, " ", marked))
@@ -1731,7 +1750,8 @@ def part_matches(part: str, name: str) -> bool:
     """Brackets mean themselves too, as in app/[id]/page.tsx. The usual globs need no pattern compiled."""
     head, star, tail = part.partition("*")
     if part == name or not any(sign in head + tail for sign in "*?["):
-        return part == name or bool(star) and name.startswith(head) and name[len(head) :].endswith(tail)
+        has_both_ends = name.startswith(head) and name[len(head) :].endswith(tail)
+        return has_both_ends if star else part == name
     from fnmatch import fnmatchcase
 
     return fnmatchcase(name, part)
@@ -1820,17 +1840,23 @@ def shell_words(line: str) -> Iterator[list[str]]:
             at = closing.end() if closing else len(line)
 
 
+def only_leads_up(word: str) -> bool:
+    """Whether a word comes before a command's program: a variable, what starts it, or a flag or number of that."""
+    return word in PREFIXES or "=" in word or word[:1] in "-0123456789"
+
+
 def simple_commands(line: str, depth: int = 3) -> Iterator[list[str]]:
     """Each command's program and words, past the variables that are set for it and what only starts it."""
     for words in shell_words(line):
         at = 0
-        while at < len(words) and (words[at] in PREFIXES or "=" in words[at] or words[at][:1] in "-0123456789"):
+        while at < len(words) and only_leads_up(words[at]):
             at += 1 + (words[at] in VALUED_FLAGS)
         if at >= len(words):
             continue
         program, *rest = words[at:]
         program = base_name(program.replace("\\", "/")).removesuffix(".exe")
-        if program in SHELLS and len(rest) > 1 and rest[-2].lower().endswith(("c", "-command")) and depth:
+        runs_a_line = len(rest) > 1 and rest[-2].lower().endswith(("c", "-command"))
+        if program in SHELLS and runs_a_line and depth:
             yield from simple_commands(rest[-1], depth - 1)
         else:
             yield [program, *rest]
@@ -1899,7 +1925,8 @@ def compound_tails(term: str) -> list[str]:
     """What a long word may end in, as Rechnungsnummer does in Nummer. Each is marked, to tell it from a word."""
     if len(term) < 11 or not term.isalpha():
         return []
-    return [f"~{term[start:]}" for start in range(4, min(len(term), 30) - 3)]
+    starts = range(4, min(len(term), 30) - 3)
+    return [f"~{term[start:]}" for start in starts]
 
 
 def compound_terms(whole: str) -> list[str]:
@@ -2406,7 +2433,8 @@ def is_passing(text: str) -> bool:
 def swaps_value(old: list[str], new: list[str]) -> bool:
     """Whether two statements differ in one word that matters, after their verb."""
     places = [place for place, (was, now) in enumerate(zip(old, new)) if was != now]
-    if len(old) != len(new) or len(places) != 1 or stems_of(old) == stems_of(new):
+    differ_once = len(old) == len(new) and len(places) == 1
+    if not differ_once or stems_of(old) == stems_of(new):
         return False
     return is_statement(" ".join(old[: places[0]]))
 
@@ -2541,7 +2569,8 @@ UNSPACED_FILLER = """
 
 def is_telling(term: str) -> bool:
     """A single character or kana of an unspaced script is part of too many words to tell anything."""
-    if not term.isascii() and (len(term) == 1 or all("\u3040" <= char <= "\u309f" for char in term)):
+    is_fragment = len(term) == 1 or all("\u3040" <= char <= "\u309f" for char in term)
+    if is_fragment and not term.isascii():
         return False
     return term not in terms_in(CHATTER)
 
@@ -2569,6 +2598,8 @@ GATE_TELLING = 2  # an entry must share so many words that are not chatter
 GATE_NEAR = 0.9  # of the best score, to be shown beside it
 FUSION_K = 10
 LEAD_LENGTH = 100  # characters
+ENGLISH = STATES.union("the and of to with for when that".split()) - {"do", "has"}
+
 REVERSAL = r"""(?ix)n['’]t\b|\b(?:not|no|never|nor|unless|except|but|only|instead|however|until|wrong|false|avoid
     |cannot|forbidden|rejected|reverted|withdrawn|obsolete|deprecated|bad|mistake)\b"""
 
@@ -2581,8 +2612,9 @@ def gate_lines(text: str) -> list[str]:
 def error_segments(text: str) -> list[str]:
     """The first three different lines that report an error, each with the next, which may say what went wrong."""
     lines = [line[:GATE_LINE] for line in gate_lines(text)]
-    errors = {line: after for line, after in zip(lines, [*lines[1:], ""]) if reports_error(line)}
-    return [segment for line in list(errors)[:3] for segment in unique([line, f"{line} {errors[line]}".rstrip()])]
+    pairs = zip_longest(lines, lines[1:], fillvalue="")
+    errors = {line: f"{line} {after}".rstrip() for line, after in pairs if reports_error(line)}
+    return unique(segment for pair in islice(errors.items(), 3) for segment in pair)
 
 
 def reports_error(line: str) -> bool:
@@ -2599,7 +2631,8 @@ def failure_segments(output: str) -> list[str]:
 def names_other_subject(note: str, errors: list[str]) -> bool:
     """No module named 'yaml' is not the error of a note on another module, however alike its words."""
     quoted = re.findall(r"""(\w+:? )['"`]([A-Za-z_.-]{2,40})['"`]""", "\n".join(errors))
-    return any(lead in note for lead, _ in quoted) and not any(subject in note for _, subject in quoted)
+    has_subject = any(subject in note for _, subject in quoted)
+    return not has_subject and any(lead in note for lead, _ in quoted)
 
 
 def fused(rankings: Iterable[Sequence[str]]) -> dict[str, float]:
@@ -2617,13 +2650,15 @@ def point_of(text: str) -> str:
     short = clip(text, LEAD_LENGTH)
     if short == text:
         return text
-    ends = [found.end() for found in re.finditer(r"[.!?](?= |$)|[。！？]|$", text) if found.end() >= len(short) - 1]
-    sentence = text[: ends[0]]
-    if re.match(REVERSAL, text[ends[0] :].lstrip()):
-        return text[: ends[1]] + " …" * (ends[1] < len(text))
-    is_english = "the" in text.split() or not STATES.isdisjoint(text.split()) or reports_work(text)
-    may_turn = re.search(REVERSAL, sentence[len(short) - 1 :]) or not is_english
-    return sentence + " …" * (sentence != text) if may_turn else short
+    stops = re.finditer(r"[.!?](?= |$)|[。！？]|$", text)
+    ends = [stop.end() for stop in stops if stop.end() >= len(short) - 1]
+    next_turns = re.match(REVERSAL, text[ends[0] :].lstrip())
+    whole = text[: ends[1] if next_turns else ends[0]]
+    words = text.lower().split()
+    is_english = not ENGLISH.isdisjoint(words) or reports_work(text)  # elsewhere a negation may come last
+    if is_english and not re.search(REVERSAL, whole[len(short) - 1 :]):
+        return short
+    return text if whole == text else f"{whole} …"
 
 
 def prompt_segments(text: str) -> list[str]:
@@ -2807,14 +2842,17 @@ def with_plain_markup(body: str) -> str:
     columns: list[str] = []
     for number, line in enumerate(lines[1:], 1):
         above = lines[number - 1]
-        stands_alone = above[:1].isalnum() and (number == 1 or not lines[number - 2].strip())
+        follows_a_gap = number == 1 or not lines[number - 2].strip()
+        stands_alone = above[:1].isalnum() and follows_a_gap
         if stands_alone and re.fullmatch(r"(?:={3,}|-{3,}) *", line):
-            lines[number - 1 : number + 1] = ["# " + above if line[0] == "=" else "## " + above, ""]
+            marks = "#" if line[0] == "=" else "##"
+            lines[number - 1], lines[number] = f"{marks} {above}", ""
         elif "|" in above and "-" in line and re.fullmatch(TABLE_RULE, line[:1000].strip()):
             columns, lines[number - 1 : number + 1] = cells_of(above), ["", ""]
         elif columns and "|" in line:
             cells = zip_longest(columns, cells_of(line), fillvalue="")
-            lines[number] = "- " + "; ".join(titled(name.strip("*"), cell) for name, cell in cells if cell)
+            named = [titled(name.strip("*"), cell) for name, cell in cells if cell]
+            lines[number] = "- " + "; ".join(named)
         else:
             columns = []
     return "\n".join(lines)
@@ -2867,7 +2905,8 @@ def section_facts(section: Section) -> Iterator[tuple[str, str]]:
     whole = "\n".join(section.lines)
     if re.search(LESSON_LABEL, whole) and not re.search(rf"(?im)(?:^[-*+] (?:{PARTS}): .*\n){{2}}", whole + "\n"):
         for lesson in re.split(rf"(?im)(?<=\n)(?=(?:[-*+] )?\**(?:{SYMPTOM})\**[:：])", whole.strip()):
-            yield from [("", lesson)] * (not re.fullmatch(NO_FACT, lesson.strip()))
+            if not re.fullmatch(NO_FACT, lesson.strip()):
+                yield "", lesson
         return
     rest = [""]
     items = []
@@ -3344,9 +3383,11 @@ class Folder:
         """Keep a view as it is now, and rotate."""
         stem = f"{BACKUPS}/{base_name(name).removesuffix('.md')}-"
         prefix = stem + time.strftime("%Y%m%d-%H%M%S-", time.gmtime(now))
-        dated = [path for path in self.names(BACKUPS) if path.startswith(stem) and len(path) == len(prefix) + 7]
+        length = len(f"{prefix}0000.md")
+        dated = [path for path in self.names(BACKUPS) if path.startswith(stem) and len(path) == length]
         ours = sorted(path for path in dated if path[-7:-3].isdecimal())
-        serial = max((int(path[-7:-3]) for path in ours if path.startswith(prefix)), default=-1) + 1
+        serials = [int(path[-7:-3]) for path in ours if path.startswith(prefix)]
+        serial = max(serials, default=-1) + 1
         duplicate(self.path(name), self.path(f"{prefix}{serial:04}.md"))
         for path in ours[: 1 - KEPT_BACKUPS]:
             self.remove(path)
@@ -3655,7 +3696,8 @@ def has_view(folder: str) -> bool:
 
 def outer_stamp(root: str) -> str:
     """Changes when git, or anyone else, replaces files of a store."""
-    return "|".join(file_stamp(os.path.join(root, name)) for name in (LOGS, ARCHIVE, STATE, HOT)) + "|"
+    paths = [os.path.join(root, name) for name in (LOGS, ARCHIVE, STATE, HOT)]
+    return "|".join(map(file_stamp, paths))
 
 
 def is_as_left(root: str) -> bool:
@@ -3673,9 +3715,11 @@ def tracked_store(git: Git, folder: str) -> list[str]:
     index, files = b"", Folder(folder)  # git cannot be run, but its index names what it tracks
     with suppress(OSError):
         index = read_bytes(os.path.join(git.folder, "index")) or b""
-    if not any(encode(f"{relative(git.top, os.path.join(folder, name))}\0") in index for name in (HOT, STATE)):
+    paths = [relative(git.top, os.path.join(folder, name)) for name in (HOT, STATE)]
+    if not any(encode(f"{path}\0") in index for path in paths):
         return []
-    return [name for name in (HOT, STATE, *files.names(LOGS), *files.names(ARCHIVE)) if encode(name) in index]
+    names = HOT, STATE, *files.names(LOGS), *files.names(ARCHIVE)
+    return [name for name in names if encode(name) in index]
 
 
 class Registry:
@@ -3711,7 +3755,8 @@ class Registry:
         return next(filter(None, map(self.look_up, keys)), "")
 
     def place_for(self, id: str) -> str:
-        return os.path.join(self.files.root, f"{os.path.basename(self.folder)[:60]}-{id}")
+        name = os.path.basename(self.folder)[:60]
+        return os.path.join(self.files.root, f"{name}-{id}")
 
     def new_place(self) -> str:
         """The same for all who ask at once, and never that of a store which is another project's."""
@@ -3725,7 +3770,8 @@ class Registry:
         for key in keys:
             owner = self.look_up(key)
             if owner != root and not (owner and key.startswith("origin")):  # another clone may have its own
-                self.files.write(f"keys/{long_fingerprint(key)}", f"{os.path.basename(root)}\n{key}")
+                name = os.path.basename(root)
+                self.files.write(f"keys/{long_fingerprint(key)}", f"{name}\n{key}")
 
     def bind(self, root: str) -> None:
         """Let the project find this store. A sandbox may forbid writing to git's folder, and a hook then does."""
@@ -3856,6 +3902,9 @@ class Safe:
         if self.own.stamp(name):
             duplicate(self.own.path(name), self.tree.path(name))
 
+    def is_linked(self, name: str) -> bool:
+        return same_file(self.tree.path(name), self.own.path(name))
+
     def keep_inbox(self) -> None:
         """A note that its owner has deleted leaves the safe too."""
         notes = self.tree.names(INBOX, deep=True)
@@ -3881,7 +3930,8 @@ class Safe:
     def restore_logs(self) -> bool:
         """Take a step toward having every log and archive in both places. Returns whether that was the last."""
         here, kept = stored_versions(self.tree), stored_versions(self.own)
-        parted = sorted((name for name in here.keys() | kept if here.get(name) != kept.get(name)), reverse=True)
+        parted = [name for name in here.keys() | kept if here.get(name) != kept.get(name)]
+        parted.sort(reverse=True)
         served, done = self.has_served, 0
         for name in within(STEP, parted):
             current, safe = self.tree.text(name), self.own.text(name)
@@ -3972,7 +4022,8 @@ class SharedFiles:
     @cached_property
     def incoming(self) -> dict[str, str]:
         def opening(log: str) -> list[str]:
-            return log.split("\n")[:1] + [line for line in log.split("\n") if line.startswith("[ID:")][:1]
+            header, *lines = log.split("\n")
+            return [header, *islice((line for line in lines if line.startswith("[ID:")), 1)]
 
         first = log_path("R001")
         if not self.is_converted and not self.site.tracked:
@@ -3995,7 +4046,8 @@ class SharedFiles:
         names = [SHARED]
         if self.is_converted or self.site.tracked:
             names += [f"{CONVERTED}/log", *self.earlier_views(), *self.earlier(ARCHIVE)]
-        tracked = f"{len(self.site.tracked)} {self.files.stamp(LOGS)}" if self.site.tracked else ""
+        count = len(self.site.tracked)
+        tracked = f"{count} {self.files.stamp(LOGS)}" if count else ""
         return "".join(map(self.files.stamp, names)) + tracked
 
     def version(self, path: str) -> int:
@@ -4004,7 +4056,8 @@ class SharedFiles:
         return self.files.version(path)
 
     def versions(self) -> dict[str, int]:
-        return self.files.versions(SHARED) | {path: self.version(path) for path in (TRACKED_VIEWS, *self.earlier(LOGS))}
+        earlier = {path: self.version(path) for path in (TRACKED_VIEWS, *self.earlier(LOGS))}
+        return self.files.versions(SHARED) | earlier
 
     def run_of(self, path: str) -> str:
         name = log_name(path)
@@ -4145,6 +4198,10 @@ class Totals:
     is_indexed: bool = False
 
 
+def placeholders(values: Sequence[object]) -> str:
+    return "(" + ",".join("?" * len(values)) + ")"
+
+
 class Cache:
     """One SQLite file. If it breaks, or cannot be written, the command goes on with one in memory."""
 
@@ -4201,12 +4258,12 @@ class Cache:
         items, rows = list(values), []
         for at in range(0, len(items), BATCH):
             batch = items[at : at + BATCH]
-            rows += self.select(f"{query} ({','.join('?' * len(batch))})", *first, *batch)
+            rows += self.select(f"{query} {placeholders(batch)}", *first, *batch)
         return rows
 
     def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         if rows:
-            self.database.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
+            self.database.executemany(f"INSERT OR REPLACE INTO {table} VALUES {placeholders(rows[0])}", rows)
 
     def change(self, work: Callable[[], object]) -> None:
         """Do `work` whole or not at all, and save the totals with it."""
@@ -4267,7 +4324,8 @@ def gather(id: str, rows: list[Row]) -> Fact:
             fact.decisions.append(decision)
             fact.revision = max(fact.revision, decision.revision)
         elif row.record.kind not in (*BODIES, "redacted"):
-            events[row.run, row.time, repr(sorted(row.record.fields.items()))] = Event(row.time, row.run, row.record)
+            said = repr(sorted(row.record.fields.items()))  # so that a published copy counts once
+            events[row.run, row.time, said] = Event(row.time, row.run, row.record)
     fact.events = list(events.values())
     return fact
 
@@ -4308,14 +4366,17 @@ class Facts:
     def get(self, id: str) -> Fact | None:
         return self.of([id]).get(id) if id else None
 
+    def each(self, ids: Iterable[str]) -> list[Fact]:
+        return list(self.of(ids).values())
+
     def where(self, condition: str, *values: object) -> list[Fact]:
         ids = self.cache.column(f"SELECT id FROM records WHERE {condition}", *values)
-        return list(self.of(sorted(ids, key=id_order)).values())
+        return self.each(sorted(ids, key=id_order))
 
     def placed(self, *tiers: int) -> list[Fact]:
         """The entries that stand in these tiers, by the snapshot."""
         ids = [id for (id,) in self.cache.among("SELECT id FROM placed WHERE tier IN", tiers)]
-        return list(self.of(sorted(ids, key=id_order)).values())
+        return self.each(sorted(ids, key=id_order))
 
     def unscoped_rules(self) -> list[str]:
         """The rules that neither a file nor a command brings back, the important first."""
@@ -4334,7 +4395,7 @@ class Facts:
         return self.cache.select("SELECT id, commands FROM placed WHERE instr(commands, ?)", program)
 
     def with_line(self, words: str) -> list[Fact]:
-        return list(self.of(self.cache.column("SELECT id FROM placed WHERE instr(line, ?)", words)).values())
+        return self.each(self.cache.column("SELECT id FROM placed WHERE instr(line, ?)", words))
 
     def signature(self, tiers: Sequence[int]) -> str:
         """Changes with any line of these tiers."""
@@ -4348,7 +4409,8 @@ class Facts:
         return self.cache.column("SELECT id FROM records WHERE id >= ? AND id < ?", first, last)
 
     def of_run(self, run: str) -> list[Fact]:
-        return list(self.of(sorted(self.ids_between(f"{run}-", f"{run}."), key=id_order)[:40]).values())
+        ids = sorted(self.ids_between(f"{run}-", f"{run}."), key=id_order)
+        return self.each(ids[:40])
 
     def written_between(self, first: float, last: float) -> list[str]:
         """Entries before outcomes and notes, and the newest first."""
@@ -4359,7 +4421,7 @@ class Facts:
         return self.cache.column(query, first, last)
 
     def patterns(self) -> list[Fact]:
-        return [fact for fact in self.of(sorted(self.ids_between("P", "Q"), key=id_order)).values() if fact.entry]
+        return [fact for fact in self.each(sorted(self.ids_between("P", "Q"), key=id_order)) if fact.entry]
 
     def inbox(self) -> list[Fact]:
         return self.where("kind = 'note' AND id LIKE ?", f"{INBOX}/%")
@@ -4371,8 +4433,9 @@ class Facts:
         """Among the latest decisions, the entries that have two at one revision."""
         latest = "SELECT id, fields FROM records WHERE kind = 'stands' ORDER BY time DESC LIMIT 300"
         decisions = [(id, json.loads(fields)) for id, fields in self.cache.select(latest)]
-        counts = Counter((id, fields["rev"]) for id, fields in decisions if "rev" in fields and not fields.get("auto"))
-        facts = self.of(id for (id, _), count in counts.items() if count > 1).values()
+        revisions = [(id, fields.get("rev")) for id, fields in decisions if not fields.get("auto")]
+        counts = Counter(revisions)
+        facts = self.each(id for (id, _), count in counts.items() if count > 1)
         return [fact for fact in facts if len(contenders(fact.decisions)) > 1]
 
     def settled(self, keys: Iterable[str]) -> set[str]:
@@ -4395,7 +4458,8 @@ class Facts:
     def copies(self, ids: Iterable[str], *kinds: str) -> list[tuple[str, str, str]]:
         """The ID, file and text of each record of these entries."""
         query = "SELECT kind, records.id, path, text FROM records JOIN files ON files.id = doc >> 24"
-        return [row[1:] for row in self.cache.among(f"{query} WHERE records.id IN", ids) if row[0] in kinds]
+        rows = self.cache.among(f"{query} WHERE records.id IN", ids)
+        return [row[1:] for row in rows if row[0] in kinds]
 
     def size(self) -> list[tuple[int, float]]:
         """Changes with anything but an idle run."""
@@ -4448,7 +4512,8 @@ class Postings:
         postings, documents = [], []
         for fact in facts:
             words = words_to_index(fact)
-            counts = dict(Counter(words + [tail for word in words if len(word) > 10 for tail in compound_tails(word)]))
+            tails = [tail for word in words for tail in compound_tails(word)]
+            counts = dict(Counter(words + tails))
             counts.update(dict.fromkeys(map(label_term, labels_of(fact)), fact.weight if fact.is_current else 0))
             postings += [(term, fact.doc, count, len(words)) for term, count in counts.items()]
             documents.append((fact.id, fact.doc, len(words), " ".join(counts)))
@@ -4563,7 +4628,9 @@ class RunTable:
         """How many runs have started since a moment in a run, as far as that matters to decay."""
         latest = "SELECT started, number FROM runs ORDER BY number DESC LIMIT ?"
         query = f"SELECT count(*) FROM ({latest}) WHERE (started, number) > (?, ?) AND number > ?"
-        return int(self.cache.column(query, MOST_RUNS + 1, when, number_of(run), 0 if when else number_of(run))[0])
+        number = number_of(run)
+        floor = 0 if when else number  # with no time to go by, the number tells
+        return int(self.cache.column(query, MOST_RUNS + 1, when, number, floor)[0])
 
     def last_active(self) -> str:
         """The latest run that had anything to tell."""
@@ -4631,7 +4698,8 @@ class Sources:
         if self.source_of(path) == "notes":
             log, prose = Log("", ""), prose_in(path, text).strip()
             log.started = self.holder(path).changed(path)
-            return log, [Record({"note": presentable(path)}, "" if "\0" in prose else prose, 1)] if prose else []
+            note = Record({"note": presentable(path)}, "" if "\0" in prose else prose, 1)
+            return log, [note] if prose else []
         log = Log(self.run_of(path) or log_name(path), text)
         return log, records_to_keep(log, path)
 
@@ -4694,7 +4762,9 @@ class Catalog:
     def __init__(self, files: Folder, sources: Sources | CaptureSources) -> None:
         self.sources = sources
         self.cache = Cache(files, self.fill)
-        self.facts, self.postings, self.runs = Facts(self.cache), Postings(self.cache), RunTable(self.cache)
+        self.facts = Facts(self.cache)
+        self.postings = Postings(self.cache)
+        self.runs = RunTable(self.cache)
 
     @property
     def totals(self) -> Totals:
@@ -4714,7 +4784,8 @@ class Catalog:
         totals = self.totals
         if not totals.is_whole or totals.basis != self.sources.basis:
             return True
-        return not self.sources.stamps(with_notes).items() <= totals.stamps.items() or bool(self.changed(paths))
+        are_listed = self.sources.stamps(with_notes).items() <= totals.stamps.items()
+        return not are_listed or bool(self.changed(paths))
 
     def queue(self, paths: Iterable[str]) -> None:
         rows = [(path, self.sources.source_of(path), number_of(log_name(path)) or NEVER) for path in paths]
@@ -4800,7 +4871,8 @@ class Catalog:
             self.runs.update(run, log)
         elif run and (log.closed or known):
             self.runs.update(run, self.log_of(run, only_closed=True))
-        named = [run, *(id for record in records if record.kind == "stands" for id in (record.id, record.get("l")))]
+        decisions = [record for record in records if record.kind == "stands"]
+        named = [run, *(id for record in decisions for id in (record.id, record.get("l")))]
         numbers = [number_of(id) for id in named if id.startswith("R") and suffix_of(id) != TEAM]
         self.totals.count = max([self.totals.count, *(number for number in numbers if number < 10**7)])
         return ids | {row[2] for row in rows}
@@ -4810,7 +4882,9 @@ class Catalog:
         rows = []
         in_sequence = number * PER_FILE + 2
         for place, record in enumerate(records):
-            doc = number * PER_FILE + APART + 4 * (record.kind != "run") * (place + 1)
+            doc = number * PER_FILE + APART
+            if record.kind != "run":  # that one comes last, and must keep its number as the log grows
+                doc += 4 * (place + 1)
             if record.kind == "id" and narrates and not record.get("source"):
                 doc = in_sequence = in_sequence + 1
             if record.line >= first_line or record.kind in ("run", "note"):
@@ -4826,7 +4900,7 @@ class Catalog:
         cache = self.cache
         decided = {id for (id,) in cache.among("SELECT id FROM records WHERE +kind = 'stands' AND id IN", ids)}
         cache.among("DELETE FROM placed WHERE id IN", ids)
-        lines = [fact.hot for fact in self.facts.of(decided).values() if fact.hot]
+        lines = [fact.hot for fact in self.facts.each(decided) if fact.hot]
         cache.insert("placed", list(map(snapshot_of, lines)))
         cache.insert("unindexed", [(id,) for id in ids])
         self.totals.is_indexed &= not ids
@@ -4841,7 +4915,7 @@ class Catalog:
 
         def work() -> None:
             for ids in within(seconds, batches()):
-                self.postings.index(ids, list(filter(self.is_searched, self.facts.of(ids).values())))
+                self.postings.index(ids, list(filter(self.is_searched, self.facts.each(ids))))
                 self.cache.among("DELETE FROM unindexed WHERE id IN", ids)
             self.totals.is_indexed = not self.cache.select("SELECT 1 FROM unindexed LIMIT 1")
 
@@ -4849,7 +4923,8 @@ class Catalog:
             self.cache.change(work)
 
     def is_searched(self, fact: Fact) -> bool:
-        excluded = not fact.hot and any(glob_matches(f"**/{glob}", fact.path) for glob in self.sources.exclude)
+        globs = () if fact.hot else self.sources.exclude
+        excluded = any(glob_matches(f"**/{glob}", fact.path) for glob in globs)
         return bool(fact.text) and not (fact.is_forgotten or fact.get("repeats") or excluded)
 
     def log_of(self, run: str, only_closed: bool = False) -> Log | None:
@@ -5069,7 +5144,8 @@ class View:
 
         self.now.patch(lines, adopted)
         text = self.now.render()
-        if any("-->" in line.text for line in lines) and self.now.ids() - Hot(text, self.name).ids():
+        closes_a_comment = any("-->" in line.text for line in lines)
+        if closes_a_comment and self.now.ids() - Hot(text, self.name).ids():
             return False  # an unclosed comment above would now hide all between
         data = encode(text, like=self.data)
         if data != self.data and not replace(self.files.path(self.name), data, ready=is_unchanged):
@@ -5106,7 +5182,8 @@ def hand_edits(views: list[View], facts: Facts, archive: Archive) -> list[Record
         twins = [other for other in missing.values() if other.text == line.text]
         if twins and id not in known:
             del lines[id], missing[twins[0].id]
-    records = [edited_line(view, line, known.get(id) or Fact(id)) for id, (view, line) in lines.items()]
+    known.update((id, Fact(id)) for id in lines.keys() - known)
+    records = [edited_line(view, line, known[id]) for id, (view, line) in lines.items()]
     gone = [fact for fact in map(known.get, missing) if fact and fact.hot]
     gone = [fact for fact in gone if not any(view.now.has_stray_of(missing[fact.id]) for view in edited)]
     reasons = archive.new_retirements() if gone else {}
@@ -5125,13 +5202,16 @@ def index_rows(fact: Fact, journaled: bool = True, decided: bool = True) -> str:
     """An entry's rows of index.tsv: for its record, and for its line."""
     rows: list[tuple[object, ...]] = []
     if fact.record and journaled:
-        rows.append(("log", "detail", fact.record.importance, "", "", fact.record.get("tags"), fact.path, fact.text))
+        body = fact.record
+        rows.append(("log", "detail", body.importance, "", "", body.get("tags"), fact.path, fact.text))
     if (line := fact.entry) and decided:
         dated = (line.importance, line.first, line.last) if line.tier == 2 else ("", "", "")
-        place, path = {0: ("arc", fact.path), RULE: ("rule", RULES)}.get(fact.tier, (f"T{line.tier}", HOT))
+        places = {0: ("arc", fact.path), RULE: ("rule", RULES)}
+        place, path = places.get(fact.tier, (f"T{line.tier}", HOT))
         status = line.confidence if line.tier == 3 else line.status
         rows.append((place, status, *dated, ",".join(line.tags), path, line.text))
-    return "".join("\t".join([fact.id, *(clip(str(cell), MAX_HEADLINE) for cell in row)]) + "\n" for row in rows)
+    clipped = [[clip(str(cell), MAX_HEADLINE) for cell in row] for row in rows]
+    return "".join("\t".join([fact.id, *row]) + "\n" for row in clipped)
 
 
 class Archive:
@@ -5165,7 +5245,9 @@ class Archive:
         name, date = f"{ARCHIVE}/{iso_date(now)[:7]}.md", iso_date(now)
         was_taken_in = self.files.version(name) == self.ledger.archives.get(name, 0)
         ends = [(fact.standing.left, fact.entry) for fact in facts if fact.standing and fact.entry]
-        self.files.append(name, "".join(f"[ARCHIVED:{run} {date}] [{why}] {line.render()}\n" for why, line in ends))
+        provenance = f"[ARCHIVED:{run} {date}]"
+        lines = [f"{provenance} [{why}] {line.render()}\n" for why, line in ends]
+        self.files.append(name, "".join(lines))
         if was_taken_in:
             self.ledger.archives[name] = self.files.version(name)
         return name
@@ -5200,7 +5282,8 @@ class Publisher:
         if record.get("auto") or record.get("as") == "read":  # reading makes no file
             return False
         named = split_list(record.get("ids")) if record.kind == "settled" else [record.id]
-        others = present(record.get("left").partition("superseded:")[2], record.get("repeats"), record.get("blocked"))
+        successor = record.get("left").partition("superseded:")[2]
+        others = present(successor, record.get("repeats"), record.get("blocked"))
         return bool(named) and all(map(self.is_public, named + others))
 
     def public_part(self, log: Log, records: Iterable[Record]) -> list[Record]:
@@ -5209,7 +5292,9 @@ class Publisher:
         is_news = bool(log.all("job")) or log.is_unfinished
         ends = any(record.kind in ("closed", "outcome") for record in records)
         if ends and log.closed and is_news and self.is_public(log.run):
-            return public + log.all(*ENDING) + [Record({"did": "work"})] * log.did_work
+            public += log.all(*ENDING)
+            if log.did_work:
+                public.append(Record({"did": "work"}))
         return public
 
     def author(self) -> str:
@@ -5227,7 +5312,9 @@ class Publisher:
         if was == index and name and self.shared.files.stamp(name):
             return self.shared.write(log.run, text, name)
         header = log_header(log.run, log.started, log.cadence) if kind_of(log.run) == "run" else "# Edits\n"
-        header += render_records([*log.all("began"), *[Record({"author": self.author()})] * bool(self.author())])
+        header += render_records(log.all("began"))
+        if self.author():
+            header += Record({"author": self.author()}).render()
         name = self.shared.write(log.run, header + text)
         still_open = {run: file for run, file in self.ledger.outbox.items() if run in self.ledger.runs}
         self.ledger.outbox = {**still_open, log.run: f"{index}|{name}"}
@@ -5285,7 +5372,8 @@ class Store:
         self.tracked: list[str] = []
         if self.safe:
             self.tracked = site.tracked if self.root == self.work else tracked_store(self.safe.git, self.root)
-            stashed = not self.tree.stamp(STATE) and self.safe.own.stamp(STATE) and self.safe.git.stash_holds(self.root)
+            has_vanished = not self.tree.stamp(STATE) and self.safe.own.stamp(STATE)
+            stashed = has_vanished and self.safe.git.stash_holds(self.root)
             if self.tracked or stashed:
                 self.files = self.safe.own
         self.logs = Logs(self.files, self.backing)
@@ -5370,7 +5458,8 @@ class Store:
     def generation(self) -> int:
         """The store's format: 4, 3 for anything older, or a later number."""
         state = self.config.team if STATE in self.tracked else self.config.state
-        version = str(state.get("bimri_version", "")).lstrip("v").replace("-", ".").partition(".")[0]
+        version = str(state.get("bimri_version", "")).lstrip("v")
+        version = version.replace("-", ".").partition(".")[0]
         if version.isdecimal():
             return max(3, int(version))
         text = self.tree.text(HOT, MAX_HOT)
@@ -5456,6 +5545,10 @@ class Store:
         """The highest run number."""
         return max(self.catalog.totals.count, self.config.run_count)
 
+    @property
+    def latest(self) -> str:
+        return f"R{self.count:03}"
+
     def suffix(self) -> str:
         """What keeps two clones from choosing one ID. It starts with a letter, and never with a store's own `p`."""
         if not self.publisher and not self.config.has_joined:
@@ -5468,8 +5561,11 @@ class Store:
         while self.logs.version(log_path(f"R{number:03}{suffix}")):
             number += 1
         run = f"R{number:03}{suffix}"
-        opening = [Record({"began": self.position.render()})] * bool(self.position.render())
-        opening += [*records, *[Record({"closed": f"{run} {now}"})] * closed]
+        opening = list(records)
+        if position := self.position.render():
+            opening.insert(0, Record({"began": position}))
+        if closed:
+            opening.append(Record({"closed": f"{run} {now}"}))
         started = {} if cadence == "note" else {"current_run_id": run, "last_started_at": now}
         self.config.save(run_count=number, **started)
         self.logs.append(log_path(run), log_header(run, self.now, cadence) + render_records(opening))
@@ -5496,20 +5592,24 @@ class Store:
                 written.append(self.publisher.publish(log, public))
         self.catalog.follow(written)
         with suppress(*TROUBLES):
-            self.copy_for_people(run or f"R{self.count:03}", records)
+            self.copy_for_people(run or self.latest, records)
 
     def copy_for_people(self, run: str, records: Sequence[Record]) -> None:
         """Add to the archive and to index.tsv."""
         journaled = {record.id for record in records if record.kind == "id"}
         decided = {record.id: record for record in records if record.kind == "stands"}
         facts = self.facts.of(sorted({*journaled, *decided}, key=id_order))
-        left = [facts[id] for id, record in decided.items() if record.get("left") and not record.get("source")]
+        retiring = [id for id, record in decided.items() if record.get("left") and not record.get("source")]
+        left = [facts[id] for id in retiring if id in facts]
         if left:
             name = self.archive.add(left, run, self.now)
             if self.backing:
                 self.backing.keep([name])
-        if rows := "".join(index_rows(fact, id in journaled, id in decided) for id, fact in facts.items()):
-            self.files.append(INDEX, rows if self.files.stamp(INDEX) else INDEX_HEADER + rows, sync=False)
+        rows = [index_rows(fact, id in journaled, id in decided) for id, fact in facts.items()]
+        if rows and not self.files.stamp(INDEX):
+            rows.insert(0, INDEX_HEADER)
+        if rows:
+            self.files.append(INDEX, "".join(rows), sync=False)
 
     def next_id(self, run: str, letter: str = "E") -> str:
         """An ID that nothing has taken: not a hand append, nor a hand-made line."""
@@ -5539,7 +5639,8 @@ class Intake:
     def recent_logs(self) -> list[str]:
         """Those that may have grown without their folder's stamp changing."""
         latest = [run.id for run in self.store.catalog.runs.history(3)]
-        return [*self.paths, *map(log_path, unique([*self.store.ledger.runs, *latest, f"R{self.store.count:03}"]))]
+        runs = unique([*self.store.ledger.runs, *latest, self.store.latest])
+        return [*self.paths, *map(log_path, runs)]
 
     @property
     def was_disturbed(self) -> bool:
@@ -5617,7 +5718,7 @@ class Intake:
         edits = hand_edits(store.views, store.facts, store.archive)
         self.keep_unmasked({record.id for record in edits})
         deleted = [record.id for record in edits if record.get("left") == "removed-by-hand"]
-        core = " ".join(fact.id for fact in store.facts.of(deleted).values() if fact.tier == 1)
+        core = " ".join(fact.id for fact in store.facts.each(deleted) if fact.tier == 1)
         store.record("", edits)
         if core:
             store.ledger.notices.append(f"Deleted from Tier 1 by hand, so archived: {core}. `mark core` restores.")
@@ -5976,7 +6077,8 @@ class Notes:
         self.files, self.name = files, name
 
     def all(self) -> list[Note]:
-        return [restore(Note(), read_object(line)) for line in self.files.text(self.name).split("\n")[:-1]]
+        lines = self.files.text(self.name).split("\n")[:-1]
+        return [restore(Note(), read_object(line)) for line in lines]
 
     def add(self, note: Note) -> None:
         with suppress(*TROUBLES):
@@ -6012,7 +6114,8 @@ class Session:
         """From the file's end alone, so that a step costs the same however long the conversation is."""
         with suppress(*TROUBLES), open(self.files.path(self.name), "rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 1000))
-            return present(*(str(read_object(line).get("kind", "")) for line in decode(file.read()).split("\n")))
+            notes = filter(None, map(read_object, decode(file.read()).split("\n")))
+            return [str(note.get("kind")) for note in notes]
         return []
 
     def add(self, event: str, *items: str) -> None:
@@ -6208,7 +6311,8 @@ def open_run(store: Store, caller: Caller, note: bool = False, in_conversation: 
     cron_line = bool(PERIODS.get(run.cadence)) and not caller.sandboxed
     run.mortal = caller.role != "agent" or bool(caller.claude.id) or cron_line
     unattended = is_job(run) and not note and not run.terminal and (caller.role == "wrapper" or not caller.session)
-    run.id = store.create_log(run.cadence, *[Record({"job": run.opener})] * unattended)
+    records = [Record({"job": run.opener})] if unattended else []
+    run.id = store.create_log(run.cadence, *records)
     run.size = file_size(store.files.path(log_path(run.id)))
     if caller.role in ("wrapper", "server"):
         caller.holding.enter_context(locked(store.files.path(f"{LOCAL}/{run.id}.lock"), 1))
@@ -6274,7 +6378,8 @@ def upkeep(store: Store, run: str, decay: bool) -> list[Record]:
     """Archive what is spent, unless a setting is in doubt, and hold the three caps. Returns what has left."""
     settings, sizes = store.settings, store.facts.sizes()
     caps = {1: settings.tier1_max, 2: settings.tier2_hard, 3: settings.tier3_max}
-    if not store.is_whole or not decay and all(sizes[tier] <= cap for tier, cap in caps.items()):
+    within_caps = all(sizes[tier] <= cap for tier, cap in caps.items())
+    if not store.is_whole or within_caps and not decay:
         return []
     facts = own_lines(store, 1, 2, 3)
     records = fit_tier1(store, facts)
@@ -6294,7 +6399,7 @@ def upkeep(store: Store, run: str, decay: bool) -> list[Record]:
 def recovery(store: Store, log: Log) -> list[Record]:
     """Put the most important entries of a run that was cut short into Tier 2, where there is room beside live work."""
     ids = [record.id for record in log.entries if record.importance >= 4 and record.text]
-    facts = [fact for fact in store.facts.of(ids).values() if fact.is_current and not (fact.standing or fact.key)]
+    facts = [fact for fact in store.facts.each(ids) if fact.is_current and not (fact.standing or fact.key)]
     facts.sort(key=lambda fact: fact.importance)
     lines = store.facts.placed(2) if facts else []
     older, size = [fact for fact in lines if fact.is_recovered], len(lines)
@@ -6305,7 +6410,7 @@ def recovery(store: Store, log: Log) -> list[Record]:
             size -= 1
         if size < store.settings.tier2_hard:
             line = moved(fact.new_line(), 2, "watch")
-            line.refresh(f"R{store.count:03}")
+            line.refresh(store.latest)
             records.append(fact.decide(line, auto="recovery"))
             size += 1
     return records
@@ -6314,7 +6419,9 @@ def recovery(store: Store, log: Log) -> list[Record]:
 def since_outcome(store: Store, run: Run) -> list[str]:
     """What has happened in the conversation since the agent's last outcome."""
     events = events_of(store, run, "prompt", "edit", "wrote", "stop", "outcome")
-    return events[len(events) - events[::-1].index("outcome") :] if "outcome" in events else []
+    if "outcome" not in events:
+        return []
+    return list(takewhile(lambda event: event != "outcome", reversed(events)))[::-1]
 
 
 def last_outcome(store: Store, run: Run, log: Log, ending: Ending, by: str) -> Record | None:
@@ -6350,7 +6457,8 @@ def end_run(store: Store, run: Run, ending: Ending, by: str, done: Iterable[str]
         records.append(Record({"latest": f"R{newest:03}"}))
     if ending.cause:
         records.append(Record({"cause": ending.outcome}, ending.cause))
-    closing = Record({"closed": f"{by} {iso_time(store.now)}" + " auto" * (run.id != by)})
+    when = f"{by} {iso_time(store.now)}"
+    closing = Record({"closed": when if run.id == by else f"{when} auto"})
     handed_over = store.catalog.runs.unfinished() if store.publisher else {}
     store.record(run.id, [*records, *filter(None, [word]), closing])
     if taken_up := handed_over and handed_over.keys() - store.catalog.runs.unfinished():  # so that the team hears of it
@@ -6525,9 +6633,10 @@ POOL = 300  # the best matches, around which neighbours are scored
 
 def timeline(catalog: Catalog, key: str) -> list[Fact]:
     """A key's values in the order in which they were true. Whatever is in a view is the current one."""
-    facts = catalog.facts.of(catalog.postings.labelled([f"key:{key}"])).values()
+    facts = catalog.facts.each(catalog.postings.labelled([f"key:{key}"]))
     values = [fact for fact in facts if fact.key == key]
-    return sorted(values, key=lambda fact: (bool(fact.hot), fact.valid, fact.get("rev").zfill(9), id_order(fact.id)))
+    values.sort(key=lambda fact: (fact.valid, fact.get("rev").zfill(9), id_order(fact.id)))
+    return sorted(values, key=lambda fact: bool(fact.hot))
 
 
 @dataclass
@@ -6621,7 +6730,8 @@ def date_bonuses(catalog: Catalog, text: str, scores: dict[int, float]) -> dict[
     if not scores or not any(word in MONTHS or word.count("-") == 2 for word in words):
         return {}
     best = DATE_SHARE * max(scores.values())
-    return {file: best * names_day(words, when) for file, (when, _) in catalog.postings.files_of(scores).items()}
+    files = catalog.postings.files_of(scores)
+    return {file: best * names_day(words, when) for file, (when, _) in files.items()}
 
 
 def match_words(catalog: Catalog, text: str, allowed: set[int] | None, filtered: bool) -> Matches:
@@ -6731,7 +6841,7 @@ def listing(catalog: Catalog, query: Query) -> list[Fact]:
         ids = catalog.facts.written_between(query.since, query.known_at)
     found = []
     for at in range(0, len(ids), BATCH):
-        facts = catalog.facts.of(ids[at : at + BATCH]).values()
+        facts = catalog.facts.each(ids[at : at + BATCH])
         found += [fact for fact in facts if catalog.is_searched(fact) and query.admits(fact, catalog)]
         if len(found) > MAX_LISTED:
             break
@@ -6926,9 +7036,11 @@ class Claims:
         listed = self.git.files(self.work, "-cot", "--exclude-standard", "--", *wanted) if self.git else None
         if listed is None:
             return None
-        paths = [composed(row[2:]) for row in listed if row[0] == "S" or self.on_disk(row[2:])]
+        rows = [row.partition(" ") for row in listed]
+        paths = [composed(path) for tag, _, path in rows if tag == "S" or self.on_disk(path)]
         if token.endswith("/"):
-            paths = [f"/{path}".partition(f"/{token}")[0][1:] + f"/{token}" for path in paths]
+            above = [f"/{path}".partition(f"/{token}")[0] for path in paths]
+            paths = [f"{folder}/{token}" for folder in above]
         return sorted({path.strip("/") for path in paths})
 
     def holders(self, name: str) -> list[str] | None:
@@ -6937,7 +7049,8 @@ class Claims:
         found = self.git.ask(*question, folder=self.work) if self.git else None
         if found is None:
             return None
-        paths = [composed(path) for path in found.split("\0")[:-1] if not re.search(PROSE_FILE, path)]
+        listed = map(composed, found.split("\0")[:-1])
+        paths = [path for path in listed if not re.search(PROSE_FILE, path)]
         return sorted(paths, key=lambda path: bool(re.search(TEST_FILE, path)))[:20]
 
     def resolve(self, token: str, folder: str) -> str:
@@ -6959,7 +7072,8 @@ class Claims:
             unique(re.findall(TARGET, text)) if any(word in text for word in (*TARGET_FILES, " run ")) else ()
         ):
             anchor = Anchor(target, TARGET_FILES.get(target.split()[0], "package.json"))
-            anchors += [anchor] * holds_claim(self.source(anchor.path), anchor)
+            if holds_claim(self.source(anchor.path), anchor):
+                anchors.append(anchor)
         names = names_in(text)[:MAX_ANCHORS]
         plain = re.findall(r"\b[A-Z]{3,}\b|(?<=`)\w+(?=`)", text) if named else []  # names, if a value is beside them
         for name in unique(names + plain[:MAX_ANCHORS]):
@@ -7002,7 +7116,8 @@ class Claims:
             homes = self.locate(anchor)
             if homes == [] and anchor.path not in lost:  # a file that is gone stands for the names in it
                 failures[anchor.token] = "gone"
-                lost += [anchor.path] * anchor.is_path
+                if anchor.is_path:
+                    lost.append(anchor.path)
             elif homes and anchor.value and not any(holds_claim(self.source(path), anchor) for path in homes):
                 failures[anchor.token] = "changed"
         about = fact.claim("about")
@@ -7090,7 +7205,8 @@ class Branches:
         if not commits and (trunk or not wrote.fresh):
             commits = [wrote.commit]
         for commit in commits:
-            merged = commit == store.position.commit or self.answers.get(f"@{commit}", partial(self.has_merged, commit))
+            is_head = commit == store.position.commit
+            merged = is_head or self.answers.get(f"@{commit}", partial(self.has_merged, commit))
             if merged or merged is None and trunk:
                 return None
         return Elsewhere(wrote.branch, not trunk and not git.resolve(f"refs/heads/{wrote.branch}"))
@@ -7123,7 +7239,7 @@ class Branches:
             later = pending.pop()
             replaced = split_list(later.get("supersedes"))
             if replaced and self.of_entry(later):
-                earlier = list(self.store.facts.of(set(replaced) - seen).values())
+                earlier = self.store.facts.each(set(replaced) - seen)
                 seen.update(replaced)
                 pending += earlier
                 found += [old for old in map(self.as_it_stands, earlier) if old not in earlier]
@@ -7168,18 +7284,19 @@ class Project:
         """Whether it came with a repository that its user has not joined."""
         return not fact.is_own and not self.store.config.trusts_team
 
-    def labels(self, fact: Fact, doubts: Doubts | None = None) -> list[str]:
+    def labels(self, fact: Fact, doubts: Doubts | None = None, aged: bool = False) -> list[str]:
         """The same in every view."""
         doubts = self.doubts(fact) if doubts is None else doubts
-        labels = ["this repository's note"] * self.is_guests(fact)
+        labels = []
+        if self.is_guests(fact):
+            labels.append("this repository's note")
         if not fact.is_own and fact.get("author") not in ("", "unknown", self.store.ledger.author):
             labels.append(f"by {unquote(fact.get('author'))}")
-        labels += branch_labels(doubts.elsewhere) + list(claim_labels(doubts.failed))[:2]
-        return labels + [f"{doubts.passed} has passed"] * bool(doubts.passed)
-
-    def age_labels(self, fact: Fact) -> list[str]:
+        labels += doubt_labels(doubts)
         age = days_between(fact.last_used or self.store.now, self.store.now)
-        return [f"{age}d"] if age > OLD_AGE else []
+        if aged and age > OLD_AGE:
+            labels.append(f"{age}d")
+        return labels
 
     def placed(self, *tiers: int) -> list[Fact]:
         """The lines of these tiers as they stand in this checkout."""
@@ -7199,6 +7316,11 @@ def claim_labels(failed: dict[str, str]) -> Iterator[str]:
         yield f"{token} is gone" if how == "gone" else f"{token} has changed"
 
 
+def doubt_labels(doubts: Doubts) -> list[str]:
+    labels = branch_labels(doubts.elsewhere) + list(claim_labels(doubts.failed))[:2]
+    return [*labels, f"{doubts.passed} has passed"] if doubts.passed else labels
+
+
 # ======================================================================================================================
 # Reminders: which entries a prompt, a file, a command or an error brings back
 # ======================================================================================================================
@@ -7210,6 +7332,8 @@ NOTES_PER_STEP, RULES_PER_STEP = 1200, 4000
 LEADS_PER_REQUEST, LEADS_PER_PROMPT, LEADS_PER_STEP = 24, 8, 3
 SURE_PER_PROMPT, SURE_PER_ERROR = 3, 2
 FIRST_PROMPT_BAR, LATER_BAR = 0.35, 0.5  # of the gate's, for a lead
+PATH_BAR, EDIT_BAR = 0.3, 0.3  # the same, for a place in the rankings of a step
+FUSED_BAR = 0.09  # the first of one ranking, or any that two rankings put early
 ERROR_SEGMENTS = 8
 GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 1000, 30  # for one query: its terms, postings read in full, candidates
 PER_FILE_POOL = 40  # the weightiest entries on one file that a hook looks at
@@ -7276,7 +7400,8 @@ def best_matches(catalog: Catalog, segments: Iterable[list[str]], telling: int, 
             if match.telling >= telling and match.score >= max(bar, best[doc].score):
                 best[doc] = match
     docs = sorted((doc for doc in best if best[doc].score), key=lambda doc: (best[doc].score, doc), reverse=True)
-    return {id: best[doc] for doc, id in catalog.postings.ids_of(docs[:GATE_POOL]).items() if "-E" in id}
+    ids = catalog.postings.ids_of(docs[:GATE_POOL])
+    return {id: best[doc] for doc, id in ids.items() if "-E" in id}
 
 
 def best_terms(catalog: Catalog, text: str) -> list[str]:
@@ -7314,7 +7439,8 @@ def closeness(claims: Claims, fact: Fact, path: str) -> int:
 
 def path_labels(path: str) -> list[str]:
     parts = path.split("/")
-    return [f"file:{parts[-1]}", *(f"under:{'/'.join(parts[:depth])}" for depth in range(len(parts)))]
+    folders = ["/".join(parts[:depth]) for depth in range(len(parts))]
+    return [f"file:{parts[-1]}", *(f"under:{folder}" for folder in folders)]
 
 
 def entries_at(catalog: Catalog, claims: Claims, path: str, known: Collection[str] = ()) -> dict[str, list[Fact]]:
@@ -7323,18 +7449,21 @@ def entries_at(catalog: Catalog, claims: Claims, path: str, known: Collection[st
     names = postings.count_labels([f"name:{name}" for name in identifiers_in(claims.source(path))])
     rules = catalog.facts.rules_in(path)
     labels = path_labels(path)
-    ids = [*rules, *postings.labelled(labels[:1], most), *postings.labelled(labels[1:], most)]
+    ids = rules + postings.labelled(labels[:1], most)
+    ids += postings.labelled(labels[1:], most)
     ids += postings.labelled(sorted(names, key=names.__getitem__)[:PER_FILE_POOL], most)
     ranks = {}
     facts = catalog.facts.of(id for id in ids if id not in known)
     for id, fact in facts.items():
-        held = [names[label] for name in names_in(fact.wording) if (label := label_term(f"name:{name}")) in names]
+        own = [label_term(f"name:{name}") for name in names_in(fact.wording)]
+        held = [names[label] for label in own if label in names]
         near = 3 if id in rules else closeness(claims, fact, path)
         is_elsewhere = any(anchor.is_path and claims.on_disk(anchor.path) for anchor in fact.anchors)
         is_home = any(anchor.path == path for anchor in fact.anchors)
         sure = near or is_home or min(held, default=NEVER) <= COMMON_NAME and not is_elsewhere
         if sure or held:
-            ranks[id] = bool(sure), near >= 2, sum(1 / count for count in held), fact.recorded, id_order(id)
+            rareness = sum(1 / count for count in held)
+            ranks[id] = bool(sure), near >= 2, rareness, fact.recorded, id_order(id)
     ordered = sorted(ranks, key=ranks.__getitem__, reverse=True)
     surely = [facts[id] for id in ordered if ranks[id][0]]
     return {"surely": surely, "perhaps": [facts[id] for id in ordered[len(surely) :]]}
@@ -7346,10 +7475,12 @@ def entries_about(catalog: Catalog, claims: Claims, path: str) -> list[Fact]:
         return entries_at(catalog, claims, path)["surely"]
     prefix = f"{path}/".removeprefix("./")
     found = []
-    for fact in catalog.facts.placed(RULE) + list(catalog.facts.of(catalog.postings.with_paths()[-10_000:]).values()):
+    with_paths = catalog.facts.each(catalog.postings.with_paths()[-10_000:])
+    for fact in catalog.facts.placed(RULE) + with_paths:
         places = [anchor.path for anchor in fact.anchors] + fact.scope.get("in", [])
         places += [named for named in fact.paths if is_glob(named) or claims.on_disk(named)]
-        if any(f"{place}/".startswith(prefix) or glob_matches(place, f"{prefix}.") for place in places):
+        is_below = any(f"{place}/".startswith(prefix) for place in places)
+        if is_below or any(glob_matches(place, f"{prefix}.") for place in places):
             found.append(fact)
     return list({fact.id: fact for fact in found if kind_of(fact.id) == "entry"}.values())
 
@@ -7360,11 +7491,13 @@ def entries_on_command(catalog: Catalog, words: list[str]) -> list[str]:
     if len(words) < 2 or not held:
         return []
     docs = set.intersection(*map(catalog.postings.documents, held))
-    facts = catalog.facts.of(catalog.postings.ids_of(sorted(docs)[-GATE_POOL:]).values()).values()
+    newest = catalog.postings.ids_of(sorted(docs)[-GATE_POOL:])
+    facts = catalog.facts.each(newest.values())
     lengths = {}
     for fact in facts:
         if holds_word(fact.wording, " ".join(words[:2])):
-            lengths[fact.id] = sum(holds_word(fact.wording, word) for word in words[2:10]), fact.weight
+            further = sum(holds_word(fact.wording, word) for word in words[2:10])
+            lengths[fact.id] = further, fact.weight
     return sorted(lengths, key=lengths.__getitem__, reverse=True)
 
 
@@ -7373,10 +7506,16 @@ def times_doubted(store: Store) -> Counter[str]:
     return Counter(store.files.text(DOUBTED).split())
 
 
+def note_reminder(store: Store, occasion: str, trigger: str, ids: list[str]) -> None:
+    noted = {"time": iso_time(store.now), "on": occasion, "trigger": excerpt(trigger, 120), "ids": ids}
+    store.captures.jot(json.dumps(noted, ensure_ascii=False))
+
+
 def reminder_line(project: Project, fact: Fact, doubts: Doubts | None = None) -> Line:
     """A rule does not age."""
     now = project.store.now
-    age = "rule" if fact.tier == RULE and not project.is_guests(fact) else f"{days_between(fact.recorded or now, now)}d"
+    is_rule = fact.tier == RULE and not project.is_guests(fact)
+    age = "rule" if is_rule else f"{days_between(fact.recorded or now, now)}d"
     labels = [age, *project.labels(fact, doubts)]
     worked, failed = len(fact.runs("worked")), len(fact.runs("failed"))
     if failed > worked:
@@ -7401,6 +7540,12 @@ class Context:
     def ids(self, kind: str) -> set[str]:
         return {id for note in self.all if note.kind == kind for id in note.items}
 
+    def hear(self, ids: list[str]) -> None:
+        """These need no reminder any more."""
+        if ids:
+            self.known.update(ids)
+            self.notes.add(Note("shown", ids))
+
     def of_request(self, kind: str) -> list[str]:
         return [id for note in self.request.all() if note.kind == kind for id in note.items]
 
@@ -7413,22 +7558,25 @@ class Reminding:
         self.catalog = self.store.catalog
         self.result = Reminders()
         self.doubted = times_doubted(self.store)
+        self.in_doubt: set[str] = set()  # those that this showing counts against
 
     def current(self, facts: Iterable[Fact]) -> list[Fact]:
         return list(filter(may_remind, map(self.project.branches.as_it_stands, facts)))
 
     def load(self, ids: Iterable[str]) -> list[Fact]:
-        return self.current(self.store.facts.of(ids).values())
+        return self.current(self.store.facts.each(ids))
 
-    def ranked(self, facts: list[Fact]) -> Iterator[tuple[Fact, Doubts]]:
+    def ranked(self, facts: list[Fact]) -> Iterator[tuple[Fact, Line]]:
         """Rules, then the important, then in the order given. The doubtful come last, and only twice."""
         doubtful = []
         for fact in sorted(facts, key=lambda fact: -fact.weight):
             doubts = self.project.doubts(fact)
             if not doubts:
-                yield fact, doubts
+                yield fact, reminder_line(self.project, fact, doubts)
             elif doubts.elsewhere or self.doubted[fact.id] < DOUBTFUL_SHOWINGS:
-                doubtful.append((fact, doubts))
+                doubtful.append((fact, reminder_line(self.project, fact, doubts)))
+                if not doubts.elsewhere:
+                    self.in_doubt.add(fact.id)
         yield from doubtful
 
     def claim(self, kind: str, lines: list[Line], size: int) -> list[Line]:
@@ -7436,13 +7584,12 @@ class Reminding:
         ours = self.context.notes.claim(Note(kind, [line.id for line in lines], size)) if lines else None
         return [line for line in lines if line.id in (ours or ())]
 
-    def note_showing(self, kind: str, trigger: str, lines: list[Line], doubted: list[str]) -> None:
-        if lines:
-            said = excerpt(trigger, 120) if kind == "file" or self.store.settings.capture else ""
-            noted = {"time": iso_time(self.store.now), "on": kind, "trigger": said, "ids": [line.id for line in lines]}
-            self.store.captures.jot(json.dumps(noted, ensure_ascii=False))
-        if lines and doubted:
-            self.store.files.jot(DOUBTED, " ".join(doubted))
+    def note_showing(self, kind: str, trigger: str, lines: list[Line]) -> None:
+        store, ids = self.store, [line.id for line in lines]
+        if ids:
+            note_reminder(store, kind, trigger if kind == "file" or store.settings.capture else "", ids)
+        if doubted := self.in_doubt.intersection(ids):
+            store.files.jot(DOUBTED, " ".join(doubted))
 
     def show(self, kind: str, trigger: str, facts: list[Fact]) -> list[Fact]:
         """Give as many as fit in full, each wording once. Returns the rest."""
@@ -7451,54 +7598,51 @@ class Reminding:
         for fact in sorted(facts, key=lambda fact: -fact.weight):
             if fact.id not in context.known:
                 twins[fact.wording].append(fact)
-        rooms = {True: RULES_PER_STEP, False: min(NOTES_PER_STEP, context.room - REMINDER_FRAME)}  # for rules, or not
-        lines, doubted, size = [], [], REMINDER_FRAME
-        for fact, doubts in self.ranked([same[0] for same in twins.values()]):
-            line = reminder_line(self.project, fact, doubts)
+        room = min(NOTES_PER_STEP, context.room)
+        lines, repeats, size, size_of_rules = [], [], REMINDER_FRAME, 0
+        for fact, line in self.ranked([same[0] for same in twins.values()]):
             length = len(line.render(REMINDER_LENGTH)) + 1
-            rooms[fact.tier == RULE] -= length
-            if rooms[fact.tier == RULE] >= 0:
-                lines.append(line)
-                size += length * (fact.tier != RULE)
-                doubted += [fact.id] * bool(doubts and not doubts.elsewhere)
-                context.known.update(same.id for same in twins.pop(fact.wording))
-            elif fact.tier != RULE:
+            if fact.tier == RULE and size_of_rules + length <= RULES_PER_STEP:
+                size_of_rules += length
+            elif size + length <= room:
+                size += length
+            else:
                 break
-        claimed = self.claim("shown", lines, size)
-        if repeats := [fact.id for fact in facts if fact.wording not in twins and fact.id in context.known][
-            len(lines) :
-        ]:
-            context.notes.add(Note("shown", repeats if claimed else []))
-        context.room -= size * bool(lines)
-        self.result.lines += claimed
-        self.note_showing(kind, trigger, claimed, doubted)
+            lines.append(line)
+            repeats += [same.id for same in twins.pop(fact.wording)[1:]]
+        context.known.update(repeats, (line.id for line in lines))
+        if claimed := self.claim("shown", lines, size):
+            context.hear(repeats)
+            context.room -= size
+            self.result.lines += claimed
+            self.note_showing(kind, trigger, claimed)
         return [same[0] for same in twins.values()]
 
     def hint(self, kind: str, trigger: str, facts: list[Fact], most: int) -> None:
         """Offer a few as short lines. Of those that differ only in their numbers, one is enough."""
         context = self.context
-        most = min(most, LEADS_PER_REQUEST - len(context.of_request("lead")))
         unheard = [fact for fact in facts if fact.id not in context.known and fact.id not in context.hinted]
+        most = min(most, LEADS_PER_REQUEST - len(context.of_request("lead"))) if unheard else 0
+        if most <= 0:
+            return
         shapes = {shape_of(fact.wording): fact for fact in reversed(unheard)}
         distinct = [fact for fact in unheard if fact in shapes.values()]
-        lines: list[Line] = []
-        doubted, whole, size = [], [], REMINDER_FRAME
-        for fact, doubts in self.ranked(distinct[: most + most // 2]) if most > 0 else ():
-            line = reminder_line(self.project, fact, doubts)
+        lines, size = [], REMINDER_FRAME
+        for _, line in islice(self.ranked(distinct[: most + most // 2]), most):
             line.text = point_of(presentable(line.text, line.guess))
             length = len(line.render(REMINDER_LENGTH)) + 1
-            if len(lines) == most or size + length > min(context.room, context.room_for_leads):
+            if size + length > min(context.room, context.room_for_leads):
                 break
             lines.append(line)
             size += length
-            doubted += [fact.id] * bool(doubts and not doubts.elsewhere)
-            whole += [fact.id] * (not line.text.endswith("…"))
         if claimed := self.claim("lead", lines, size):
             context.request.add(Note("lead", [line.id for line in claimed]))
-            context.notes.add(Note("shown", whole))
+            context.hear([line.id for line in claimed if not line.text.endswith("…")])
             context.hinted.update(line.id for line in claimed)
+            context.room -= size
+            context.room_for_leads -= size
             self.result.leads += claimed
-            self.note_showing(kind, trigger, claimed, doubted)
+            self.note_showing(kind, trigger, claimed)
 
     def of_matches(self, kind: str, trigger: str, matches: dict[str, Match], facts: list[Fact], leads: int) -> None:
         """What the context has heard still sets the bar, or a repeated prompt would pull up the next best in full."""
@@ -7549,7 +7693,8 @@ class Reminding:
 
     def of_commands(self, commands: list[list[str]]) -> None:
         ids = [id for words in commands[:5] for id in entries_on_command(self.catalog, words)]
-        self.hint("command", " ".join(commands[0][:2]), self.load(unique(ids)), LEADS_PER_STEP)
+        trigger = " ".join(commands[0][:2])
+        self.hint("command", trigger, self.load(ids), LEADS_PER_STEP)
 
     def of_changes(self, paths: list[str]) -> None:
         """Tell the one who knows, once, which entries its edit has made false."""
@@ -7565,13 +7710,9 @@ class Reminding:
                 if doubts.failed.keys() & here:
                     lines.append(reminder_line(self.project, fact, doubts))
         self.result.broken = self.claim("broke", lines[:5], 0)
-        if broken := [line.id for line in self.result.broken]:
-            self.context.known.update(broken)
-            self.context.notes.add(Note("shown", broken))
-            self.note_showing("file", " ".join(paths), self.result.broken, broken)
-
-
-PATH_BAR, EDIT_BAR, FUSED_BAR = 0.3, 0.3, 0.0
+        self.in_doubt.update(line.id for line in self.result.broken)
+        self.context.hear([line.id for line in self.result.broken])
+        self.note_showing("file", " ".join(paths), self.result.broken)
 
 
 def rules_against(store: Store, calls: list[list[str]]) -> list[str]:
@@ -7601,14 +7742,14 @@ def hold_back(project: Project, context: Context, ids: list[str], call: str, has
             answered = repeats >= 1 or now - float(note.items[0]) > MODEL_SECONDS
             if "step" in later or repeats >= 2 or answered and not has_steps:
                 read.update(note.items)
-    facts = map(project.branches.as_it_stands, project.store.facts.of(id for id in ids if id not in read).values())
+    unread = project.store.facts.each(id for id in ids if id not in read)
+    facts = map(project.branches.as_it_stands, unread)
     rules = [fact for fact in facts if not project.is_guests(fact)]
     held = [fact.id for fact in rules]
     if not held or context.notes.claim(Note("held", [str(now), mark, *held])) is None:
         return []
-    context.notes.add(Note("shown", held))
-    noted = {"time": iso_time(project.store.now), "on": "command", "trigger": "", "ids": held}
-    project.store.captures.jot(json.dumps(noted))
+    context.hear(held)
+    note_reminder(project.store, "command", "", held)
     return [reminder_line(project, fact) for fact in sorted(rules, key=lambda fact: -fact.weight)]
 
 
@@ -7639,6 +7780,10 @@ class Draft:
     unlock: bool = False
     verbatim: bool = False
     more: dict[str, str] = field(default_factory=dict)  # fields that the engine adds
+
+    @property
+    def line_tags(self) -> list[str]:
+        return [*self.tags, "locked"] if self.locked else self.tags
 
 
 @dataclass
@@ -7727,12 +7872,15 @@ def into_core(line: Entry, kind: str, room: int) -> Entry:
 
 
 def room_in_core(store: Store, leaving: Iterable[Fact] = ()) -> int:
-    return store.settings.tier1_max - len(own_lines(store, 1)) + sum(fact.tier == 1 for fact in leaving)
+    freed = sum(fact.tier == 1 for fact in leaving)
+    return store.settings.tier1_max - len(own_lines(store, 1)) + freed
 
 
-def as_rule(line: Entry, scope: dict[str, list[str]]) -> Entry:
+def as_rule(line: Entry, *scopes: dict[str, list[str]]) -> Entry:
+    """A line as a rule that has all these scopes."""
     rule = moved(line, RULE)
-    rule.scope = {name: scope[name] for name in SCOPES if scope.get(name)}
+    united = {name: unique(item for scope in scopes for item in scope.get(name, ())) for name in SCOPES}
+    rule.scope = {name: items for name, items in united.items() if items}
     return rule
 
 
@@ -7740,7 +7888,7 @@ def line_for(store: Store, fact: Fact, draft: Draft, old: list[Fact]) -> Entry |
     """The line that a new entry asks for. What supersedes a line takes its place, whatever was asked."""
     line = fact.new_line()
     line.text = clip(draft.headline, MAX_HEADLINE) or line.text
-    line.add_tags(["locked"] * draft.locked)
+    line.add_tags(draft.line_tags)
     inherited = sorted(
         (other.hot for other in old if other.hot and other.tier != 3), key=lambda other: other.tier % RULE
     )
@@ -7770,7 +7918,8 @@ def twin_of(store: Store, draft: Draft) -> Fact | None:
         return None
     said = one_line(draft.headline or draft.text)
     for fact in store.facts.with_line(said[:100]):
-        if fact.hot and fact.tier != 3 and not fact.key and said in (fact.hot.text, one_line(fact.wording)):
+        wordings = fact.new_line().text, one_line(fact.wording)
+        if fact.tier != 3 and not fact.key and said in wordings:
             return fact
     return None
 
@@ -7805,7 +7954,8 @@ def log_entry(project: Project, caller: Caller, draft: Draft) -> Logged:
     store.record(caller.writes_to, [record, *([fact.decide(line)] if line else []), *decisions])
     hold_core(store, caller.writes_to)
     logged = Logged(fact.id, "placed" if line else "journaled", line and line_now(store, fact.id), list(old))
-    logged.clipped = bool(line and line.tier != RULE) and len(one_line(draft.headline or record.text)) > MAX_HEADLINE
+    is_long = len(one_line(draft.headline or record.text)) > MAX_HEADLINE
+    logged.clipped = is_long and bool(line and line.tier != RULE)
     logged.like = like_entries(store, fact, bool(line))
     return logged
 
@@ -7838,9 +7988,8 @@ def use_record(project: Project, run: str, kind: str, fact: Fact) -> list[Record
     if kind != "failed" and project.claims.failed(fact):
         fields["anchors"] = project.claims.find(fact.wording) or "none"
         fields["about"] = fact.claim("about") and project.claims.content_mark(fact.claim("about"))
-    days = [
-        record.get("at")[:10] for record in store.records(run, kind) if record.id == fact.id and not record.get("as")
-    ]
+    earlier = [record for record in store.records(run, kind) if record.id == fact.id]
+    days = [record.get("at")[:10] for record in earlier if not record.get("as")]
     return [Record(fields)] if len(fields) > 1 or iso_date(store.now) not in days else []
 
 
@@ -7853,18 +8002,20 @@ def holds_record(project: Project, fact: Fact, firmly: bool) -> list[Record]:
 def confirm(project: Project, caller: Caller, fact: Fact, draft: Draft) -> Entry | None:
     """The same words again are a use of the entry that holds them, which takes on whatever else is asked."""
     store, line = project.store, fact.new_line()
-    line.add_tags([*draft.tags, *["locked"] * draft.locked])
+    line.add_tags(draft.line_tags)
     line.importance = draft.importance or line.importance
     line.set("type", draft.type or line.get("type"))
     line.set("about", draft.about or line.get("about"))
     if draft.scope and (fact.tier == RULE or not fact.is_locked or draft.unlock):
-        line = as_rule(line, {name: unique(line.scope.get(name, []) + draft.scope.get(name, [])) for name in SCOPES})
+        line = as_rule(line, line.scope, draft.scope)
     elif draft.core and fact.tier != 1 and not line.scope:
         line = into_core(line, draft.core, room_in_core(store))
     run = writing_run(store, caller)
     records = use_record(project, run, "used", fact) + holds_record(project, fact, firmly=True)
     is_new = not fact.hot or line.outline != fact.hot.outline
-    store.record(run, records + [fact.decide(line)] * is_new)
+    if is_new:
+        records.append(fact.decide(line))
+    store.record(run, records)
     hold_core(store, run)
     return line_now(store, fact.id)
 
@@ -7958,7 +8109,8 @@ class Marking:
         fact, record = new_fact(self.store, self.caller, Draft(f"{old.text}\n{origin}", 5))
         line = into_core(fact.new_line(), "rule", self.room)
         line.text, self.room = old.text, self.room - 1
-        records = [record, Record({"used": fact.id}), fact.decide(line), pattern.decide(None, f"graduated:{fact.id}")]
+        records = [record, Record({"used": fact.id}), fact.decide(line)]
+        records.append(pattern.decide(None, f"graduated:{fact.id}"))
         self.store.record(self.caller.writes_to, records)
         return fact.id
 
@@ -7979,7 +8131,8 @@ def hold_patterns(store: Store, run: str) -> None:
 
 def new_pattern(store: Store, hypothesis: str) -> Entry:
     """Its number follows every pattern's, even one whose line cannot be read."""
-    unread = re.findall(r"\bP\d{3,8}", " ".join(stray.source[:20] for stray in store.views[0].now.strays))
+    strays = store.views[0].now.strays
+    unread = re.findall(r"\bP\d{3,8}", " ".join(stray.source[:20] for stray in strays))
     taken = map(number_of, store.facts.ids_between("P", "Q") + unread)
     return Entry(f"P{max(taken, default=0) + 1:03}{store.suffix()}", 3, hypothesis)
 
@@ -7991,7 +8144,8 @@ def observe(project: Project, caller: Caller, subject: str, evidence: list[str],
         if kind_of(cited) == "pattern" or not resolves(store, cited):
             raise Refusal(f"the evidence {cited} is no entry or run in this store. Find its ID with `recall WORDS`.")
     hypothesis = clip(subject, MAX_HEADLINE)
-    id = parse_id(subject) or {fact.wording: fact.id for fact in store.facts.placed(3)}.get(hypothesis, "")
+    stated = {fact.wording: fact.id for fact in store.facts.placed(3)}
+    id = parse_id(subject) or stated.get(hypothesis, "")
     if kind_of(id) == "pattern":
         fact, subject = find_entry(project, id), ""
         line = fact.new_line()
@@ -8143,7 +8297,8 @@ def digest_of(salt: str, text: str) -> str:
 def unwanted_record(text: str, forgotten: str = "") -> Record:
     """Keeps an erased text from being imported again: a salted hash, its length and a hint. Never published."""
     salt, text = os.urandom(8).hex(), one_line(text)
-    return Record({"erased": f"{salt} {len(text)} {ord(text[0]) % 16} {digest_of(salt, text)}", "forgot": forgotten})
+    parts = salt, len(text), ord(text[0]) % 16, digest_of(salt, text)
+    return Record({"erased": " ".join(map(str, parts)), "forgot": forgotten})
 
 
 def holds_unwanted(words: str, erasure: Record) -> bool:
@@ -8154,8 +8309,10 @@ def holds_unwanted(words: str, erasure: Record) -> bool:
     size, hint = int(known[2]), int(known[3])
     if erasure.get("forgot") and size < SHORTEST_WORDING and size != len(words):
         return False
-    starts = [at for at in range(len(words) - size + 1) if ord(words[at]) % 16 == hint]
-    return any(digest_of(known[1], words[at : at + size]) == known[4] for at in starts)
+    places = range(len(words) - size + 1)
+    starts = [at for at in places if ord(words[at]) % 16 == hint]
+    parts = [words[at : at + size] for at in starts]
+    return any(digest_of(known[1], part) == known[4] for part in parts)
 
 
 class Importer:
@@ -8173,7 +8330,7 @@ class Importer:
         facts, ids = self.store.facts, self.store.catalog.postings.labelled(["source:"])
         imported = set(ids)
         for at in range(0, len(ids), BATCH):
-            for fact in facts.of(ids[at : at + BATCH]).values():
+            for fact in facts.each(ids[at : at + BATCH]):
                 if fact.record and fact.successor not in imported:
                     self.earlier[hash(one_line(fact.record.text))] = fact.id
         self.unwanted = [record for _, record in facts.records("erased")]
@@ -8195,7 +8352,9 @@ class Importer:
         if len(projects) > 1:
             others = ", ".join(sorted(other for other in projects if other.lower() != self.project))
             complaints.append(f"it holds other projects ({others}): to take one of them, pass --project NAME")
-        for why in complaints[:20] or ["it holds no note"] * (not count):
+        if not count and not complaints:
+            complaints.append("it holds no note")
+        for why in complaints[:20]:
             self.skip(path, why)
 
     def new_drafts(self, paths: list[str]) -> Iterator[Draft]:
@@ -8248,8 +8407,8 @@ class Importer:
         if not 0 < len(dropped) * len(new) <= 1_000_000:
             return
         with store.writing():
-            successors, records = store.facts.of(new).values(), []
-            for old in store.facts.of(dropped).values():
+            successors, records = store.facts.each(new), []
+            for old in store.facts.each(dropped):
                 alike = [fact for fact in successors if overlap(old.terms, fact.terms) >= 0.6]
                 same_source = [fact.id for fact in alike if fact.get("source") == old.get("source")]
                 if same_source and old.is_current and old.tier in (0, RULE) and not old.is_locked:
@@ -8297,7 +8456,8 @@ def erased_block(block: str, erasure: Record) -> str:
         fields = {record.kind: record.value} if is_forgotten else record.fields
         return Record(fields, erasure.text).render() + blank_lines
     if record.kind in ("redacted", "stands", "counted"):
-        if record.text in (erasure.text, "") and not is_forgotten or record.number("rev") >= erasure.number("rev") > 0:
+        is_clean = record.text in (erasure.text, "") and not is_forgotten
+        if is_clean or record.number("rev") >= erasure.number("rev") > 0:
             return block
         return Record({"redacted": record.value}, FORGOTTEN).render() + blank_lines if is_forgotten else blank_lines
     is_bookkeeping = record.kind in USES or block.startswith("<!--") and not is_forgotten
@@ -8330,7 +8490,8 @@ class Eraser:
             names = [HOT, f".{HOT}.tmp", *files.names(".bimri", deep=True)]
             for folder in (".bimri", LOGS, ARCHIVE, LOCAL, BACKUPS):  # what a kill has left
                 with suppress(*TROUBLES):
-                    names += [f"{folder}/{name}" for name in os.listdir(files.path(folder)) if name.endswith(".tmp")]
+                    listed = os.listdir(files.path(folder))
+                    names += [f"{folder}/{name}" for name in listed if name.endswith(".tmp")]
             yield from ((files, name) for name in names if not name.startswith((CATALOG, INDEX, LEDGER, LOCK, SHARED)))
         tracked = [f"./{name}" for name in store.site.tracked if store.work != store.root]
         yield from ((store.shared.files, name) for name in store.shared.files.names(SHARED, deep=True) + tracked)
@@ -8344,9 +8505,11 @@ class Eraser:
     def rewrite(self, clean: Callable[[str, str], str], copies: list[tuple[Folder, str]]) -> None:
         store = self.store
         for files, name in copies:
-            replace(files.path(name), encode(clean(name, files.text(name)), like=files.read(name, 3) or b""))
+            text = clean(name, files.text(name))
+            replace(files.path(name), encode(text, like=files.read(name, 3) or b""))
         if store.backing:
-            store.backing.keep(name for files, name in copies if files is store.tree and store.backing.own.stamp(name))
+            rewritten = [name for files, name in copies if files is store.tree]
+            store.backing.keep(filter(store.backing.own.stamp, rewritten))
         store.queue.drop_words_on()
         store.ledger.notices = []
         store.ledger.archives.update(store.files.versions(ARCHIVE))
@@ -8380,7 +8543,8 @@ class Eraser:
         copies = store.facts.copies(erasures, "id", "stands", "counted")
         bodies = store.facts.copies(erasures, "id")
         stale = any(text != erasures[id].text for id, _, text in bodies)
-        stale |= any(text not in ("", FORGOTTEN) and erasures[id].text == FORGOTTEN for id, _, text in copies)
+        worded = {id for id, _, text in copies if text not in ("", FORGOTTEN)}
+        stale |= any(erasures[id].text == FORGOTTEN for id in worded)
         if store.config.trusts_team and (stale or len(erasures) != store.ledger.erasures):
             self.carry_out(erasures)
 
@@ -8393,7 +8557,7 @@ class Eraser:
                 raise Refusal(f"there is no entry {id}, and nothing was changed. Find its ID with `recall WORDS`.")
         erasures = {id: Record({"redacted": id}, FORGOTTEN) for id in ids}
         records = [record for id, record in erasures.items() if kind_of(id) != "capture"]
-        for fact in store.facts.of(ids).values():
+        for fact in store.facts.each(ids):
             if fact.record and fact.get("source") and not fact.is_forgotten:
                 item = one_line(fact.record.text).partition(": ")[2]  # it may come again under another heading
                 records.append(unwanted_record(item if len(item) >= SHORTEST_WORDING else fact.record.text, fact.id))
@@ -8415,15 +8579,16 @@ class Eraser:
             raise Refusal(
                 "that string is part of the store's own markers, and nothing was changed. Give the secret alone."
             )
-        shown = store.catalog.facts.of(store.facts.mentioning(one_line(secret).split()[0])).values()
-        reworded = {fact.id: fact for fact in shown if clean("", fact.text) != fact.text and kind_of(fact.id) != "run"}
+        shown = store.catalog.facts.each(store.facts.mentioning(one_line(secret).split()[0]))
+        entries = [fact for fact in shown if kind_of(fact.id) != "run"]
+        reworded = {fact.id: fact for fact in entries if clean("", fact.text) != fact.text}
         self.rewrite(clean, copies)
         for _, name in self.holding(clean):
             raise Refusal(f"the string is still in {name}. Stop whatever writes it there, and run `redact` again.")
         records = [
             unwanted_record(fact.record.text) for fact in reworded.values() if fact.record and fact.get("source")
         ]
-        for fact in store.facts.of(reworded).values() if store.publisher or store.config.has_joined else ():
+        for fact in store.facts.each(reworded) if store.publisher or store.config.has_joined else ():
             if fact.standing and (fact.standing.revision or fact.hot):
                 records.append(fact.decide(None, fact.standing.left, fact.standing.auto))
             if fact.record and kind_of(fact.id) == "entry":
@@ -8438,7 +8603,7 @@ def rebuild_index(store: Store) -> None:
     store.files.write(INDEX, INDEX_HEADER, sync=False)
     ids = sorted((id for id in store.facts.ids_between("P", "S") if kind_of(id) != "run"), key=id_order)
     for at in range(0, len(ids), BATCH):
-        facts = store.facts.of(ids[at : at + BATCH]).values()
+        facts = store.facts.each(ids[at : at + BATCH])
         store.files.append(INDEX, "".join(map(index_rows, facts)), sync=False)
 
 
@@ -8513,7 +8678,8 @@ def find_challenges(store: Store, _lines: list[Fact]) -> Iterator[Proposal]:
         tried = store.facts.get(attempt.id) if locked else None
         if locked and locked.is_locked and tried and not tried.standing and not tried.is_forgotten:
             uses = [event for event in locked.events if event.record.kind in USES and not event.record.get("as")]
-            if all(event.time < tried.recorded or id_order(event.run) < id_order(run_of(tried.id)) for event in uses):
+            run = id_order(run_of(tried.id))
+            if all(event.time < tried.recorded or id_order(event.run) < run for event in uses):
                 text = f"Locked {cite_line(locked.new_line())} was challenged by {cite(tried.id, tried.text, 70)}."
                 advice, command = "Ask the owner; if it stands", f"mark used {locked.id}"
                 yield Proposal("challenge", [locked.id, tried.id], f"{text} {advice}", command=command)
@@ -8522,7 +8688,7 @@ def find_challenges(store: Store, _lines: list[Fact]) -> Iterator[Proposal]:
 def dispute_over(store: Store, fact: Fact) -> Proposal | None:
     """Two clones have each decided something for one entry, neither knowing of the other."""
     kept, lost, *_ = rivals = contenders(fact.decisions)
-    successors = [other for other in store.facts.of(rival.successor for rival in rivals).values() if other.is_current]
+    successors = [other for other in store.facts.each(rival.successor for rival in rivals) if other.is_current]
     if kept.successor and lost.successor:
         if len(successors) < 2 or successors[0].key:
             return None
@@ -8554,7 +8720,8 @@ def find_removals(store: Store, lines: list[Fact]) -> Iterator[Proposal]:
     for decay in sorted(decays_of(store, lines), key=lambda decay: (-decay.entry.importance, decay.weight)):
         entry, branch = decay.entry, branches[decay.entry.id]
         if decay.flagged:
-            where = "" if branch in ("", store.position.branch, *TRUNKS) else f", from branch {excerpt(branch, 60)},"
+            is_here = branch in ("", store.position.branch, *TRUNKS)
+            where = "" if is_here else f", from branch {excerpt(branch, 60)},"
             answer = f"mark used {entry.id} (or mark closed, if it no longer holds)"
             yield Proposal("remove", [entry.id], f"{cite_line(entry)}{where} has faded.", -decay.weight, answer=answer)
 
@@ -8623,7 +8790,8 @@ class Survey:
         """Changes when there is something new to look at. An idle run changes nothing that is counted here."""
         store = self.store
         established = any(fact.hot and fact.hot.confidence == "established" for fact in self.in_hot)
-        basis = store.facts.size(), established and store.count, store.now // (7 * DAY), sorted(times_doubted(store))
+        week = store.now // (7 * DAY)
+        basis = store.facts.size(), established and store.count, week, sorted(times_doubted(store))
         return fingerprint(repr((basis, store.position.commit)))
 
     @cached_property
@@ -8676,7 +8844,7 @@ def find_additions(survey: Survey) -> Iterator[Proposal]:
     ids = set(survey.store.facts.important_without_line()) - survey.consumed["add"]
     newest = sorted(ids, key=lambda id: (run_of(id) in survey.failed, id_order(id)), reverse=True)[:200]
     said = [fact.terms for fact in survey.in_hot]
-    for fact in filter(survey.catalog.is_searched, survey.store.facts.of(newest).values()):
+    for fact in filter(survey.catalog.is_searched, survey.store.facts.each(newest)):
         if wants_headline(fact) and all(overlap(fact.terms, other) < 0.7 for other in said):
             said.append(fact.terms)
             failed = run_of(fact.id) in survey.failed
@@ -8723,7 +8891,8 @@ def duplicate_groups(survey: Survey) -> Iterable[list[Fact]]:
 
 def find_duplicates(survey: Survey) -> Iterator[Proposal]:
     def weight(fact: Fact) -> tuple[Any, ...]:
-        return fact.is_locked, -(fact.tier % RULE) if fact.hot else -9, len(fact.terms), id_order(fact.id)
+        place = (0, 3, 2, 1, 4)[fact.tier]  # a rule, then the tiers, then what has no line
+        return fact.is_locked, place, len(fact.terms), id_order(fact.id)
 
     for group in duplicate_groups(survey):
         kept, *others = sorted(group, key=weight, reverse=True)
@@ -8761,7 +8930,7 @@ def find_stale(survey: Survey) -> Iterator[Proposal]:
         failed = {token: how for token, how in doubts.failed.items() if (token, how) != (about, "changed")}
         tells_of_it = re.search(r"(?i)\b(?:removed|deleted|dropped|renamed|recreate)\b", gist(fact))
         was_shown = times_doubted(survey.store)[fact.id] >= DOUBTFUL_SHOWINGS
-        labels = [*claim_labels(doubts.failed), *[f"{doubts.passed} has passed"] * bool(doubts.passed)]
+        labels = [] if doubts.elsewhere else doubt_labels(doubts)
         if labels and not fact.is_locked and (was_shown or failed and not tells_of_it):
             text = f"{excerpt(labels[0], 120)} since {cite_fact(fact)}. Apply to close it, dismiss if it holds."
             salt = survey.project.claims.content_mark(fact.get("about")) if about else labels[0]
@@ -8816,7 +8985,7 @@ def find_patterns(survey: Survey) -> Iterator[Proposal]:
         evidence = f"--evidence {','.join(ids[-8:])}"
         command = f"pattern 'HYPOTHESIS' {evidence} --falsify 'CONDITION'"
         for pattern, line in patterns:
-            cited = survey.catalog.facts.of(line.evidence[-3:]).values()
+            cited = survey.catalog.facts.each(line.evidence[-3:])
             said = terms(" ".join([line.text, *(fact.text[:300] for fact in cited)]))
             if len(core.intersection(said)) >= max(2, len(core) / 2):
                 command = f"pattern {line.id} {evidence}" if takes_evidence(survey.catalog, pattern) else ""
@@ -8884,7 +9053,9 @@ def merge_entries(project: Project, caller: Caller, facts: list[Fact]) -> Logged
             line = as_rule(
                 line, {name: unique(line.scope.get(name, []) + other.scope.get(name, [])) for name in SCOPES}
             )
-    project.store.record(writing_run(project.store, caller), records + [kept.decide(line)] * bool(kept.hot))
+    if kept.hot:
+        records.append(kept.decide(line))
+    project.store.record(writing_run(project.store, caller), records)
     return Logged(kept.id, "kept", superseded=[other.id for other in others])
 
 
@@ -8905,10 +9076,13 @@ def consume(store: Store, note: str) -> None:
         for source in files.names(INBOX, deep=True):
             if presentable(source) == presentable(note):
                 data = files.read(source) or b""
-                name = f"{CONSUMED}/{iso_date(store.now)}-{fingerprint(data)}-{base_name(source)[-100:]}"
+                prefix = f"{CONSUMED}/{iso_date(store.now)}-{fingerprint(data)}-"
+                name = prefix + base_name(source)[-100:]
                 if mask(decode(data)) != mask_keys(decode(data)):  # masking can err
                     store.files.append(UNMASKED, mask_keys(decode(data)).rstrip("\n") + "\n")
-                replace(store.files.path(name), data if b"\0" in data else encode(mask(decode(data)), like=data))
+                if b"\0" not in data:
+                    data = encode(mask(decode(data)), like=data)
+                replace(store.files.path(name), data)
                 if store.backing:
                     store.backing.keep([name])
                 files.remove(source)
@@ -9007,7 +9181,7 @@ def settle(survey: Survey, caller: Caller, proposal: Proposal, apply: bool) -> S
     store, kind = survey.store, PROPOSALS[proposal.kind]
     settled = Settled(proposal, "applied" if apply else "dismissed")
     if apply and kind.apply:
-        settled.result = kind.apply(survey.project, caller, list(store.facts.of(proposal.ids).values()))
+        settled.result = kind.apply(survey.project, caller, store.facts.each(proposal.ids))
     elif proposal.kind == "stale":  # it holds, so it loses its label
         mark(survey.project, caller, "used", proposal.ids)
     for id in proposal.ids:
@@ -9024,7 +9198,8 @@ def settle(survey: Survey, caller: Caller, proposal: Proposal, apply: bool) -> S
 def curation_due(store: Store) -> list[Proposal]:
     """A word for the brief, when something is sure to be waiting that `maintain` has not listed."""
     listed = " ".join(store.queue.worklist.values())
-    shown = store.facts.of(id for id, times in times_doubted(store).items() if times >= DOUBTFUL_SHOWINGS).values()
+    doubted = times_doubted(store)
+    shown = store.facts.each(id for id in doubted if doubted[id] >= DOUBTFUL_SHOWINGS)
     waiting = store.tree.names(INBOX, deep=True) + [fact.id for fact in shown if fact.is_current]
     news = sorted(name for name in waiting if name not in listed)
     if store.site.is_delivered and (erased := len(Eraser(store).erasures())) > store.ledger.erasures:
@@ -9079,7 +9254,8 @@ def choose_asks(store: Store, run: str) -> list[str]:
     keys = {proposal.key for proposal in found}
     keys |= {Proposal("unfinished", [id], "").key for id in unfinished_runs(store)}  # newer ones hide it for a while
     queue.asked = {key: runs for key, runs in queue.asked.items() if key in keys}
-    chores_due = not queue.chore_run or not 0 < store.catalog.runs.count_since(0, f"R{queue.chore_run}") < CHORE_SPACING
+    runs_since = store.catalog.runs.count_since(0, f"R{queue.chore_run}")
+    chores_due = not queue.chore_run or not 0 < runs_since < CHORE_SPACING
     asks: list[str] = []
     for proposal in found:
         runs = queue.asked.get(proposal.key, [])
@@ -9329,6 +9505,7 @@ FADED_RUNS = 3  # working runs for which a faded line stays in the brief
 ORPHAN_STEP = 0.5  # seconds, for reading dead runs' transcripts, and again for ending them
 MAX_LISTED_RULES = 40  # that a brief looks at; it has room for fewer
 NO_RUN = "no run"
+BY_WORDS = "when a request or an error has its words"
 PERSONAL = "my:"  # opens the ID of an entry in the user's own store
 
 
@@ -9495,7 +9672,7 @@ def describe(project: Project, fact: Fact, text: str) -> Result:
         closed=fact.state not in ("current", "blocked"),
         blocked_by=fact.get("blocked") or None,
         context=not fact.coverage,
-        labels=project.labels(fact) + project.age_labels(fact) if is_entry else [],
+        labels=project.labels(fact, aged=True) if is_entry else [],
         branch=read_position(fact.get("on")).branch or None,
         source=unquote(fact.get("source")) or None,
         author=None if fact.is_own else unquote(fact.get("author")) or None,
@@ -9514,8 +9691,10 @@ def history_of(fact: Fact) -> list[str]:
         if event.record.kind in ON_AN_ID:
             events.append((event.time, f"{event.record.kind} in {event.run}{said}"))
     in_order = sorted(events, key=lambda event: event[0] // DAY)
-    lines = unique(f"{iso_date(when) if when else ''} {event}".strip() for when, event in in_order)
-    return [f"({len(lines) - 12} earlier events)", *lines[-12:]] if len(lines) > 12 else lines
+    lines = unique(f"{iso_date(when)} {event}" if when else event for when, event in in_order)
+    if len(lines) > 12:
+        lines[:-12] = [f"({len(lines) - 12} earlier events)"]
+    return lines
 
 
 def scope_phrases(scope: dict[str, list[str]]) -> list[str]:
@@ -9527,13 +9706,11 @@ def occasions_of(fact: Fact) -> list[str]:
     """What brings an entry back."""
     if not may_remind(fact):
         return []
-    listed = fact.tier in (1, 2) or fact.tier == RULE and not {"in", "before"} & fact.scope.keys()
+    listed = fact.tier in (1, 2) or fact.tier == RULE and is_listed(fact.scope)
     files = [path for path in fact.paths if "/" in path or re.search(EXTENSION, path)]
     named = {"with {}": files, "with a file that holds {}": names_in(fact.wording)}
     anchored = [form.format(", ".join(items[:5])) for form, items in named.items() if items]
-    return (
-        ["in the brief"] * listed + scope_phrases(fact.scope) + anchored + ["when a request or an error has its words"]
-    )
+    return [*(["in the brief"] if listed else []), *scope_phrases(fact.scope), *anchored, BY_WORDS]
 
 
 def showings(store: Store) -> list[dict[str, Any]]:
@@ -9544,10 +9721,13 @@ def showings(store: Store) -> list[dict[str, Any]]:
 
 def details_of(project: Project, fact: Fact) -> Details:
     """Related to an ID are the patterns that cite it, the entries that mention it and, for a run, its own entries."""
-    store, line, about = project.store, fact.entry or Entry(fact.id, 2, ""), about_path(fact.get("about"))
-    others = [(other.id, other.text) for other in citing(store.catalog, fact.id) + store.facts.of_run(fact.id)]
+    store, line = project.store, fact.entry or Entry(fact.id, 2, "")
+    about = about_path(fact.get("about"))
+    facts = citing(store.catalog, fact.id) + store.facts.of_run(fact.id)
+    others = [(other.id, other.text) for other in facts]
     if kind_of(fact.id) == "run":
-        others[:0] = [(record.id, presentable(record.text)) for record in store.captures.of_run(fact.id).all("capture")]
+        captures = store.captures.of_run(fact.id).all("capture")
+        others[:0] = [(record.id, presentable(record.text)) for record in captures]
     related = [{"id": id, "text": clip(text, 120)} for id, text in others]
     failed = {token: how for token, how in project.claims.failed(fact).items() if token == about}
     reminded = [str(shown.get("time")) for shown in showings(store) if fact.id in shown["ids"]]
@@ -9596,7 +9776,7 @@ def adopt_bullets(store: Store, run: str) -> None:
         if text and stray.source not in store.adopted:
             if mask(text) != mask_keys(text):  # masking can err
                 store.files.append(UNMASKED, mask_keys(text) + "\n")
-            draft = Draft(clip_bytes(text, MAX_ENTRY), core="rule" * (stray.tier == 1), more={"source": HOT})
+            draft = Draft(clip_bytes(text, MAX_ENTRY), core="rule" if stray.tier == 1 else "", more={"source": HOT})
             draft.importance = Record(fields).importance if "i" in fields else 0
             record = draft_record(store, run, store.next_id(run), draft)
             fact = Fact(record.id, record)
@@ -9618,8 +9798,15 @@ class Briefing:
 
     def line_of(self, fact: Fact, aged: bool = True) -> Line:
         line, project = fact.new_line(), self.project
-        labels = ["locked"] * (line.locked and not project.is_guests(fact)) + ["watch"] * (line.status == "watch")
-        labels += [line.confidence] if line.tier == 3 else project.labels(fact) + project.age_labels(fact) * aged
+        labels = []
+        if line.locked and not project.is_guests(fact):
+            labels.append("locked")
+        if line.status == "watch":
+            labels.append("watch")
+        if line.tier == 3:
+            labels.append(line.confidence)
+        else:
+            labels += project.labels(fact, aged=aged)
         return Line(fact.id, labels, line.statement[:MAX_QUERY], fact.guess)
 
     def lines_of(self, facts: Iterable[Fact], aged: bool = True) -> list[Line]:
@@ -9663,13 +9850,15 @@ class Briefing:
         facts = self.placed()
         faded = self.long_faded(facts)
         ids = store.facts.unscoped_rules()
-        rules = list(store.facts.of(ids[:MAX_LISTED_RULES]).values())
+        rules = store.facts.each(ids[:MAX_LISTED_RULES])
         shown = [fact for fact in facts + rules if fact.id not in faded and fact.tier in (*tiers, RULE)]
         own = [fact for fact in shown if not project.is_guests(fact)]
-        brief.tiers = {tier: self.lines_of((fact for fact in own if fact.tier == tier), 2 in tiers) for tier in tiers}
+        for tier in tiers:
+            brief.tiers[tier] = self.lines_of((fact for fact in own if fact.tier == tier), aged=2 in tiers)
         brief.rules = [self.line_of(fact, aged=False) for fact in own if fact.tier == RULE]
         brief.guests = self.lines_of(fact for fact in shown if fact not in own)
-        brief.more_rules, brief.faded = len(ids) - len(rules), len(faded) * (2 in tiers)
+        brief.more_rules = len(ids) - len(rules)
+        brief.faded = len(faded) if 2 in tiers else 0
         return brief
 
     def personal_lines(self) -> list[Line]:
@@ -9678,14 +9867,15 @@ class Briefing:
                 store = personal_store(self.store.now)
                 store.patience = store.effort = 1
                 store.refresh()
-                facts = store.facts.placed(1) + list(store.facts.of(store.facts.unscoped_rules()[:10]).values())
+                facts = store.facts.placed(1) + store.facts.each(store.facts.unscoped_rules()[:10])
                 lines = Briefing(Project(store)).lines_of(facts, aged=False)
                 return [Line(f"{PERSONAL}{line.id}", line.labels, line.text, line.guess) for line in lines]
         return []
 
     def journaled(self, log: Log, shown: Container[str]) -> list[Fact]:
         """A run's entries that still stand, and that have no line of their own."""
-        facts = self.store.facts.of(record.id for record in log.entries[-200:] if record.id not in shown).values()
+        ids = [record.id for record in log.entries[-200:]]
+        facts = self.store.facts.each(id for id in ids if id not in shown)
         return [fact for fact in facts if fact.is_current]
 
     def labelled(self, facts: Iterable[Fact]) -> list[Line]:
@@ -9695,11 +9885,14 @@ class Briefing:
         """How a run ended and, unless its agent called it a success, what it was doing."""
         elsewhere = self.project.branches.of_run(log)
         age = days_between(log.ended or self.store.now, self.store.now)
-        labels = branch_labels(elsewhere) + [f"{age}d"] * (age > OLD_AGE and log.is_unfinished)
+        labels = branch_labels(elsewhere)
+        if age > OLD_AGE and log.is_unfinished:
+            labels.append(f"{age}d")
         recap = Recap("Last run" if is_last else "Earlier run", log, labels, bool(elsewhere))
         if not log.went_well and not elsewhere:
             unseen = self.journaled(log, shown)
-            chosen = sorted(unseen[:-1], key=lambda fact: fact.importance >= 4)[-2:] + unseen[-1:]
+            earlier = sorted(unseen[:-1], key=lambda fact: fact.importance >= 4)
+            chosen = earlier[-2:] + unseen[-1:]
             recap.lines = self.labelled(fact for fact in unseen if fact in chosen)
             if log.all("capture") and (log.outcome in FAILURES or not log.entries):
                 recap.typed = self.store.captures.of_run(log.run)
@@ -9731,7 +9924,8 @@ class Briefing:
         if run and (log := store.log(run.id)):
             brief.run, brief.notices = run.id, list(run.notices)
             own = sorted(self.journaled(log, shown), key=lambda fact: fact.importance)[::-1]
-            brief.own = self.labelled(own[:20]) + [Line(fact.id, [], "…") for fact in own[20:]]
+            counted = [Line(fact.id, [], "…") for fact in own[20:]]
+            brief.own = self.labelled(own[:20]) + counted
         brief.notices += standing_notices(store) + streak_alarm(store, store.catalog.runs.streak())
         self.add_handoffs(brief, shown)
         return brief
@@ -9912,7 +10106,7 @@ class Lifecycle(Memory):
         self.session.add("stop")
         store.patience = 0
         safe = store.backing
-        is_parted = safe and not all(same_file(store.tree.path(name), safe.own.path(name)) for name in (*SEEN, LEDGER))
+        is_parted = safe and not all(map(safe.is_linked, (*SEEN, LEDGER)))
         with suppress(*TROUBLES):
             if is_parted or Intake(store, thorough=False).was_disturbed:
                 with store.writing():
@@ -9988,15 +10182,19 @@ class Writer(Memory):
         if self.store.personal and os.path.isabs(typed):
             raise Refusal("a personal rule holds in every project, so --in cannot name an absolute path.", 2)
         is_folder = os.path.isdir(os.path.join(self.store.work, glob))
-        return "**" if glob == "." else glob.removeprefix("./").rstrip("/") + "/" * (is_folder or glob.endswith("/"))
+        if glob == ".":
+            return "**"
+        glob = glob.removeprefix("./")
+        return glob.rstrip("/") + "/" if is_folder else glob
 
     def checked_scope(self, scope: dict[str, list[str]]) -> dict[str, list[str]]:
         checked = {name: [one_line(mask(item)) for item in items] for name, items in scope.items() if items}
         for name, items in checked.items():
-            if not all(re.search(r"[\w*.]", item) for item in items) or len("".join(items)) > MAX_QUERY:
+            is_empty = not all(re.search(r"[\w*.]", item) for item in items)
+            if is_empty or len("".join(items)) > MAX_QUERY:
                 raise Refusal(f"--{name} cannot be empty, or over {MAX_QUERY:,} characters. See `log --help`.", 2)
         if "when" in checked:
-            checked["when"] = unique(present(*map(str.strip, ";".join(checked["when"]).split(";"))))
+            checked["when"] = unique(split_items(";".join(checked["when"])))
         if "in" in checked:
             checked["in"] = unique(map(self.checked_glob, checked["in"]))
         for command in checked.get("before", ()):
@@ -10127,7 +10325,8 @@ class Reader(Memory):
             return Recalled()
         store.refresh(thorough=True)
         facts, by_id = self.find(query)
-        paths = [log_path(run_of(id)) for id in query.ids] + [fact.path for fact in facts[: query.limit]]
+        paths = [log_path(run_of(id)) for id in query.ids]
+        paths += [fact.path for fact in facts[: query.limit]]
         if edited := store.catalog.changed(path for path in paths if path.startswith(LOGS)):  # by hand, in an old log
             store.refresh(thorough=True, paths=edited)
             facts, by_id = self.find(query)
@@ -10167,7 +10366,8 @@ class Reader(Memory):
         with suppress(*TROUBLES), store.writing():
             if run := find_run(store, self.caller):
                 earlier = store.records(run.id, "used", "miss")
-                noted = [(old.value, old.text) for old in earlier if old.get("at")[:10] in ("", iso_date(store.now))]
+                today = [old for old in earlier if old.get("at")[:10] in ("", iso_date(store.now))]
+                noted = [(old.value, old.text) for old in today]
                 store.record(run.id, [record for record in records if (record.value, record.text) not in noted])
 
     def remind(self, occasion: Occasion) -> Reminders:
@@ -10219,7 +10419,8 @@ class Reader(Memory):
         store = self.store
         store.refresh()
         table, sizes, settings = store.catalog.runs, store.facts.sizes(), store.settings
-        counts, opened, runs, streak = table.counts(), table.with_outcome(""), table.history(200), table.streak()
+        counts, opened = table.counts(), table.with_outcome("")
+        runs, streak = table.history(200), table.streak()
         outcomes = [run.outcome for run in reversed(runs) if run.outcome]
         failure = store.log(table.last_failure())
         return Status(
@@ -10249,12 +10450,15 @@ class Reader(Memory):
         """The last ten showings, each with the text of its first entry."""
         latest = showings(self.store)[:10]
         facts = self.store.facts.of(shown["ids"][0] for shown in latest)
-        return [{**shown, "text": excerpt(facts.get(shown["ids"][0], Fact("")).wording, 120)} for shown in latest]
+        for shown in latest:
+            shown["text"] = excerpt(facts.get(shown["ids"][0], Fact("")).wording, 120)
+        return latest
 
     def doubtful_lines(self) -> list[str]:
         project = self.project
         found = doubtful_entries(project, self.store.facts.placed(1, 2, RULE)[: 2 * MAX_SHOWN])
-        return [f"{fact.id}: {excerpt(', '.join(project.labels(fact, doubts)), 200)}" for fact, doubts in found]
+        labels = {fact.id: ", ".join(project.labels(fact, doubts)) for fact, doubts in found}
+        return [f"{id}: {excerpt(said, 200)}" for id, said in labels.items()]
 
     def judgment(self) -> list[str]:
         """The queue, as far as it is known without running a stage."""
@@ -10274,7 +10478,7 @@ class Reader(Memory):
         at = 0
         while at < len(ids) and len(notes) < MAX_LISTED:
             batch = ids[at : at + min(BATCH, MAX_LISTED - len(notes))]
-            notes += [fact for fact in store.facts.of(batch).values() if may_remind(fact) and not fact.hot]
+            notes += [fact for fact in store.facts.each(batch) if may_remind(fact) and not fact.hot]
             at += len(batch)
         facts = store.facts.placed(RULE) + notes
         return [describe(self.project, fact, fact.statement) for fact in facts], len(ids) - at
@@ -10353,7 +10557,8 @@ def seen_from(site: Site, cwd: str) -> Site:
     git, here = site.git, find_git(cwd) if site.git and cwd != site.work else None
     if not git or not here or here.common != git.common or here.top == git.top:
         return site
-    other = find_site(os.path.normpath(os.path.join(here.top, os.path.relpath(site.work, git.top))), exact=True)
+    below = os.path.relpath(site.work, git.top)
+    other = find_site(os.path.normpath(os.path.join(here.top, below)), exact=True)
     return other if other.root == site.root else site
 
 
@@ -10379,7 +10584,8 @@ def conversations_store(root: str, caller: Caller) -> Store:
     if store.site.git and relative(began, store.work) or is_home(began) and not repositories:
         return store
     store = open_store(start=(repositories or [began])[-1])
-    store.is_a_guess = bool(repositories) or any(find_git(item.path) for item in islice(os.scandir(began), 200))
+    below = [os.path.join(began, name) for name in os.listdir(began)[:200]]
+    store.is_a_guess = bool(repositories) or any(map(find_git, below))
     return store
 
 
@@ -10433,7 +10639,8 @@ def move_out_of_project(store: Store) -> bool:
         if store.id and tree.text(STORE_ID).strip() == store.id and not tree.stamp(STATE):  # left by a kill
             remove_store(site.home, is_users=False)
         return False
-    is_projects = any(Folder(folder).stamp(name) for folder in (site.work, site.home) for name in (ENGINE, PROTOCOL))
+    folders = Folder(site.work), Folder(site.home)
+    is_projects = any(folder.stamp(ENGINE) or folder.stamp(PROTOCOL) for folder in folders)
     is_linked = any(os.path.islink(os.path.join(store.root, name)) for name in (HOT, ".bimri"))
     stays = is_projects or is_linked or site.is_delivered or store.files is not store.tree or store.config.has_joined
     if stays or not store.exists or store.generation() != 4 or Folder(data_folder()).stamp(UNPROVEN):
@@ -10531,7 +10738,7 @@ def recap_lines(recap: Recap) -> list[str]:
     labels = f" ({excerpt(', '.join(recap.labels), 120)})" if recap.labels else ""
     why = f" ({excerpt(log.reason, 260)})" if log.reason and log.outcome != "unrecorded" else ""
     lines = [f"{recap.lead} {log.run}{labels}: {log.outcome}{why}"]
-    lines += [f"  {line.render(150 + 60 * bool(line.labels))}" for line in recap.lines]
+    lines += [f"  {line.render(210 if line.labels else 150)}" for line in recap.lines]
     return lines + captured_lines(recap.typed) if recap.typed else lines
 
 
@@ -10597,14 +10804,16 @@ def render_reminders(reminders: Reminders, command: str) -> str:
         if shown:
             lines += [heading, *(line.render(REMINDER_LENGTH) for line in shown)]
     if reminders.more and lines:
-        lines.append(f"({reminders.more} more: {command} recall --about {shell_word(excerpt(reminders.about, 200))})")
+        path = shell_word(excerpt(reminders.about, 200))
+        lines.append(f"({reminders.more} more: {command} recall --about {path})")
     return "\n".join(lines)
 
 
 def render_denial(rules: list[Line]) -> str:
     """The rules in full, as far as a client shows them."""
     shown = fit((line.render(MAX_QUERY) for line in rules), MAX_BRIEF - 1000, byte_units)
-    shown += [" ".join(line.id for line in rules[len(shown) :])] * (len(shown) < len(rules))
+    if rest := rules[len(shown) :]:
+        shown.append(" ".join(line.id for line in rest))
     return "\n".join(
         [DENIAL_OPENING, *shown, "It has not run. If the rule is met, run it again; if not, do as the rule says."]
     )
@@ -10619,7 +10828,7 @@ def describe_location(line: Entry | None) -> str:
     if line.tier == 3:
         return f"is {line.confidence} (obs:{line.observations})"
     if line.tier == RULE:
-        listed = ["in the brief"] * (not {"in", "before"} & line.scope.keys())
+        listed = ["in the brief"] if is_listed(line.scope) else []
         return "is a rule. It comes back " + excerpt(", and ".join(listed + scope_phrases(line.scope)), 400)
     return f"is in Tier {line.tier}"
 
@@ -10641,7 +10850,8 @@ def render_logged(logged: Logged, command: str) -> str:
     if logged.clipped:
         said.append(f"Its headline is clipped to {MAX_HEADLINE} characters; the log has it all.")
     for fact in logged.like:
-        said.append(f"If it replaces {cite(fact.id, fact.statement, 100)}: {command} mark closed {fact.id}")
+        other = cite(fact.id, fact.statement, 100)
+        said.append(f"If it replaces {other}: {command} mark closed {fact.id}")
     return " ".join(said)
 
 
@@ -10693,7 +10903,9 @@ def render_found(paths: list[str], command: str) -> list[str]:
 
 
 def result_line(result: Result) -> str:
-    labels = [f"{result.age_days}d", result.place] + ["tested"] * (result.texture == "tested")
+    labels = [f"{result.age_days}d", result.place]
+    if result.texture == "tested":
+        labels.append("tested")
     labels += [label for label in result.labels if not label[:-1].isdecimal()]
     if result.failures:
         labels.append(f"failed {result.failures}x")
@@ -10925,7 +11137,8 @@ def render_status(status: Status, colour: bool) -> str:
     ):
         if items:
             lines += ["", in_colour(heading, code), *(f"- {item}" for item in items[:30])]
-            lines += [f"({len(items) - 30} more: see --json.)"] * (len(items) > 30)
+            if len(items) > 30:
+                lines.append(f"({len(items) - 30} more: see --json.)")
     text = "\n".join(lines)
     return text if colour else re.sub(COLOUR_CODE, "", text)
 
@@ -11040,7 +11253,8 @@ def outcome_legend(counts: dict[str, int]) -> str:
 
 def entry_row(result: Result) -> list[str]:
     about = scope_phrases(result.scope) + [label for label in result.labels if not label[:-1].isdecimal()]
-    return [result.id, result.date, f"{as_html(result.text)}<small>{as_html(' · '.join(about))}</small>"]
+    small = as_html(" · ".join(about))
+    return [result.id, result.date, f"{as_html(result.text)}<small>{small}</small>"]
 
 
 @dataclass
@@ -11092,7 +11306,7 @@ def render_report(report: Report) -> str:
         html_table(title(2), "ID,Weight,Last used,Entry", map(active, sorted(decays, key=lambda decay: -decay.weight))),
         html_table(title(3), "ID,Confidence,Hypothesis", (pattern(line) for line in report.lines if line.tier == 3)),
         html_table(f"Current notes ({len(notes):,})", "ID,Written,Note", map(entry_row, notes)),
-        f"<p>{report.older:,} older entries are left out; <code>recall</code> finds them.</p>" * bool(report.older),
+        f"<p>{report.older:,} older entries are left out; <code>recall</code> finds them.</p>" if report.older else "",
         "</div>",
         html_list("Latest reminders", reminder_lines(status)),
         html_table("What the runs did", "Run,Started (UTC),Outcome,Work", map(run_row, logs[:15])),
@@ -11232,7 +11446,8 @@ def files_of_command(commands: list[list[str]]) -> tuple[list[str], list[str]]:
             changed += paths
         elif program in READERS:
             read += paths
-        targets = [word.lstrip(">") or after for word, after in zip(words, [*words[1:], ""]) if word.startswith(">")]
+        pairs = zip_longest(words, words[1:], fillvalue="")
+        targets = [word.lstrip(">") or after for word, after in pairs if word.startswith(">")]
         changed += [os.path.join(folder, target) for target in targets if target and target != os.devnull]
     return read, changed
 
@@ -11260,7 +11475,9 @@ class Hook:
 
     def __init__(self, payload: dict[str, Any], client: str, for_user: bool, root: str) -> None:
         self.payload, self.client, self.for_user, self.root = payload, client, for_user, root
-        named = self.get("hook_event_name") or "SubagentStart" * ("agentName" in payload)  # Copilot CLI omits that one
+        named = self.get("hook_event_name")
+        if not named and "agentName" in payload:  # Copilot CLI does not name this one
+            named = "SubagentStart"
         self.is_cursor = named[:1].islower()
         self.is_copilot = client == "claude" and bool(os.environ.get("COPILOT_CLI"))
         self.event = CURSOR_EVENTS.get(named, named[:1].upper() + named[1:])
@@ -11301,7 +11518,8 @@ class Hook:
         now, notes = int(time.time()), self.session.context(f"event {self.agent}")
         claims = [note.items[0] for note in notes.all() if now - note.size < TWIN_SECONDS]
         twins = [claim for claim in claims if claim.startswith(event)]
-        return notes.claim(Note("event", [twins[-1] if twins else f"{event} {now // TWIN_SECONDS}"], now)) != []
+        claim = twins[-1] if twins else f"{event} {now // TWIN_SECONDS}"
+        return notes.claim(Note("event", [claim], now)) != []
 
     def told(self, text: str, reset: bool = False) -> str:
         """Note which entries a context has heard of, so that no reminder repeats them."""
@@ -11314,7 +11532,8 @@ class Hook:
         """Of its project. A conversation that began above several repositories hears from those that it works in."""
         stores = [self.store]
         if not self.store.site.git and not self.root:
-            gits = filter(None, map(find_git, [*map(os.path.dirname, paths[:20]), self.cwd]))
+            folders = [*map(os.path.dirname, paths[:20]), self.cwd]
+            gits = filter(None, map(find_git, folders))
             for top in unique(git.top for git in gits if relative(self.folder, git.top)):
                 Whereabouts(self.caller.session).note(top)
                 stores.append(open_store(start=top))
@@ -11338,7 +11557,8 @@ class Hook:
         given = given if isinstance(given, dict) else {"command": given}  # Copilot CLI's patch is the input itself
         command = text_of(given.get("command") or given.get("cmd"))
         answer = text_of([call.get(name) for name in ("tool_response", "tool_result", "tool_output", "error")])
-        read, changed, written = list(strings_in(given)), [], text_of([given.get(name) for name in EDIT_TEXTS]).strip()
+        read, changed = list(strings_in(given)), []
+        written = text_of([given.get(name) for name in EDIT_TEXTS]).strip()
         if call.get("tool_name") in EDIT_TOOLS:
             self.session.add("edit")
         if "*** Begin Patch" in command:
@@ -11349,14 +11569,17 @@ class Hook:
             if "bimri" in command:
                 self.note_answer(command, answer)
             occasion.commands += [words for words in commands if "bimri" not in " ".join(words[:2])]
-            if self.has_failed(command, answer, reads=bool(commands) and commands[0][0] in (*READERS, "git", "find")):
+            reads = any(words[0] in (*READERS, "git", "find") for words in commands[:1])
+            if self.has_failed(command, answer, reads):
                 occasion.errors.append(re.sub(CLIENT_LINES, "", answer))
         elif written or call.get("tool_name") in EDIT_TOOLS:
             changed = [path for path in read if os.path.isfile(self.path_of(path))] or strings_named_path(given)
         occasion.changed += map(self.path_of, changed)
         is_new = changed if call.get("tool_name") in ("Write", "write_file", "create") else []
-        occasion.paths += [*filter(os.path.isfile, map(self.path_of, read + changed)), *map(self.path_of, is_new)]
-        occasion.written += f"\n{written[:100_000]}" * bool(written)
+        occasion.paths += filter(os.path.isfile, map(self.path_of, read + changed))
+        occasion.paths += map(self.path_of, is_new)
+        if written:
+            occasion.written += f"\n{written[:100_000]}"
 
     def note_answer(self, command: str, answer: str) -> None:
         """Entries that one of our own commands has printed in this context need no reminder."""
@@ -11440,7 +11663,9 @@ def on_command(hook: Hook) -> str:
 def names_of_tool(hook: Hook, tool: str) -> list[str]:
     """An MCP tool's name. Gemini CLI joins the server's to it with one underscore, so any tail may be its own."""
     parts = tool.split("_") if hook.client == "gemini" else [tool]
-    return ["_".join(parts[start:]) for start in range(len(parts)) if start != 1] * tool.startswith("mcp_")
+    if not tool.startswith("mcp_"):
+        return []
+    return ["_".join(parts[start:]) for start in range(len(parts)) if start != 1]
 
 
 def on_tools(hook: Hook) -> str:
@@ -11882,7 +12107,8 @@ def users_python() -> str:
 def users_folder(client: Client) -> str:
     variable, _, below = client.home.partition("/")
     moved = os.environ.get(variable)
-    return os.path.abspath(os.path.join(moved, below) if moved else os.path.expanduser(f"~/{client.folder}"))
+    folder = os.path.join(moved, below) if moved else f"~/{client.folder}"
+    return os.path.abspath(os.path.expanduser(folder))
 
 
 def writable_folders() -> list[str]:
@@ -12051,7 +12277,9 @@ def init_project(store: Store, options: Setup) -> list[str]:
     if install and not store.exists:
         lines.append(f"create {HOT} and .bimri/")
     if options.dry_run:
-        return [*lines, *[f"move the tracked memory to {CONVERTED}/"] * converts, "Nothing was changed (--dry-run)."]
+        if converts:
+            lines.append(f"move the tracked memory to {CONVERTED}/")
+        return [*lines, "Nothing was changed (--dry-run)."]
     if not install:
         lines.append(f"BIMRI is unwired. The memory and {ENGINE} remain, and git treats the memory as before.")
     elif is_old:
@@ -12174,7 +12402,9 @@ CONFLICT_COPY = r"(?i)conflict|\(\d+\)\.md$|^(?:bimri|R\d\w*|\d{4}-\d\d)[ -]\w[^
 def check_records(store: Store) -> Iterator[Problem]:
     for path in with_progress(sorted(store.logs.versions()), "Checking"):
         run, seen = log_name(path), set()
-        for record in Log(run, store.logs.text(path)).all("id", "outcome") if kind_of(run) == "run" else ():
+        if kind_of(run) != "run":
+            continue
+        for record in Log(run, store.logs.text(path)).all("id", "outcome"):
             if record.kind == "outcome" and record.value.lower() not in OUTCOME_WORDS:
                 yield Problem(path, record.line, "this outcome cannot be read", f"write {' or '.join(OUTCOMES[:4])}")
             elif record.kind == "id" and (not record.id or record.id in seen):
@@ -12480,7 +12710,7 @@ def command_run(options: Options) -> str:
     """Wrap an agent, named after --, in start and close."""
     lifecycle = Lifecycle(open_store(options.root), Caller("wrapper"))
     status = lifecycle.run(options.words, options.timeout or None, options.skip_if_running, options.curate)
-    options.status = status - (1 << 32) * (status >= 1 << 31)  # Windows takes 0xC0000005 only as a signed number
+    options.status = status if status < 1 << 31 else status - (1 << 32)  # Windows takes 0xC0000005 only as signed
     return ""
 
 
@@ -12564,7 +12794,7 @@ def command_mark(options: Options) -> str:
 
 
 def whose(store: Store) -> str:
-    return f" That is in the memory of {store.work}; for another, run it in that folder." * store.is_a_guess
+    return f" That is in the memory of {store.work}; for another, run it in that folder." if store.is_a_guess else ""
 
 
 def command_pattern(options: Options) -> str:
@@ -12852,7 +13082,9 @@ def parse_arguments(options: Options, rest: list[str]) -> None:
     name, command = options.name, COMMANDS[options.name]
     while rest and (word := rest.pop(0)) != "--":
         is_joined = word[:2] in ("-i", "-n") and word[2:].isdecimal()
-        flag, equals, value = (word[:2], "=", word[2:]) if is_joined else word.partition("=")
+        flag, equals, value = word.partition("=")
+        if is_joined:
+            flag, equals, value = word[:2], "=", word[2:]
         flag = FLAG_ALIASES.get(flag, flag)
         if flag in command.flags.split() and (FLAGS[flag].value or not equals):
             rest[:0] = [value] if equals else []
