@@ -1862,6 +1862,16 @@ def simple_commands(line: str, depth: int = 3) -> Iterator[list[str]]:
             yield [program, *rest]
 
 
+def started_by(words: list[str]) -> list[str]:
+    """The script or program that an interpreter or a runner starts; otherwise the command itself."""
+    is_runner = words[0] in ("uv", "poetry", "pipenv", "pdm", "bundle", "pnpm") and words[1:2] in (["run"], ["exec"])
+    is_interpreter = words[0] in SHELLS or words[0].rstrip("0123456789.") in ("python", "py", "node", "ruby", "php")
+    rest = words[1 + is_runner :] if is_runner or is_interpreter else []
+    while rest and rest[0].startswith("-"):
+        del rest[0]
+    return started_by([base_name(rest[0]), *rest[1:]]) if rest else words
+
+
 def runs_command(words: list[str], wanted: list[str]) -> bool:
     """Whether a simple command has the wanted program, and its other words in order."""
     rest = iter(words[1:])
@@ -2136,7 +2146,8 @@ class Fact:
             return FORGOTTEN
         body = self.record.text if self.record else ""
         head = self.entry.text if self.entry else ""
-        return body if one_line(body).startswith(head.rstrip("…")) else head
+        is_clipped = head.endswith("…") and one_line(body).startswith(head[:-1])
+        return body if is_clipped or head in ("", one_line(body)) else head
 
     @cached_property
     def text(self) -> str:
@@ -2160,7 +2171,7 @@ class Fact:
     def place(self) -> str:
         if self.hot:
             return "rule" if self.tier == RULE else f"tier{self.tier}"
-        if any(decision.revision or decision.auto for decision in self.decisions):
+        if self.is_forgotten or any(decision.revision or decision.auto for decision in self.decisions):
             return "archive"
         return self.path.removeprefix(".bimri/").partition("/")[0] if kind_of(self.id) == "note" else "log"
 
@@ -4314,7 +4325,7 @@ def gather(id: str, rows: list[Row]) -> Fact:
         if row.record.kind == "redacted" and fact.record:
             fact.record.text = row.record.text
     if fact.is_forgotten:
-        fact.record = Record({"id": id}, FORGOTTEN)
+        fact.record = Record({"id": id, "on": first.record.get("on")}, FORGOTTEN)
         return fact
     events = {}
     for row in rows:
@@ -4354,7 +4365,7 @@ class Facts:
 
     def date(self, facts: list[Fact]) -> None:
         """A line last mattered in the run that it names. One that was never journaled is dated by its first."""
-        lines = [(fact, fact.standing.line) for fact in facts if fact.standing]
+        lines = [(fact, fact.standing.line if fact.record else fact.new_line()) for fact in facts if fact.standing]
         named = {run for fact, line in lines if line.last != line.first or not fact.record for run in line.runs}
         starts = dict(self.cache.among("SELECT run, time FROM files WHERE run IN", named))
         for fact, line in lines:
@@ -4977,6 +4988,7 @@ class Config:
         checkout = Folder(site.work, lambda name: True)
         team_file = STATE if STATE in site.tracked and checkout.stamp(STATE) else TEAM_STATE
         self.team, _, team_damage = read_state(checkout, team_file)
+        self.project = str(self.team.get("project_id") or self.project)
         self.has_joined = self.state.get("shared") is True  # by its own `init --shared`
         is_guest = is_users_engine() and (site.is_users or bool(site.tracked))
         self.trusts_team = self.has_joined or not is_guest
@@ -5229,14 +5241,18 @@ class Archive:
         return last_retirements("\n".join(map(self.files.text, reversed(self.changed()))))
 
     def unrecorded(self, name: str, facts: Facts) -> list[Record]:
-        """What one file says of entries on which no log has a decision."""
+        """The retirements that one file tells of, and no log. Of a line that has come back, that is only history."""
         text = self.files.text(name)
         retired = last_retirements(text)
         known = facts.of(retired)
         records = read_rulings(text)
         for id, decision in retired.items():
             fact = known.get(id) or Fact(id)
-            if not fact.is_forgotten and not any(earlier.revision or earlier.auto for earlier in fact.decisions):
+            decided = [earlier for earlier in fact.decisions if earlier.revision or earlier.auto]
+            if fact.revision:
+                decision.revision, decision.auto = 0, "restored"
+            is_news = not decided or fact.revision and not any(earlier.left for earlier in decided)
+            if is_news and not fact.is_forgotten:
                 records.append(retirement_record(decision, fact.record))
         return records
 
@@ -7332,12 +7348,12 @@ NOTES_PER_STEP, RULES_PER_STEP = 1200, 4000
 LEADS_PER_REQUEST, LEADS_PER_PROMPT, LEADS_PER_STEP = 24, 8, 3
 SURE_PER_PROMPT, SURE_PER_ERROR = 3, 2
 FIRST_PROMPT_BAR, LATER_BAR = 0.35, 0.5  # of the gate's, for a lead
-PATH_BAR, EDIT_BAR = 0.3, 0.3  # the same, for a place in the rankings of a step
+PATH_BAR, EDIT_BAR = 0.5, 0.5  # the same, for a place in the rankings of a step
 FUSED_BAR = 0.09  # the first of one ranking, or any that two rankings put early
 ERROR_SEGMENTS = 8
 GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 1000, 30  # for one query: its terms, postings read in full, candidates
 PER_FILE_POOL = 40  # the weightiest entries on one file that a hook looks at
-COMMON_NAME = 6  # a name that more entries hold says little about a file
+COMMON_NAME = 3  # a name that more entries hold says little about a file
 DOUBTFUL_SHOWINGS = 2
 MODEL_SECONDS = 2  # the least that a model takes to read a denial and make another call
 PLAIN_PROGRAMS = frozenset("cd ls echo printf cat head tail sed less more nl bat awk grep rg find wc pwd".split())
@@ -7443,9 +7459,11 @@ def path_labels(path: str) -> list[str]:
     return [f"file:{parts[-1]}", *(f"under:{folder}" for folder in folders)]
 
 
-def entries_at(catalog: Catalog, claims: Claims, path: str, known: Collection[str] = ()) -> dict[str, list[Fact]]:
+def entries_at(
+    catalog: Catalog, claims: Claims, path: str, known: Collection[str] = (), pool: int = PER_FILE_POOL
+) -> dict[str, list[Fact]]:
     """The entries that a file brings back `surely`, and those that it only `perhaps` does, the closest first."""
-    postings, most = catalog.postings, PER_FILE_POOL + len(known)
+    postings, most = catalog.postings, pool + len(known)
     names = postings.count_labels([f"name:{name}" for name in identifiers_in(claims.source(path))])
     rules = catalog.facts.rules_in(path)
     labels = path_labels(path)
@@ -7472,7 +7490,7 @@ def entries_at(catalog: Catalog, claims: Claims, path: str, known: Collection[st
 def entries_about(catalog: Catalog, claims: Claims, path: str) -> list[Fact]:
     """For `recall --about`: the entries about a file, or about anything below a folder."""
     if not os.path.isdir(claims.on_disk(path)):
-        return entries_at(catalog, claims, path)["surely"]
+        return entries_at(catalog, claims, path, pool=MAX_LISTED)["surely"]
     prefix = f"{path}/".removeprefix("./")
     found = []
     with_paths = catalog.facts.each(catalog.postings.with_paths()[-10_000:])
@@ -7718,10 +7736,10 @@ class Reminding:
 def rules_against(store: Store, calls: list[list[str]]) -> list[str]:
     """The rules that come before one of these commands or MCP tools. A tool may be named without its server."""
     found = []
-    for words in calls:
+    for words in [*calls, *map(started_by, calls)]:
         tool = words[0].rpartition("__")[2]
         for id, commands in store.facts.rules_before(tool):
-            wanted = [rule for command in commands.split("\n") for rule in simple_commands(command)]
+            wanted = [started_by(rule) for command in commands.split("\n") for rule in simple_commands(command)]
             if any(runs_command(words, rule) or rule == [tool] for rule in wanted):
                 found.append(id)
     return unique(found)
@@ -8849,7 +8867,7 @@ def find_additions(survey: Survey) -> Iterator[Proposal]:
             said.append(fact.terms)
             failed = run_of(fact.id) in survey.failed
             source = ", from a failed run," if failed else ""
-            text = f"{cite_fact(fact)} is I:{fact.importance}{source} and never had a headline."
+            text = f"{cite_fact(fact)} is I:{fact.importance}{source} and may never come back: make it a rule."
             yield Proposal("add", [fact.id], text, fact.importance + 10 * failed)
     for fact in filter(survey.catalog.is_searched, survey.store.facts.inbox()):
         yield Proposal("add", [fact.id], f"{cite_fact(fact)} awaits judgment.", 6, salt=fingerprint(fact.text))
@@ -9545,6 +9563,7 @@ class Brief:
     own: list[Line] = field(default_factory=list)  # this run so far, since a context can lose what it has journaled
     asks: list[str] = field(default_factory=list)
     outdated: bool = False  # the store awaits `migrate`
+    view: str = HOT  # its path, where it is not in the project's folder
 
 
 @dataclass
@@ -9807,7 +9826,8 @@ class Briefing:
             labels.append(line.confidence)
         else:
             labels += project.labels(fact, aged=aged)
-        return Line(fact.id, labels, line.statement[:MAX_QUERY], fact.guess)
+        said = fact.statement if line.tier == RULE else line.statement
+        return Line(fact.id, labels, said[:MAX_QUERY], fact.guess)
 
     def lines_of(self, facts: Iterable[Fact], aged: bool = True) -> list[Line]:
         """Keyed facts by key, then work in hand before what is only watched, the important and the recent first."""
@@ -9845,6 +9865,8 @@ class Briefing:
         store, project = self.store, self.project
         brief = Brief(NO_RUN, local_date(store.now), store.settings.cadence_class, store.command)
         brief.personal = self.personal_lines()
+        if store.files.root != store.work:
+            brief.view = os.path.join(store.files.root, HOT)
         if not store.exists:
             return brief
         facts = self.placed()
@@ -10616,7 +10638,8 @@ def move_store(store: Store, target: str) -> None:
         if not is_as_left(store.root):  # the safe has more than the store has yet
             return
         store.forget_what_was_read()
-        names = [name for name in store.files.names(".bimri", deep=True) if not name.endswith(("lock", "-journal"))]
+        transient = [name for name in store.files.names(LOCAL) if name.endswith(("lock", "-journal"))]
+        names = [name for name in store.files.names(".bimri", deep=True) if name not in transient]
         for name in sorted([HOT, *names], key=lambda name: name == STATE):
             source, copy = store.files.path(name), os.path.join(target, name)
             if not same_file(source, copy) and os.path.exists(source):
@@ -10714,9 +10737,9 @@ def memory_lines(brief: Brief, room: int, measure: Callable[[str], int]) -> list
     if more_rules := brief.more_rules + len(brief.rules) - len(rules):
         shown.append(f"({plural(more_rules, 'more rule')} will come when the work touches them.)")
     if omitted:
-        shown.append(f"({omitted} more omitted here: see {HOT}.)")
+        shown.append(f"({omitted} more omitted here: see {brief.view}.)")
     if brief.faded:
-        shown.append(f"({plural(brief.faded, 'faded line')} left out: see {HOT}.)")
+        shown.append(f"({plural(brief.faded, 'faded line')} left out: see {brief.view}.)")
     return shown
 
 
@@ -10782,6 +10805,11 @@ def render_subagent_brief(brief: Brief, measure: Callable[[str], int]) -> str:
 def shown_ids(text: str) -> list[str]:
     """The project's entries that a brief or an answer has a line for."""
     return [word for line in text.split("\n") for word in line.split()[:1] if kind_of(word) == "entry"]
+
+
+def with_personal_ids(text: str) -> str:
+    """The IDs of the personal store say so wherever they are printed, other than in JSON's texts."""
+    return re.sub(r'("text": .*)|(?<![\w:/-])(R\d{3,}-E\d+)', lambda found: found[1] or PERSONAL + found[2], text)
 
 
 def shell_word(text: str) -> str:
@@ -11525,7 +11553,8 @@ class Hook:
         """Note which entries a context has heard of, so that no reminder repeats them."""
         for name in (self.agent, f"request {self.agent}") if reset else ():
             self.session.context(name).clear()
-        self.session.context(self.agent).add(Note("shown", shown_ids(text)))
+        whole = "\n".join(line for line in text.split("\n") if not line.endswith("…"))
+        self.session.context(self.agent).add(Note("shown", shown_ids(whole)))
         return text
 
     def readers(self, paths: Sequence[str] = ()) -> list[Reader]:
@@ -11538,6 +11567,10 @@ class Hook:
                 Whereabouts(self.caller.session).note(top)
                 stores.append(open_store(start=top))
         usable = [store for store in stores if store.exists and store.generation() == 4 and store.settings.enabled]
+        rules = Folder(data_folder()).text(f"personal/{RULES}").replace(RULES_TEMPLATE, "")
+        if "[in:" in rules or "[before:" in rules:  # the user's own, which hold in every project
+            usable.append(personal_store(self.store.now))
+            usable[-1].work = self.store.work
         return [Reader(store, self.caller) for store in usable]
 
     def remind(self, occasion: Occasion) -> str:
@@ -11546,7 +11579,9 @@ class Hook:
         with suppress(Exception):
             for reader in self.readers(occasion.paths):
                 text = render_reminders(reader.remind(occasion), reader.store.command)
-                if reader.store is not self.store:
+                if reader.store.personal:
+                    text = with_personal_ids(text)
+                elif reader.store is not self.store:
                     text = text.replace("BIMRI:", f"BIMRI, of {relative(self.folder, reader.store.work)}:", 1)
                 texts.append(text)
         return "\n".join(present(*texts))
@@ -11656,7 +11691,7 @@ def on_command(hook: Hook) -> str:
         has_steps = hook.client == "claude" and not hook.is_copilot and not hook.is_cursor
         for reader in hook.readers():
             if rules := reader.rules_before(calls, hook.agent, f"{tool} {command}", has_steps):
-                return render_denial(rules)
+                return with_personal_ids(render_denial(rules)) if reader.store.personal else render_denial(rules)
     return ""
 
 
@@ -11732,7 +11767,8 @@ def is_left_to_project(hook: Hook) -> bool:
 
 def denial_for(hook: Hook, reason: str) -> str:
     """BIMRI only ever denies, so the user's own permission rules decide all else. The person gets one line."""
-    line = f"BIMRI held a command back once, to show the agent {', '.join(shown_ids(reason)[:5])}."
+    ids = [row.partition(" ")[0] for row in reason.split("\n")[1:-1]]
+    line = f"BIMRI held a command back once, to show the agent {', '.join(ids[:5])}."
     if hook.is_cursor:
         return json.dumps({"permission": "deny", "user_message": reason, "agent_message": reason})
     if hook.client == "gemini":
@@ -12822,8 +12858,12 @@ def command_history(options: Options) -> str:
     """Show what the runs did, newest first."""
     memory = Reader(*parties(options))
     since = parse_when(options.since, memory.store.now) if options.since else 0.0
-    logs = memory.history(since, options.count(1000 if since else 20))
-    return to_json(list(map(run_json, logs))) if options.json else render_history(logs)
+    limit = options.count(1000 if since else 20)
+    logs = memory.history(since, limit)
+    if options.json:
+        return to_json(list(map(run_json, logs)))
+    more = len(memory.store.catalog.runs.history(-1, since)) - limit
+    return render_history(logs) + f"\n({plural(more, 'earlier run')} omitted: raise -n.)" * (more > 0)
 
 
 def command_maintain(options: Options) -> str:
@@ -12985,7 +13025,7 @@ FLAGS = {
     "--html": Flag("FILE", "write a self-contained report"),
     "--client": Flag("|".join(CLIENTS), "the agent's client; `init` takes several"),
     "--cadence": Flag("|".join(PERIODS), "how often runs happen"),
-    "--shared": Flag("", "keep the memory in git, for clones to merge"),
+    "--shared": Flag("", "publish the memory to .bimri/shared/, for a team to commit"),
     "--user": Flag("", "for every project of this user"),
     "--python": Flag("CMD", "what starts Python in the wiring; default python3", read_python),
     "--remove": Flag("", "take the wiring out, and leave the memory"),
@@ -13140,11 +13180,8 @@ def take_personal_ids(options: Options, rest: list[str]) -> list[str]:
 
 
 def carry_out(options: Options) -> str:
-    """Run a command. The IDs of the personal store say so wherever they are printed, other than in JSON's texts."""
     text = COMMANDS[options.name].run(options)
-    if not options.personal:
-        return text
-    return re.sub(r'("text": .*)|(?<![\w:/-])(R\d{3,}-E\d+)', lambda found: found[1] or PERSONAL + found[2], text)
+    return with_personal_ids(text) if options.personal else text
 
 
 def dispatch(argv: list[str], options: Options) -> str:
