@@ -1532,12 +1532,14 @@ class Hot:
         return any(f"[{line.id}]" in slip or line.text in slip for slip in slips)
 
     def render(self) -> str:
-        chunks = []
+        chunks, above = [], ""
         for part in self.parts:
             if isinstance(part, Entry):
-                chunks.append(part.source or part.render() + self.newline)
+                chunks.append(above := part.source or part.render() + self.newline)
             elif isinstance(part, str) and part:
-                chunks.append(part)
+                would_join = bool(above) and role_of(part, None) == "plain" and wraps(part, above)
+                chunks.append(self.newline * would_join + part)
+                above = ""
         ended = [chunk if chunk.endswith("\n") else chunk + self.newline for chunk in chunks[:-1]]
         return "".join(ended + chunks[-1:])
 
@@ -1802,12 +1804,15 @@ def about_path(about: str) -> str:
 # ---- Shell lines
 
 SHELLS = frozenset("sh bash zsh dash ash ksh fish busybox cmd powershell pwsh".split())
-PREFIXES = frozenset("sudo env time nohup command exec nice timeout xargs npx ! { if then else elif do while".split())
+PREFIXES = "sudo env time nohup command exec nice timeout xargs npx ! { if then else elif do while until".split()
+RUNNERS = ("uv", "poetry", "pipenv", "pdm", "bundle")
+INTERPRETERS = ("python", "py", "node", "ruby", "php")
 VALUED_FLAGS = ("-C", "-c", "-u", "-n", "--git-dir", "--work-tree")  # of git and of the prefixes
 SHELL_TOKEN = (
     r"""(?s)(?<!<)<<-? *['"\\]?(?P<tag>[\w.-]+)['"]?|(?P<comment>\#[^\n]*)|\d*[<>]&[\d-]+|&>"""
-    r"""|(?P<end>[|;&()`\n])|\\\n|(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\[^\n]|[^\s|;&()`<\\])+)"""
+    r"""|(?P<end>[|;&()`\n])|\\\n|(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\[^\n]|[^\s|;&()`<>\\])+|>+)"""
 )
+QUOTED_DOCUMENT = r"""(?s)\$\(cat <<-? *['"]?(\w+)['"]?\n.*?(?:\n\1\s*\)|\Z)"""  # may stand inside double quotes
 MAX_COMMAND = 200_000  # characters of a shell line that are read
 
 
@@ -1823,6 +1828,8 @@ def shell_words(line: str) -> Iterator[list[str]]:
         yield line.split()
         return
     line, pattern = line[:MAX_COMMAND] + "\n", re.compile(SHELL_TOKEN)
+    if "$(cat <<" in line:
+        line = re.sub(QUOTED_DOCUMENT, "", line) + "\n"
     words: list[str] = []
     tags: list[str] = []
     at = 0
@@ -1842,7 +1849,7 @@ def shell_words(line: str) -> Iterator[list[str]]:
 
 def only_leads_up(word: str) -> bool:
     """Whether a word comes before a command's program: a variable, what starts it, or a flag or number of that."""
-    return word in PREFIXES or "=" in word or word[:1] in "-0123456789"
+    return word in PREFIXES or "=" in word or word[:1] in "-" or word.rstrip("smhd").isdecimal()
 
 
 def simple_commands(line: str, depth: int = 3) -> Iterator[list[str]]:
@@ -1864,8 +1871,8 @@ def simple_commands(line: str, depth: int = 3) -> Iterator[list[str]]:
 
 def started_by(words: list[str]) -> list[str]:
     """The script or program that an interpreter or a runner starts; otherwise the command itself."""
-    is_runner = words[0] in ("uv", "poetry", "pipenv", "pdm", "bundle", "pnpm") and words[1:2] in (["run"], ["exec"])
-    is_interpreter = words[0] in SHELLS or words[0].rstrip("0123456789.") in ("python", "py", "node", "ruby", "php")
+    is_runner = words[0] in RUNNERS and words[1:2] in (["run"], ["exec"])
+    is_interpreter = words[0] in SHELLS or words[0].rstrip("0123456789.") in INTERPRETERS
     rest = words[1 + is_runner :] if is_runner or is_interpreter else []
     while rest and rest[0].startswith("-"):
         del rest[0]
@@ -2663,7 +2670,7 @@ def point_of(text: str) -> str:
         return text
     stops = re.finditer(r"[.!?](?= |$)|[。！？]|$", text)
     ends = [stop.end() for stop in stops if stop.end() >= len(short) - 1]
-    next_turns = re.match(REVERSAL, text[ends[0] :].lstrip())
+    next_turns = re.search(REVERSAL, " ".join(text[ends[0] :].split()[:4]))
     whole = text[: ends[1] if next_turns else ends[0]]
     words = text.lower().split()
     is_english = not ENGLISH.isdisjoint(words) or reports_work(text)  # elsewhere a negation may come last
@@ -11466,7 +11473,7 @@ def files_of_command(commands: list[list[str]]) -> tuple[list[str], list[str]]:
     folder = ""
     read, changed = [], []
     for program, *words in commands:
-        paths = [os.path.join(folder, word.lstrip(">")) for word in words if not word.startswith("-")]
+        paths = [os.path.join(folder, word) for word in words if not word.startswith(("-", ">"))]
         edits_in_place = program in ("sed", "perl") and any(word.startswith(("-i", "-pi")) for word in words)
         if program == "cd" and words:
             folder = paths[0] if paths else folder
@@ -11475,7 +11482,7 @@ def files_of_command(commands: list[list[str]]) -> tuple[list[str], list[str]]:
         elif program in READERS:
             read += paths
         pairs = zip_longest(words, words[1:], fillvalue="")
-        targets = [word.lstrip(">") or after for word, after in pairs if word.startswith(">")]
+        targets = [after for word, after in pairs if word in (">", ">>")]
         changed += [os.path.join(folder, target) for target in targets if target and target != os.devnull]
     return read, changed
 
