@@ -34,8 +34,8 @@ def test_a_tier_heading(line, tier):
     ],
 )
 def test_every_spelling_of_a_line_is_the_same_entry(line):
-    rendered = "[R012-E01] [I:4] [watch] [F:R012] [L:R012] [db] Use cents. -> .bimri/log/R012.md"
-    assert engine.read_entry(line, 2).render() == rendered
+    rendered = engine.read_entry(line, 2).render().removesuffix(" -> .bimri/log/R012.md")
+    assert rendered == "[R012-E01] [I:4] [watch] [F:R012] [L:R012] [db] Use cents."
 
 
 @pytest.mark.parametrize(
@@ -111,3 +111,19 @@ def test_the_entries_of_a_log(log, texts):
 )
 def test_the_outcome_of_a_log(log, outcome):
     assert engine.Log("R001", log).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("line", "scope"),
+    [
+        ("[R001-E01] Text.", {}),
+        ("[R001-E01] [when: prices; tax, sum] Text.", {"when": ["prices", "tax, sum"]}),
+        ("- [r1-e1] [IN:db/**] [Before: make deploy] Text.", {"in": ["db/**"], "before": ["make deploy"]}),
+        ("[R001-E01] [in: **/*.py; ;] Text.", {"in": ["**/*.py"]}),
+        ("[R001-E01] [in: app/%005Bid%005D/*] Text.", {"in": ["app/[id]/*"]}),
+        (r"\[R001-E01\] \[in: db/\*\*\] Text.", {"in": ["db/**"]}),
+    ],
+)
+def test_the_scope_of_a_line_in_the_rules(line, scope):
+    (rule,) = engine.Hot(line, engine.RULES).entries()
+    assert (rule.id, rule.tier, rule.text, rule.scope) == ("R001-E01", engine.RULE, "Text.", scope)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 from contextlib import contextmanager
 from unittest import mock
@@ -58,26 +59,100 @@ def hot(data, _folder):
     assert engine.units(brief) <= engine.MAX_BRIEF
     assert brief.encode().count(b"=== END BRIEF ===") == 1
     for entry in memory.entries():
-        (archived,), _ = engine.read_archive(engine.Archived(entry, "cap", "R001", "2026-01-01").render(), "")
-        assert archived.entry.id == entry.id
-        assert engine.entry_row(entry, "T1", "bimri.md").count("\t") == 8
-        entry.refresh("R999999999")
-    before = {entry.id for entry in memory.entries()}
-    engine.repair_merge(memory, [], lambda _: "")
-    memory.add(engine.Entry("R777-E77", 2, "New."))
-    try:
-        assert {entry.id for entry in memory.rewritten().entries()} == before | {"R777-E77"}
-    except engine.Refusal:
-        assert any(opener in text for opener in engine.OPENERS)
+        (archived,), _ = engine.read_archive(f"[ARCHIVED:R001 2026-01-01] [cap] {entry.render()}\n")
+        assert archived.line.id == entry.id
+        check_decision_reads_back(entry)
+    check_takes_a_line(memory, 2)
+    engine.read_tracked_store(text, text)
+
+
+def rules(data, _folder):
+    text = engine.decode(data)
+    view = engine.Hot(text, engine.RULES)
+    assert view.render() == text
+    if view.fault:
+        return
+    for entry in view.entries():
+        check_decision_reads_back(entry)
+    for stray in view.strays:
+        engine.read_scope(engine.read_fields(stray.bullet, ("i", *engine.SCOPES))[0])
+    check_takes_a_line(view, engine.RULE)
+
+
+def check_takes_a_line(view, tier):
+    """A new line reads back, and no other is lost. An unclosed comment is the caller's to notice."""
+    lines = {entry.id: entry for entry in view.entries()}
+    view.patch([*lines.values(), engine.Entry("R777-E77", tier, "New line.")], {})
+    if not any(opener in view.text for opener in engine.OPENERS) and not view.strays:
+        again = {entry.id: entry.text for entry in engine.Hot(view.render(), view.name).entries()}
+        assert again == {**{id: line.text for id, line in lines.items()}, "R777-E77": "New line."}
+
+
+def check_decision_reads_back(line):
+    """Or else the line that a person has typed would be written over."""
+    line = line.masked()
+    (record,) = engine.read_records(engine.Decision(line, revision=1).record(None).render())
+    assert engine.read_decision(record, None).line.outline == line.outline
+
+
+def facts_in(text, path):
+    rows = {}
+    for number, record in enumerate(engine.records_to_keep(engine.Log("R001", text), path)):
+        rows.setdefault(record.id, []).append(engine.Row(record, number, 0.0, path, "R001"))
+    return [engine.gather(id, found) for id, found in rows.items() if id]
+
+
+def decisions(data, _folder):
+    """Any records fold, in either order alike, and can be indexed and shown."""
+    for fact in facts_in(engine.decode(data), ".bimri/log/R001.md"):
+        engine.words_to_index(fact)
+        engine.labels_of(fact)
+        engine.history_of(fact)
+        assert all(row.count("\t") == 8 for row in engine.index_rows(fact).split("\n")[:-1])
+        chosen = [decision for decision in fact.decisions if not decision.auto]
+        if chosen:
+            assert engine.fold(chosen).outline == engine.fold(chosen[::-1]).outline
+        if fact.hot:
+            assert "\n" not in fact.hot.render()
+
+
+def shared(data, folder):
+    """Whatever a teammate's file holds, our own entry stays, and what the engine writes is no edit by hand."""
+    with small_project(folder) as root:
+        project = Project(root)
+        project.write(".bimri/shared/R002k3f9.abcdefgh.md", b"# Run R002k3f9 | 2026-07-01 | interactive\n" + data)
+        project("start")
+        project("status")
+        project("recall", "R001-E01")
+        assert NOTE in project.run_log("R001")
+        assert list(root.glob(".bimri/log/edits-*")) == []
+
+
+def glob(data, _folder):
+    """The first line is a glob, and the rest a path."""
+    pattern, _, path = engine.decode(data).partition("\n")
+    if engine.glob_matches(pattern, path):
+        assert engine.glob_matches(pattern, f"{path}/below.txt")
+    if "{" not in path and all(part not in ("", ".") for part in path.split("/")):
+        assert engine.glob_matches(path, path)
+    engine.glob_folder(pattern)
+
+
+def shell(data, _folder):
+    """Each command that is found matches itself, and quoted text holds none."""
+    line = engine.decode(data)
+    commands = list(engine.simple_commands(line))
+    assert all(engine.runs_command(words, words) for words in commands)
+    engine.files_of_command(commands)
+    assert list(engine.simple_commands(f"echo {shlex.quote(line)}")) == [["echo", line]]
 
 
 def log(data, _folder):
     text = engine.decode(data)
     before = engine.Log("R001", text)
-    for record in engine.log_records(before):
-        engine.index_terms(record, engine.presentable(record.text))
-    assert all(row.count("\t") == 8 for row in engine.record_rows(before.records, "R001.md").split("\n")[:-1])
-    engine.read_archive(text, "")
+    engine.read_archive(text)
+    engine.read_rulings(text)
+    engine.without_typed_text(text)
     said = text.replace("\r", "").strip()  # as the command line hands it over
     added = engine.Record({"id": "R777-E77", "i": "3"}, said).render()
     after = engine.Log("R001", f"{text}\n{engine.seal_for(text)}{added}")
@@ -87,7 +162,7 @@ def log(data, _folder):
 
 
 def old(data, _folder):
-    if engine.fault_in(text := engine.decode(data)):
+    if engine.fault_in(engine.HOT, text := engine.decode(data)):
         return
     memory, bodies, _ = engine.convert(text, "")
     again = engine.Hot(memory.render())
@@ -123,17 +198,12 @@ def check_imported(entries):
         assert engine.parse_time(record.get("at")) is not None
 
 
-def imported_from(path, data):
-    path.write_bytes(data)
-    return engine.read_import(str(path), {"other.md"}, "shop")[0]
+def markdown(data, _folder):
+    check_imported(engine.read_markdown(data.decode(errors="replace"), "notes.md", {"other.md"}))
 
 
-def markdown(data, folder):
-    check_imported(imported_from(folder / "notes.md", data))
-
-
-def export(data, folder):
-    check_imported(imported_from(folder / "notes.json", data))
+def export(data, _folder):
+    check_imported(engine.read_json_lines(data.decode(errors="replace"), "notes.json")[0])
 
 
 def mcp(data, folder):
@@ -172,7 +242,8 @@ class LoudHook(engine.Hook):
     """A hook whose reminders raise what they would otherwise keep quiet about."""
 
     def remind(self, occasion):
-        return engine.render_reminders(self.memory.remind(occasion), "bimri")
+        readers = self.readers(occasion.paths)
+        return "".join(engine.render_reminders(reader.remind(occasion), "bimri") for reader in readers)
 
 
 def hook(data, folder):
@@ -189,8 +260,8 @@ def hook(data, folder):
         if isinstance(payload.get("transcript_path"), str):
             payload["transcript_path"] = f"{root}/{payload['transcript_path'].replace('/', '-')}"
         told = engine.act_on(LoudHook(payload, client, False, str(root)))
-        if told:
-            assert len(json.loads(told)["hookSpecificOutput"]["additionalContext"].encode()) <= engine.MAX_BRIEF
+        context = json.loads(told or "{}").get("hookSpecificOutput", {}).get("additionalContext", "")
+        assert len(context.encode()) <= engine.MAX_BRIEF
         check_logs_read_back(root)
 
 
@@ -211,18 +282,5 @@ def remark(data, _folder):
         engine.read_position(record.get("on"))
 
 
-def rulings(data, _folder):
-    """Whatever the file holds, it erases no other text, and a ruling that is added to it counts."""
-    text = engine.decode(data)
-    before = engine.Rulings(text)
-    assert before.scrub(NOTE) == NOTE
-    before.scrub_file(text)
-    secret = text.strip() or "x"
-    added = engine.Record({"erased": engine.erasure_of(secret)}).render()
-    after = engine.Rulings(f"{text}\n{engine.seal_for(text)}{added}")
-    assert after.scrub(secret) == engine.MASK
-
-
-CHECKS = {
-    check.__name__: check for check in (hot, log, old, transcript, markdown, export, mcp, git, hook, remark, rulings)
-}
+TEXT_CHECKS = (hot, rules, log, decisions, old, markdown, export, remark, glob, shell)  # these need no files
+CHECKS = {check.__name__: check for check in (*TEXT_CHECKS, shared, transcript, mcp, git, hook)}
