@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import subprocess
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -40,7 +41,9 @@ def test_a_tool_event_or_prompt_past_the_limit_is_skipped_and_is_no_failure(shop
     assert "A hook failed" not in shop("start")
 
 
-@pytest.mark.parametrize("event", ["SessionStart", "UserPromptSubmit", "PostToolBatch", "Stop", "SessionEnd"])
+@pytest.mark.parametrize(
+    "event", ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolBatch", "Stop", "SessionEnd"]
+)
 def test_fields_of_the_wrong_type_are_no_failure(shop, event):
     calls = [None, {"tool_input": "text", "tool_response": 5}, {"tool_input": {"file_path": 7, "command": ["ls"]}}]
     shop.hook(event, transcript_path=None, source=1, prompt=["list"], agent_id={}, tool_calls=calls)
@@ -67,13 +70,20 @@ def test_an_unknown_flag_is_noted_and_the_brief_still_arrives(shop):
     assert "no flag --bogus" in shop("start")
 
 
-@pytest.mark.parametrize(("sent", "briefed"), [(START, True), ("{", False)])
+@pytest.mark.parametrize(("sent", "briefed"), [(START, True), pytest.param("{", False, marks=pytest.mark.slow_fault)])
 def test_stdin_may_stay_open(shop, sent, briefed):
     with shop.spawn(*COMMAND, "hook", stdin=subprocess.PIPE) as hook:
         hook.stdin.write(sent)
         hook.stdin.flush()
         assert hook.wait(60) == 0
         assert ("BIMRI BRIEF" in hook.stdout.read()) == briefed
+
+
+@pytest.mark.slow_fault
+def test_a_payload_may_be_late_as_on_a_loaded_machine(shop):
+    with shop.spawn(*COMMAND, "hook", stdin=subprocess.PIPE) as hook:
+        time.sleep(2)
+        assert "BIMRI BRIEF" in hook.communicate(START)[0]
 
 
 def test_without_a_session_id_there_is_a_brief_but_no_run(shop):
@@ -96,7 +106,7 @@ def test_the_record_of_failures_is_bounded(shop):
     assert shop.read(".bimri/local/hook-errors.log").count("\n") == 20
 
 
-@pytest.mark.parametrize("event", ["SessionEnd", "SubagentStart", "Stop", "PreCompact"])
+@pytest.mark.parametrize("event", ["SessionEnd", "SubagentStart", "Stop", "PreToolUse", "NoSuchEvent"])
 def test_only_session_start_creates_a_store(bimri, event):
     assert bimri.hook(event) == bimri("hook", stdin="{") == ""
     assert list(bimri.root.iterdir()) == []

@@ -52,7 +52,7 @@ def test_each_tool_does_what_its_command_does(project):
     assert project.tier(2) == []
     assert project.tier(3) == ["P001"]
     assert project.outcomes() == {"partial": 1}
-    assert project.recall("briefly", "--personal") == ["R001-E01"]
+    assert project.recall("briefly", "--personal") == ["my:R001-E01"]
     assert project.git("status", "--porcelain") == ""
 
 
@@ -68,24 +68,64 @@ BAD_LINES = [
     ({"id": 1, "method": "tools/call", "params": [1]}, -32602),
     ({"id": 1, "method": "ping", "params": {"_meta": {"io.modelcontextprotocol/protocolVersion": "1"}}}, -32022),
     (call("forget", ids=["R001-E01"]), -32602),
-    (call("log"), -32602),
-    (call("log", text=""), -32602),
-    (call("log", text=5), -32602),
-    (call("log", text="x", importance=9), -32602),
-    (call("log", text="x", hot="yes"), -32602),
-    (call("log", text="x", root="elsewhere"), -32602),
-    (call("mark", action="closed", ids=["R001-E01"], unlock=True), -32602),
-    (call("mark", action="closed", ids=["one"]), -32602),
-    (call("recall"), -32602),
-    (call("outcome", result="great"), -32602),
+]
+BAD_CALLS = [  # and what the answer must name
+    (call("log"), "text"),
+    (call("log", text=""), "text"),
+    (call("log", text=5), "text"),
+    (call("log", text="x", importance=9), "5"),
+    (call("log", text="x", hot="yes"), "hot"),
+    (call("log", text="x", root="elsewhere"), "root"),
+    (call("log", text="x", when=[" "]), "when"),
+    (call("log", text="x", before=["make; make deploy"]), "one command"),
+    (call("log", text="x", **{"in": ["../*.py"]}), "../*.py"),
+    (call("mark", action="closed", ids=["R001-E01"], unlock=True), "unlock"),
+    (call("mark", action="closed", ids=["one"]), "one"),
+    (call("recall", since="last tuesday"), "last tuesday"),
+    (call("outcome", result="great"), "success"),
 ]
 
 
-def test_a_bad_line_or_argument_gets_an_error_and_the_server_goes_on(project):
+def test_a_bad_line_gets_an_error_and_the_server_goes_on(project):
     unanswered = ["", {"method": "notifications/initialized"}, {"id": 7, "result": {}}]
     *errors, last = serve(project, *unanswered, *(line for line, _ in BAD_LINES), {"id": 0, "method": "ping"})
     assert [error.get("error", {}).get("code") for error in errors] == [code for _, code in BAD_LINES]
     assert last == {"jsonrpc": "2.0", "id": 0, "result": {}}
+
+
+def test_a_bad_argument_is_the_tools_error_so_that_the_model_reads_it(project):
+    answers = serve(project, *(message for message, _ in BAD_CALLS))
+    assert [answer["result"]["isError"] for answer in answers] == [True] * len(BAD_CALLS)
+    assert [said(answer) for answer, (_, named) in zip(answers, BAD_CALLS) if named not in said(answer)] == []
+    assert "[ID:" not in project.run_log("R001")
+
+
+def test_it_agrees_only_to_versions_that_it_speaks_in_full(project):
+    """A server of 2025-03-26 must take batches."""
+    agreed = {"2024-11-05": "2024-11-05", "2025-03-26": "2025-11-25", "2025-06-18": "2025-06-18", "9": "2025-11-25"}
+    answers = serve(project, *({"id": v, "method": "initialize", "params": {"protocolVersion": v}} for v in agreed))
+    assert {answer["id"]: answer["result"]["protocolVersion"] for answer in answers} == agreed
+
+
+def test_rules_are_written_and_marked_with_their_scopes(project):
+    scope = {"when": ["release", "ship"], "in": ["db/*.{sql,py}"], "before": ["psql -c 'drop a, b'", "make deploy"]}
+    listed, logged, _, marked = serve(
+        project,
+        {"id": 1, "method": "tools/list"},
+        call("log", text="Ask first.", **scope),
+        call("log", text="Tag from main."),
+        call("mark", action="rule", ids=["R001-E02"], before="git tag"),
+    )
+    takes = [
+        tool["name"] for tool in listed["result"]["tools"] if scope.keys() <= tool["inputSchema"]["properties"].keys()
+    ]
+    assert takes == ["log", "mark"]
+    assert said(logged).startswith("R001-E01 is a rule")
+    assert "before git tag" in said(marked)
+    assert [found["scope"] for found in project.json("recall", "R001-E01", "R001-E02")] == [
+        scope,
+        {"before": ["git tag"]},
+    ]
 
 
 def test_text_past_the_limit_is_refused(project):

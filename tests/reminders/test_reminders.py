@@ -3,6 +3,7 @@
 import fcntl
 import re
 import shutil
+from itertools import islice
 
 import pytest
 from support import DAY, Project, engine, ids, labels_in, load_runs
@@ -32,8 +33,12 @@ def all_shown(repo):
     return [id for trigger in TRIGGERS.values() for id in ids(trigger(repo))]
 
 
+def in_full(told):
+    return ids(told.partition(engine.LEADS_HEADING)[0])
+
+
 def word(number):
-    """A word that no other number gives. Lines that differ only in digits would be taken for routine."""
+    """A word that no other number gives. Lines that differ only in digits would make one lead."""
     return "zq" + "".join("bcdfghjklm"[int(digit)] for digit in str(number)) + "x"
 
 
@@ -60,9 +65,10 @@ def test_a_tool_event_over_the_limit_is_skipped_and_is_no_failure(repo):
 
 def test_there_is_silence_when_nothing_applies(repo):
     notice = f"<task-notification><summary>{PROMPT}</summary></task-notification>"
-    prompts = ["ok", "yes, go ahead", "run the tests", "Add a coupon field to the cart", "printers", notice, ""]
+    prompts = ["ok", "yes, go ahead", "run the tests", "Add a coupon field to the cart", notice, ""]
     assert [prompt for prompt in prompts if repo.ask(prompt)] == []
     assert repo.open("src/cart.py") == ""
+    assert in_full(repo.ask("printers")) == []
 
 
 def test_a_prompt_is_not_drowned_by_a_pasted_log(repo):
@@ -76,20 +82,21 @@ def test_only_a_failed_command_is_searched_and_only_on_its_error_lines(repo):
     assert repo.bash("make", "Exit code 1\nchecking depot printers for A6 labels\nerror: disk full") == ""
 
 
-def test_a_prompt_shows_at_most_three_and_an_error_two(repo):
+def test_a_prompt_shows_at_most_three_in_full_and_an_error_two(repo):
     repo.work(*[("log", f"The kiosk firmware checksum breaks {word(n)}.") for n in range(5)])
-    assert len(ids(repo.ask("kiosk firmware checksum breaks"))) == 3
-    assert len(ids(repo.bash("make", "Exit code 1\nerror: kiosk firmware checksum breaks"))) == 2
+    assert len(in_full(repo.ask("kiosk firmware checksum breaks"))) == 3
+    assert len(in_full(repo.bash("make", "Exit code 1\nerror: kiosk firmware checksum breaks"))) == 2
 
 
-def test_a_weaker_match_is_not_shown_beside_the_best(repo):
+def test_a_weaker_match_is_only_a_lead_beside_the_best(repo):
     best = repo.log("The kiosk firmware checksum breaks after midnight reboots.", session="")
     weaker = repo.log("The kiosk firmware checksum breaks on Sundays, too.", session="")
     prompt = "kiosk firmware checksum breaks after midnight reboots"
-    assert ids(repo.ask(prompt)) == [best]
+    assert ids(repo.ask(prompt)) == [best, weaker]
+    assert in_full(repo.ask(prompt)) == [best]
     repo("mark", "closed", best)
     repo("forget", best)
-    assert ids(repo.ask(prompt)) == [weaker]
+    assert in_full(repo.ask(prompt)) == [weaker]
 
 
 def test_a_failure_with_no_error_line_is_searched_on_its_last_line(repo):
@@ -112,6 +119,51 @@ def test_files_read_through_the_shell_count(repo):
     ]
     others = ["ls src/labels.py", "git add src/labels.py", "cat labels.py", "echo 'cat src/labels.py'", "rg x src"]
     assert [command for command in reads + others if repo.bash(command)] == reads
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"path": "src/labels.py"},
+        {"name_path_pattern": "Label", "relative_path": "src/labels.py", "include_body": True},
+        {"name_path": "Label", "relative_path": "src/labels.py", "body": "pass"},
+        {"paths": ["src/cart.py", "src/labels.py"]},
+    ],
+)
+def test_a_path_in_any_tools_input_is_a_file_at_hand(repo, given):
+    call = {"tool_name": "mcp__editor__work", "tool_input": given, "tool_response": [{"type": "text", "text": "x"}]}
+    assert in_full(repo.event("PostToolBatch", tool_calls=[call])) == ["R001-E01"]
+
+
+def test_a_note_on_a_folder_or_a_glob_comes_with_the_files_in_it(repo):
+    repo.commit({"packages/api/src/main.ts": "", "packages/web/src/main.ts": "", "db/migrations/001.sql": ""})
+    folder = repo.log("Nothing under packages/api/ may import React: it ships without a bundler.")
+    glob = repo.log("All of packages/web/**/*.ts is checked strictly.")
+    about = repo.log("What is merged is never edited.", "--about", "db/migrations")
+    assert in_full(repo.open("packages/api/src/main.ts")) == [folder]
+    assert in_full(repo.open("packages/web/src/main.ts")) == [glob]
+    assert in_full(repo.open("db/migrations/001.sql")) == [about]
+
+
+DECLARATIONS = {
+    "RoundHalfEven": ("A.cs", "public decimal RoundHalfEven(decimal x) => x;"),
+    "LedgerWriter": ("B.cs", "public sealed partial class LedgerWriter { }"),
+    "cancelStale": ("C.java", "public void cancelStale(\n    int limit) {}"),
+    "load_rates": ("d.ex", "defp load_rates(), do: nil"),
+    "TAX_YEAR": ("e.zig", "pub const TAX_YEAR = 1;"),
+}
+
+
+def test_a_name_brings_its_note_in_any_language_even_if_git_could_not_say_where_it_is(repo):
+    repo.commit(dict(DECLARATIONS.values()))
+    notes = [repo.log(f"{name} is frozen: the auditors signed it.", env={"PATH": ""}) for name in DECLARATIONS]
+    assert [in_full(repo.open(path)) for path, _ in DECLARATIONS.values()] == [[id] for id in notes]
+
+
+def test_a_common_name_beside_a_rare_one_does_not_lose_the_note(repo):
+    repo.commit({"rates.py": "def load_rates(): pass", **{f"m/{n}.py": "x = user_id" for n in range(210)}})
+    id = repo.log("load_rates must be keyed by user_id: prices differ by customer.")
+    assert in_full(repo.open("rates.py")) == [id]
 
 
 def test_a_file_of_another_project_brings_nothing(repo):
@@ -172,10 +224,10 @@ def test_what_a_subagent_wrote_is_news_to_its_parent(repo):
 def test_a_file_shows_what_fits_and_the_command_for_the_rest(repo):
     repo.work(*[("log", f"cart.py {word(n)} " + "matters " * 90, "-i", 5 if n == 2 else 3) for n in range(12)])
     told = repo.open("src/cart.py")
-    assert len(told) <= 1200
-    assert ids(told) == ["R002-E03", "R002-E12"]
+    assert len(told.partition(engine.LEADS_HEADING)[0]) <= 1200
+    assert in_full(told)[0] == "R002-E03"
     assert max(map(len, told.split("\n"))) <= 400
-    command = re.search(r"\(10 more: .*bimri-engine.py (.*)\)$", told)[1]
+    command = re.search(rf"\({12 - len(ids(told))} more: .*bimri-engine.py (.*)\)$", told)[1]
     assert len(ids(repo(*command.split()))) == 12
 
 
@@ -185,7 +237,8 @@ def test_files_leave_room_for_prompts_and_a_context_has_an_end(repo):
     repo("recall", "cart")
     files = "".join(repo.open("src/cart.py", session="s") for _ in range(10))
     prompts = "".join(repo.ask(" ".join(note.split()[1:4]), session="s") for note in notes[:12])
-    assert 5000 < len(files) <= 6000
+    assert len(files) > 5000
+    assert len(in_full(prompts)) > 0
     assert 7000 < len(files + prompts) <= 8000
 
 
@@ -224,11 +277,23 @@ def test_captures_and_outcomes_are_never_shown(repo):
     assert repo.open("src/cart.py") == ""
 
 
-def test_routine_lines_are_never_shown(repo):
-    for count in range(4):
-        repo.work(("log", f"Checked cart.py: {count} kiosk firmware warnings."))
-    assert repo.open("src/cart.py") == ""
-    assert repo.ask("checked kiosk firmware warnings") == ""
+def test_repeating_a_note_never_silences_it_and_it_is_shown_once(repo):
+    for _ in range(5):
+        repo.work(("log", "cart.py must never poll faster than hourly.", "-i", 5))
+    assert repo.open("src/cart.py").count("never poll") == 1
+
+
+def test_notes_that_differ_in_a_number_each_come_with_their_file(repo):
+    repo.commit({f"db/00{n}.sql": "" for n in range(5)})
+    logged = [repo.log(f"db/00{n}.sql has run in production and must never be edited.") for n in range(5)]
+    assert in_full(repo.open("db/002.sql")) == [logged[2]]
+
+
+def test_an_important_note_is_not_crowded_out_by_newer_ones(repo):
+    id = repo.log("cart.py must never poll faster than hourly.", "-i", 5)
+    repo.write("diary.md", "".join(f"- Renamed the {word(n)} local in cart.py.\n" for n in range(120)))
+    repo("import", "diary.md")
+    assert ids(repo.open("src/cart.py"))[0] == id
 
 
 def test_what_only_faded_is_still_shown(repo):
@@ -294,7 +359,7 @@ def test_a_cache_that_is_far_behind_reaches_the_oldest_note_step_by_step(repo, m
     for number in range(5):
         repo.work(("log", f"Noted {word(number)}."))
     (repo / engine.CATALOG).unlink(missing_ok=True)
-    monkeypatch.setattr(engine, "CATALOG_STEP", -1)  # so that each step has time for one file
+    monkeypatch.setattr(engine, "within", lambda _seconds, items: islice(items, 2))  # time for two files a step
     shown = [ids(repo.ask(PROMPT)) for _ in range(12)]
     assert shown[0] == []
     assert shown[-1] == ["R001-E01"]
@@ -322,20 +387,11 @@ def test_status_shows_what_triggered_each(repo):
 
 def test_with_capture_off_no_prompt_is_kept(repo):
     repo.configure(capture=False).ask(PROMPT)
-    assert "A5" not in repo.read(engine.REMINDED)
+    assert [shown["trigger"] for shown in repo.json("status")["reminders"]] == [""]
+    assert repo.at(".").holding("A5 labels") == []
 
 
-def test_an_old_diary_is_only_counted_beside_a_note_that_still_holds(repo):
-    rule = repo.log("src/cart.py must round once, at the end.")
-    diary = repo.log("Renamed some locals in src/cart.py.")
-    assert ids(repo.open("src/cart.py")) == [rule, diary]
-    repo.now += 60 * DAY
-    told = repo.open("src/cart.py")
-    assert ids(told) == [rule]
-    assert "(1 more: " in told
-
-
-def test_an_old_fact_is_no_diary(repo):
+def test_age_hides_no_note(repo):
     fact = repo.log("Totals in src/cart.py are net of tax.")
     rule = repo.log("src/cart.py must round once, at the end.")
     repo.now += 60 * DAY
@@ -358,3 +414,55 @@ def test_a_pipe_that_loses_the_exit_status_does_not_hide_a_failure(repo):
     output = "E   FrobnicatorError: quux socket refused"
     assert ids(repo.bash("pytest 2>&1 | tail -5", output)) == [id]
     assert repo.bash("cat old.log | tail -5", output) == ""
+
+
+FAILURES = [  # a command, its output, and the note on it
+    (
+        "go test ./...",
+        "--- FAIL: TestDrainPool (0.09s)\n    pool_test.go:31: socket: too many open files\nFAIL",
+        'TestDrainPool fails with "too many open files" unless ulimit -n is 4096.',
+    ),
+    (
+        "terraform plan",
+        "╷\n│ Error: Error acquiring the state lock\n╵",
+        "Error acquiring the state lock: the nightly drift job holds it.",
+    ),
+    (
+        "bundle exec rspec",
+        "ActiveRecord::PendingMigrationError:\n  Migrations are pending.\n0 examples, 0 failures, 1 error occurred",
+        "ActiveRecord::PendingMigrationError, migrations are pending: run bin/rails db:test:prepare.",
+    ),
+    (
+        "cargo build",
+        "   Compiling shop v0.1.0\nerror: linker `cc` not found\n  = note: No such file (os error 2)",
+        "If the linker cc is not found, install build-essential.",
+    ),
+    (
+        "npm ci",
+        "npm ERR! code ERESOLVE\nnpm ERR! unable to resolve dependency tree",
+        "ERESOLVE in the dependency tree comes from storybook: use --legacy-peer-deps.",
+    ),
+    (
+        "mvn verify",
+        "[INFO] BUILD FAILURE\n[ERROR] Failed to execute goal: invalid target release: 21",
+        "An invalid target release means that JAVA_HOME is the old JDK.",
+    ),
+    (
+        "dotnet build",
+        "/src/Shop/Shop.csproj : error NU1301: Unable to load the service index for source",
+        "NU1301, unable to load the service index: the feed's token has expired.",
+    ),
+    (
+        "pytest",
+        "E   pytest.PytestUnraisableExceptionWarning: Exception ignored in: <_io.FileIO name=7 mode='wb'>\n"
+        "E   ResourceWarning: unclosed file <_io.BufferedWriter name=7>",
+        "A PytestUnraisableExceptionWarning / ResourceWarning means that a stream leaked in an earlier test.",
+    ),
+]
+
+
+def test_a_failure_of_any_toolchain_brings_its_note_also_behind_a_pipe(repo):
+    notes = {command: repo.log(note) for command, _, note in FAILURES}
+    plain = {command: ids(repo.bash(command, f"Exit code 1\n{output}"))[:1] for command, output, _ in FAILURES}
+    piped = {command: ids(repo.bash(f"{command} 2>&1 | tail", output))[:1] for command, output, _ in FAILURES}
+    assert plain == piped == {command: [id] for command, id in notes.items()}

@@ -28,66 +28,80 @@ def data_lines(events):
     return "".join(f"data: {json.dumps(event)}\n\n" for event in events)
 
 
-def anthropic_events(block, request):
-    message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": request["model"]}
+def anthropic_block(index, block):
     if block["type"] == "text":
-        stop, head, delta = "end_turn", say(""), {"type": "text_delta", "text": block["text"]}
+        head, delta = say(""), {"type": "text_delta", "text": block["text"]}
     else:
-        stop, head = "tool_use", {**block, "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        head, delta = {**block, "input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+    return [
+        {"type": "content_block_start", "index": index, "content_block": head},
+        {"type": "content_block_delta", "index": index, "delta": delta},
+        {"type": "content_block_stop", "index": index},
+    ]
+
+
+def anthropic_events(blocks, request):
+    message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": request["model"]}
+    stop = "end_turn" if blocks[-1]["type"] == "text" else "tool_use"
     events = [
         {
             "type": "message_start",
             "message": {**message, "content": [], "usage": {"input_tokens": 100, "output_tokens": 5}},
         },
-        {"type": "content_block_start", "index": 0, "content_block": head},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
+        *(event for index, block in enumerate(blocks) for event in anthropic_block(index, block)),
         {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 5}},
         {"type": "message_stop"},
     ]
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
 
-def gemini_events(block, _request):
+def gemini_part(block):
     if block["type"] == "text":
-        part = {"text": block["text"]}
-    else:
-        part = {"functionCall": {"name": block["name"], "args": block["input"]}}
-    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+        return {"text": block["text"]}
+    return {"functionCall": {"name": block["name"], "args": block["input"]}}
+
+
+def gemini_events(blocks, _request):
+    candidate = {"content": {"role": "model", "parts": list(map(gemini_part, blocks))}, "finishReason": "STOP"}
     return data_lines([{"candidates": [candidate]}])
 
 
-def responses_events(block, _request):
-    """OpenAI's Responses API, which Codex speaks."""
+def responses_item(block):
     if block["type"] == "text":
         content = [{"type": "output_text", "text": block["text"]}]
-        item = {"type": "message", "role": "assistant", "id": f"msg_{uuid.uuid4().hex}", "content": content}
-    elif isinstance(block["input"], str):
-        item = {"type": "custom_tool_call", "call_id": block["id"], "name": block["name"], "input": block["input"]}
-    else:
-        arguments = json.dumps(block["input"])
-        item = {"type": "function_call", "call_id": block["id"], "name": block["name"], "arguments": arguments}
-        if "namespace" in block:
-            item["namespace"] = block["namespace"]
+        return {"type": "message", "role": "assistant", "id": f"msg_{uuid.uuid4().hex}", "content": content}
+    if isinstance(block["input"], str):
+        return {"type": "custom_tool_call", "call_id": block["id"], "name": block["name"], "input": block["input"]}
+    arguments = json.dumps(block["input"])
+    item = {"type": "function_call", "call_id": block["id"], "name": block["name"], "arguments": arguments}
+    if "namespace" in block:
+        item["namespace"] = block["namespace"]
+    return item
+
+
+def responses_events(blocks, _request):
+    """OpenAI's Responses API, which Codex speaks."""
     response = {"id": f"resp_{uuid.uuid4().hex}"}
     usage = {"input_tokens": 100, "output_tokens": 5, "total_tokens": 105}
     events = [
         {"type": "response.created", "response": response},
-        {"type": "response.output_item.done", "item": item},
+        *({"type": "response.output_item.done", "item": responses_item(block)} for block in blocks),
         {"type": "response.completed", "response": {**response, "usage": usage}},
     ]
     return data_lines(events)
 
 
-def completions_events(block, request):
+def completions_call(index, block):
+    function = {"name": block["name"], "arguments": json.dumps(block["input"])}
+    return {"index": index, "id": block["id"], "type": "function", "function": function}
+
+
+def completions_events(blocks, request):
     """OpenAI's Chat Completions API, which Copilot CLI speaks."""
-    if block["type"] == "text":
-        stop, delta = "stop", {"content": block["text"]}
+    if blocks[0]["type"] == "text":
+        stop, delta = "stop", {"content": blocks[0]["text"]}
     else:
-        function = {"name": block["name"], "arguments": json.dumps(block["input"])}
-        call = {"index": 0, "id": block["id"], "type": "function", "function": function}
-        stop, delta = "tool_calls", {"tool_calls": [call]}
+        stop, delta = "tool_calls", {"tool_calls": [completions_call(*numbered) for numbered in enumerate(blocks)]}
     chunk = {"id": uuid.uuid4().hex, "created": 1, "model": request["model"], "object": "chat.completion.chunk"}
     usage = {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 105}
     events = [
@@ -130,11 +144,14 @@ class Handler(BaseHTTPRequestHandler):
         step = self.server.next_step(body.decode())
         if isinstance(step, int):
             return self.answer(step, REFUSAL)
-        return self.answer(200, render(step, json.loads(body)))
+        return self.answer(200, render(step if isinstance(step, list) else [step], json.loads(body)))
 
 
 class Model(ThreadingHTTPServer):
-    """`script` has one step per turn: a block, an HTTP error status, or a function of the request that gives either."""
+    """`script` has one step per turn.
+
+    A step is a block, a list of parallel calls, an HTTP error status, or a function of the request that gives one.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

@@ -1,0 +1,265 @@
+"""Tables for what needs no store: shell lines, globs, the gate, and the cutting of leads."""
+
+from types import SimpleNamespace
+
+import pytest
+from support import engine
+
+# ---- Shell lines
+
+RUNS = {
+    "git push": [
+        "git push",
+        "git push origin main",
+        "git   push\t-u origin main",
+        "cd api && git push",
+        "git add -A; git commit -m 'Done'; git push",
+        "make test || git push",
+        "git status\ngit push\n",
+        "git status\r\ngit push\r\n",
+        "git push 2>&1 | tail -5",
+        "git push>out.txt",
+        "git push &",
+        "(cd api; git push)",
+        "{ git push; }",
+        "echo $(git push)",
+        "echo `git push`",
+        "GIT_TRACE=1 LC_ALL=C git push",
+        "GIT_SSH_COMMAND='ssh -i key' git push",
+        "git -C api push",
+        "git -C 'tea shop' push",
+        "git -c push.default=current push",
+        "git --no-pager push",
+        "git \\\n  push",
+        "/usr/bin/git push",
+        "git.exe push",
+        r'& "C:\Program Files\Git\cmd\git.exe" push',
+        "\\git push",
+        '"git" "push"',
+        "sudo git push",
+        "sudo -u deploy git push",
+        "env -i HOME=/tmp git push",
+        "timeout 30 git push",
+        "timeout -k 5 30s git push",
+        "time git push",
+        "ls | xargs -n 1 git push",
+        "if git push; then echo sent; fi",
+        "for remote in a b; do git push $remote; done",
+        "until git push; do sleep 1; done",
+        "bash -c 'git push'",
+        'bash -lc "cd api && git push"',
+        'pwsh -NoProfile -Command "git push"',
+        "git commit -F - <<'EOF'\nIt's done\nEOF\ngit push",
+        "git commit -m \"$(cat <<'EOF'\nIt's done\nEOF\n)\" && git push",
+        "git commit -m \"$(cat <<'EOF'\nTake 5\" labels, as it's asked\nEOF\n)\" && git push -o 'ci.skip'",
+        "# it's time\ngit push",
+        "echo a#b; git push",
+        "cat <<< word\ngit push",
+    ],
+    "git push --force": ["git push --force", "git push origin main --force", "git push --force=yes"],
+    "make deploy": ["make deploy", "make -j4 test deploy", "make -C ops deploy ENV=prod", "ENV=prod make deploy"],
+    "./deploy.sh": [
+        "./deploy.sh",
+        "ops/deploy.sh prod",
+        "cd ops && ./deploy.sh",
+        "bash deploy.sh",
+        "sh -x ./deploy.sh",
+    ],
+    "python manage.py migrate": [
+        "python ./manage.py migrate",
+        ".venv/bin/python3.12 manage.py migrate shop",
+        "./manage.py migrate",
+        "uv run python manage.py migrate",
+    ],
+    "pytest": ["pytest -q", "python -m pytest", "uv run pytest tests"],
+    "npm run deploy": ["npm run deploy", "npm --prefix web run deploy", "npm run deploy -- --prod"],
+    "python3": ["python3 report.py"],
+    "npx prisma db push": ["npx prisma db push", "npx -y prisma db push", "node_modules/.bin/prisma db push"],
+    "terraform apply": ["terraform -chdir=infra apply -auto-approve"],
+    "rm -rf": ["rm -rf build", "sudo rm -rf build"],
+    "7z a": ["7z a out.7z src"],
+}
+DOES_NOT_RUN = {
+    "git push": [
+        "",
+        "git",
+        "git pull",
+        "git pushed",
+        "push git",
+        "echo git push",
+        "echo 'git push'",
+        'echo "done; git push"',
+        'echo "a \\" ; git push"',
+        "git commit -m 'push the button'",
+        "git commit -m 'Explain; git push'",
+        "git log; echo push",
+        "git log | grep push",
+        "git status # then push",
+        "# git push",
+        "grep -r 'git push' docs",
+        "cat <<EOF\ngit push\nEOF",
+        "cat > notes.md <<'EOF'\ngit push\nEOF",
+        'cat <<-"END"\n\tgit push\n\tEND',
+        "cat <<A <<B\none\nA\ngit push\nB",
+        "cat <<EOF\ngit push",
+        "git commit -m \"$(cat <<'EOF'\nNever run\ngit push\nEOF\n)\"",
+        'git commit -m "$(cat <<\'EOF\'\nSay "no; git push now" less\nEOF\n)"',
+        "python3 bimri-engine.py log 'Ask first.' --before 'git push'",
+        "legit push",
+    ],
+    "git push --force": ["git push", "git push --force-with-lease", "git --force push", "git push; rm --force x"],
+    "make deploy": ["make", "make deploy-docs", "make test && echo deploy", "cmake deploy"],
+    "./deploy.sh": ["cat deploy.sh", "chmod +x ./deploy.sh", "bash other.sh deploy.sh"],
+    "7z a": ["a"],
+    "pytest": ["pip install pytest", "python report.py pytest"],
+    "npm run deploy": ["npm run build", "make deploy"],
+}
+
+
+def cases(table):
+    return [(rule, line) for rule, lines in table.items() for line in lines]
+
+
+def runs(rule, line):
+    store = SimpleNamespace(facts=SimpleNamespace(rules_before=lambda program: [("id", rule)] * (program in rule)))
+    return bool(engine.rules_against(store, list(engine.simple_commands(line))))
+
+
+@pytest.mark.parametrize(("rule", "line"), cases(RUNS))
+def test_a_line_that_runs_the_command(rule, line):
+    assert runs(rule, line)
+
+
+@pytest.mark.parametrize(("rule", "line"), cases(DOES_NOT_RUN))
+def test_a_line_that_does_not(rule, line):
+    assert not runs(rule, line)
+
+
+@pytest.mark.parametrize(
+    ("line", "read", "changed"),
+    [
+        ("cat a.py", ["a.py"], []),
+        ("cd src && cd deep && nl -ba a.py", ["src/deep/a.py"], []),
+        ("ls a.py; git add a.py; echo cat a.py", [], []),
+        ("echo x > a.py", [], ["a.py"]),
+        ("echo x >>a.py", [], ["a.py"]),
+        ("echo x>a.py", [], ["a.py"]),
+        ("echo '>a.py'", [], []),
+        ("make > /dev/null 2>&1", [], []),
+        ("cd db && tee 002.sql <<EOF\ncat b.py\nEOF", [], ["db/002.sql"]),
+        ("git mv a.py b.py", [], ["mv", "a.py", "b.py"]),
+        ("sed -i.bak s/a/b/ a.py", [], ["s/a/b/", "a.py"]),
+    ],
+)
+def test_the_words_of_a_line_that_may_be_files(line, read, changed):
+    assert engine.files_of_command(list(engine.simple_commands(line))) == (read, changed)
+
+
+# ---- Globs
+
+GLOBS = [  # the glob, paths that it covers, and paths that it does not
+    ("*.sql", "a.sql db/deep/a.sql .a.sql", "a.sqlite asql"),
+    ("db/*.sql", "db/a.sql", "a.sql db/deep/a.sql api/db/a.sql"),
+    ("db/**", "db/a db/deep/a.sql", "dbs/a api/db/a"),
+    ("db/**/*.sql", "db/a.sql db/x/y/a.sql", "db/a.py a.sql"),
+    ("**/test_*.py", "test_a.py src/x/test_a.py", "src/atest_a.py"),
+    ("**", "a src/a.py", ""),
+    ("db/", "db/a db/deep/a", "dbs/a api/db/a"),
+    ("db/migrations", "db/migrations/001.sql", "db/migrations_old/001.sql db/a"),
+    ("Dockerfile", "Dockerfile api/Dockerfile", "Dockerfile.dev"),
+    ("./Dockerfile", "Dockerfile", "api/Dockerfile"),
+    ("packages/*/src", "packages/api/src/a.ts", "packages/api/a.ts packages/a/b/src/a.ts"),
+    ("*.{ts,tsx}", "a.ts web/a.tsx", "a.js a.{ts,tsx}"),
+    ("{api,web}/**/*.{js,{c,m}js}", "api/a.js web/x/a.mjs", "ops/a.js api/a.ts"),
+    ("v?.txt", "v1.txt", "v.txt v10.txt"),
+    ("*.[ch]", "a.c src/a.h", "a.o"),
+    ("*.test.*", "a.test.ts", "a.ts"),
+    ("ab*ba", "abba abxba", "aba"),
+    ("app/[id]/*.tsx", "app/[id]/page.tsx", "app/id/page.tsx"),
+    ("app/(shop)/**", "app/(shop)/page.tsx", "app/shop/page.tsx"),
+    ("文書/*.md", "文書/茶.md", "文/茶.md"),
+]
+
+
+@pytest.mark.parametrize(("glob", "covered", "others"), GLOBS)
+def test_what_a_glob_covers(glob, covered, others):
+    assert [path for path in f"{covered} {others}".split() if engine.glob_matches(glob, path)] == covered.split()
+
+
+# ---- The gate
+
+
+@pytest.mark.parametrize(
+    ("lower", "higher"),
+    [((4, 500), (20, 500)), ((4, 500), (4, 5000))],
+    ids=["a longer query", "a larger store"],
+)
+def test_the_bar_rises_with_the_chances_of_a_stray_match(lower, higher):
+    assert engine.gate_bar(*lower) < engine.gate_bar(*higher)
+
+
+def test_a_young_store_has_the_bar_of_a_grown_one():
+    assert engine.gate_bar(4, 0) == engine.gate_bar(4, 3) == engine.gate_bar(4, 100)
+
+
+@pytest.mark.parametrize(
+    ("text", "tells"),
+    [("invoice", True), ("pgbouncer", True), ("請求", True), ("please", False), ("thanks", False), ("茶", False)],
+)
+def test_a_telling_word(text, tells):
+    assert any(map(engine.is_telling, engine.terms(text))) == tells
+
+
+@pytest.mark.parametrize(
+    ("rankings", "order"),
+    [([], ""), (["abc"], "abc"), (["ab", "cb"], "bac"), (["abc", "", "c"], "cab")],
+)
+def test_what_several_rankings_hold_comes_first(rankings, order):
+    assert "".join(engine.fused(rankings)) == order
+
+
+# ---- Cutting a lead
+
+OPENING = "The nightly export of the depots can be run against the production database from a laptop on the office VPN"
+
+
+@pytest.mark.parametrize("text", ["", "Short.", "Is it safe? No.", "x" * 100])
+def test_a_short_text_is_whole(text):
+    assert engine.point_of(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{OPENING} and it takes about an hour. The result is mailed.",
+        f"Round VAT per line.\n{OPENING} and it takes about an hour.",
+        f"Never do this: {OPENING} and it takes about an hour.",
+    ],
+)
+def test_a_long_text_is_cut_to_its_opening_and_says_so(text):
+    lead = engine.point_of(text)
+    assert 60 < len(lead) <= 120
+    assert lead.endswith("…")
+    assert " ".join(text.split()).startswith(lead.rstrip(" …"))
+
+
+@pytest.mark.parametrize(
+    ("text", "turn"),
+    [
+        (f"{OPENING}, but never during opening hours.", "never during opening hours"),
+        (f"{OPENING} only with the owner's word.", "only with the owner's word"),
+        (f"{OPENING} unless a stocktake is open.", "unless a stocktake is open"),
+        (f"{OPENING}, the wiki says, which is wrong.", "which is wrong"),
+        (f"{OPENING}, the wiki says; it can't.", "it can't"),
+        (f"{OPENING}. Never do that. It locks the tables.", "Never do that"),
+        (f"{OPENING}. But it locks the tables.", "locks the tables"),
+        (f"{OPENING}. Don't: it locks the tables.", "Don't"),
+        (f"{OPENING}. Do not do that.", "Do not do that"),
+        (f"{OPENING}. That is no longer true.", "no longer true"),
+        ("Den nächtlichen Export aller Lager von einem Laptop im Büro gegen die Produktionsdatenbank laufen lassen "
+         "darf man nicht.", "nicht"),
+        ("本番データベースに対して" * 9 + "実行してはいけない。", "いけない"),
+    ],
+)  # fmt: skip
+def test_a_cut_never_reverses_the_text(text, turn):
+    assert turn in engine.point_of(text)
