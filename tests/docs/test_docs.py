@@ -21,7 +21,7 @@ TESTED_ELSEWHERE = ("tests/run", "claude plugin ", "claude mcp ")  # this very s
 
 SHOP = {
     "labels.py": "class Label:\n    def render(self): ...\n",
-    "rates.py": "def load_rates(): ...\n",
+    "rates.py": "RETRY_LIMIT = 25\n\n\ndef load_rates(): ...\n",
     "leaked.txt": "a leaked string\n",
     "docs/decisions/0001-queue.md": (
         "# Use a table as the job queue\n\nDate: 2026-03-02\n\n## Context\n\nWe run no broker.\n\n"
@@ -108,6 +108,22 @@ class Shop(Project):
     def opens(self, path):
         return self.tool("Read", {"file_path": str(self / path)})
 
+    def creates(self, path):
+        self.write(path, "\n")
+        return self.tool("Write", {"file_path": str(self / path), "content": "\n"})
+
+    def changes_text(self, old, new, path):
+        self.write(path, self.read(path).replace(old, new))
+        return self.tool("Edit", {"file_path": str(self / path), "old_string": old, "new_string": new})
+
+    def runs(self, command):
+        """The reason for which the command is held back, or else what comes with its result."""
+        call = {"tool_name": "Bash", "tool_input": {"command": command}}
+        payload = {"hook_event_name": "PreToolUse", "session_id": self.conversation, "cwd": str(self.root), **call}
+        denial = self("hook", stdin=json.dumps(payload))
+        reason = denial and json.loads(denial)["hookSpecificOutput"]["permissionDecisionReason"] + "\n"
+        return reason + self.tool("Bash", {"command": command}, reason)
+
     def fails(self, error):
         return self.tool("Bash", {"command": "make test"}, f"Exit code 1\n{error}")
 
@@ -142,6 +158,9 @@ EVENTS = {
     r"A conversation starts\.": Shop.starts,
     r'You ask: "(.*)"': Shop.asks,
     r"The agent opens (\S+)\.": Shop.opens,
+    r"The agent creates (\S+)\.": Shop.creates,
+    r"The agent changes (\S+) to (\S+) in (\S+)\.": Shop.changes_text,
+    r'The agent runs "(.*)"(?: again)?\.': Shop.runs,
     r'A command fails: "(.*)"': Shop.fails,
     r"The conversation ends\.": Shop.ends,
     r"The client is killed\.": Shop.is_killed,
@@ -164,9 +183,19 @@ def steps_of(block):
     return re.findall(r"(?m)^([$>] .*)\n((?:(?![$>] ).*\n)*)", block)
 
 
+VARYING = {  # a commit, a store's ID, a shared file's random part, a run's suffix
+    r"\b[0-9a-f]{7}\b": "[0-9a-f]{7}",
+    "k3f9x2m7q1zd": "[a-z0-9]{12}",
+    "x2m7q1zd": "[a-z0-9]{8}",
+    "k3f9": "[a-z][a-z0-9]{3}",
+}
+
+
 def is_shown_as(printed, shown):
     pattern = re.escape(shown).replace(re.escape("...\n"), r"(?:.*\n)*")
-    return re.fullmatch(re.sub(r"\b[0-9a-f]{7}\b", "[0-9a-f]{7}", pattern), printed)  # any commit will do
+    for sample, any_such in VARYING.items():
+        pattern = re.sub(sample, any_such, pattern)
+    return re.fullmatch(pattern, printed)
 
 
 @pytest.mark.parametrize("page", pages_with("sh", "console"))
@@ -228,6 +257,16 @@ def test_hot_examples_parse(bimri, text):
     bimri.write("bimri.md", text)
     status = bimri.json("status")
     assert sum(status["tiers"].values()) == text.count("\n[")
+    assert status["notices"] == []
+
+
+@pytest.mark.parametrize("text", blocks("bimri-rules"))
+def test_rule_examples_parse(bimri, text):
+    bimri("start")
+    bimri.write(".bimri/rules.md", text)
+    bimri("start")
+    status = bimri.json("status")
+    assert status["rules"] == text.count("\n")
     assert status["notices"] == []
 
 
@@ -300,6 +339,7 @@ def test_every_json_key_is_documented(shop, command):
         pytest.param("docs/mcp.md", engine.TOOLS, id="tools"),
         pytest.param("docs/setup.md", engine.EVERYDAY, id="allowed commands"),
         pytest.param("docs/architecture.md", [name.upper() for name in engine.REMARK_FIELDS], id="remarks"),
+        pytest.param("docs/import.md", [place for place in engine.IMPORT_PLACES if "?" not in place], id="sources"),
     ],
 )
 def test_every_name_is_documented(page, names):
@@ -310,6 +350,38 @@ def test_the_functions_that_the_architecture_page_follows_exist():
     routes = text_of("docs/architecture.md").partition("## Three routes")[2].partition("\n## ")[0]
     names = {name.rpartition(".")[2] for name in re.findall(r"`((?:[A-Z]\w+\.|[a-z]+_)[a-z_]+)`", routes)}
     assert sorted(names - set(re.findall(r"def (\w+)", text_of(engine.ENGINE)))) == []
+
+
+@pytest.mark.parametrize("counted", ["places", "mechanisms"])
+def test_the_architecture_pages_counts_are_those_of_its_lists(counted):
+    heading = re.search(rf"(?ms)^### (\d+) {counted}\b.*?(?=^#)", text_of("docs/architecture.md"))
+    assert len(re.findall(r"(?m)^\d+\. |\(\d+\)", heading[0])) == int(heading[1])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_engines_own_words_stay_on_the_architecture_page(page):
+    prose = re.sub(r"`[^`\n]*`|\]\([^)]*\)", "", text_of(page))
+    inner = re.findall(r"(?i)\b(?:the safe|gate|anchor|ledger|ruling|remark|door|fold|catalog|note run)s?\b", prose)
+    assert inner == [] or page.name in ("architecture.md", "benchmarks.md")
+
+
+@pytest.mark.parametrize(
+    ("rule", "command", "is_held"),
+    [
+        (rule, command, column == 0)
+        for rule, *cells in re.findall(r"(?m)^\| `--before '(.*?)'` \|(.*)\|(.*)\|$", text_of("docs/rules.md"))
+        for column, cell in enumerate(cells)
+        for command in re.findall(r"`(.*?)`", cell)
+    ],
+)
+def test_a_rule_holds_back_the_commands_that_its_page_says(bimri, rule, command, is_held):
+    bimri.log("Ask first.", "--before", rule)
+    payload = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Bash"}
+    assert ("deny" in bimri("hook", stdin=json.dumps({**payload, "tool_input": {"command": command}}))) == is_held
+
+
+def test_the_changelog_opens_with_this_release():
+    assert re.search(r"(?m)^## (\S+)", text_of("CHANGELOG.md"))[1] == engine.__version__
 
 
 def headings_of(page):
