@@ -30,6 +30,11 @@ def transcribe(project, *rows):
     return {"transcript_path": str(path)}
 
 
+def typed(project, run):
+    """A run's captures, as the user's data folder has them."""
+    return next(project.home.glob(f".local/share/bimri/typed/*/*/{run}.md")).read_text("utf-8")
+
+
 def test_a_skeleton_has_the_course_of_the_conversation_and_nothing_else(bimri):
     bimri.hook("SessionStart")
     bimri.hook(
@@ -95,7 +100,6 @@ def test_what_was_seen_before_and_an_echoed_brief_write_nothing(shop):
 
 def test_a_compaction_summary_is_kept_once_and_everything_is_bounded(bimri):
     bimri.hook("SessionStart")
-    bimri.hook("PostCompact", compact_summary="We chose pnpm.")
     long = "用户 " * 9000
     rows = [user("Continued.\nSummary:\nWe chose pnpm.", isCompactSummary=True), reply(long)]
     for n in range(50):
@@ -104,9 +108,10 @@ def test_a_compaction_summary_is_kept_once_and_everything_is_bounded(bimri):
             *tool(f"a{n}", "Write", file_path=f"{n}{long}"),
             *tool(f"b{n}", "Bash", True, command=long),
         ]
-    bimri.hook("SessionEnd", **transcribe(bimri, *rows))
-    assert bimri.run_log("R001").count("We chose pnpm.") == 1
-    assert len(bimri.json("recall", "R001-C02")[0]["text"].encode()) <= 2048
+    bimri.hook("SessionStart", source="compact", **transcribe(bimri, *rows))
+    bimri.hook("SessionEnd", **transcribe(bimri))
+    assert typed(bimri, "R001").count("We chose pnpm.") == 1
+    assert len(bimri.text_of("R001-C01").encode()) <= 2048
 
 
 @pytest.mark.parametrize("path", ["/no/such/file", "/", sys.executable, "/dev/zero"])
@@ -124,15 +129,15 @@ def test_a_600_mb_transcript_with_a_torn_last_line(bimri):
     transcribe(bimri, {}, reply("The last reply."))
     bimri.append(path["transcript_path"], '{"type": "user", "message": {"content": "tor')
     measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); print(resource.getrusage(-1).ru_maxrss)"
-    payload = json.dumps({"hook_event_name": "PreCompact", "session_id": "s1", **path})
+    payload = json.dumps({"hook_event_name": "SessionStart", "source": "compact", "session_id": "s1", **path})
     peak = bimri.execute(
         [sys.executable, "-c", measure, *COMMAND, "hook"], stdin=payload, env={"COVERAGE_PROCESS_START": ""}
     )
-    assert int(peak.stdout) < 50 * 1024 * (1024 if sys.platform == "darwin" else 1)
-    assert "Asked: The first request.\n  Last reply: The last reply." in bimri.run_log("R001")
+    assert int(peak.stdout.split()[-1]) < 50 * 1024 * (1024 if sys.platform == "darwin" else 1)
+    assert "Asked: The first request.\n  Last reply: The last reply." in typed(bimri, "R001")
     bimri.append(path["transcript_path"], 'n no more"}}\n')
     bimri.hook("SessionEnd", **path)
-    assert "Asked: torn no more" in bimri.run_log("R001")
+    assert "Asked: torn no more" in typed(bimri, "R001")
 
 
 def captured(project, *rows):
@@ -203,7 +208,7 @@ def test_a_backlog_of_dead_conversations_is_worked_off_over_several_starts(bimri
     for left in (3, 2, 1, 0):
         bimri.execute(start, env={"PYTHONPATH": os.path.dirname(COMMAND[1])})
         assert len(bimri.open_runs()) == left + 1
-    assert all("Asked: Do it." in bimri.run_log(f"R00{number}") for number in (1, 2, 3, 4))
+    assert all("Asked: Do it." in typed(bimri, f"R00{number}") for number in (1, 2, 3, 4))
 
 
 def codex_call(id, command, status, printed=""):

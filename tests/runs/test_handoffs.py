@@ -200,7 +200,7 @@ def test_recovery_adds_three_lines_at_most_and_evicts_no_live_work(bimri):
     for _ in range(8):
         bimri.cycle(*(("log", f"About to run step {step}", "-i", 4) for step in range(6)), outcome="overflow")
         assert set(live) <= set(bimri.tier(2))
-    assert [id for id in bimri.tier(2) if id.startswith("R009")] == ["R009-E06", "R009-E05", "R009-E04"]
+    assert sorted(id for id in bimri.tier(2) if id.startswith("R009")) == ["R009-E04", "R009-E05", "R009-E06"]
 
 
 def test_recovery_waits_for_a_merge_conflict_to_be_resolved(bimri):
@@ -210,3 +210,20 @@ def test_recovery_waits_for_a_merge_conflict_to_be_resolved(bimri):
     bimri("run", "--", "sh", "-c", f"{B} log 'Half way through the migration.' -i 5; kill -9 $$", status=137)
     bimri.write("bimri.md", resolved)
     assert "(watch) Half way through the migration." in brief(bimri)
+
+
+@pytest.mark.parametrize("outcome", ["partial", "success"])
+@pytest.mark.parametrize(
+    ("text", "code", "label"),
+    [
+        ("wrap_colour in term.py must wrap every stream.", "x = 1\n", "wrap_colour is gone"),
+        ("RETRY_LIMIT in term.py is 25.", "RETRY_LIMIT = 40\n", "RETRY_LIMIT has changed"),
+    ],
+)
+def test_a_handed_over_entry_has_the_labels_that_recall_gives_it(repo, outcome, text, code, label):
+    repo.commit({"term.py": "def wrap_colour(): pass\nRETRY_LIMIT = 25\n"})
+    repo.cycle(("log", text), outcome=outcome, why="Half done.")
+    repo.commit({"term.py": code})
+    assert label in repo.labels("R001-E01")
+    (line,) = [line for line in repo("start").split("\n") if text in line]
+    assert label in line

@@ -1,7 +1,7 @@
 """What a run's outcome is, and who gets the last word."""
 
 import pytest
-from support import COMMAND
+from support import COMMAND, HOUR
 
 
 @pytest.mark.parametrize(
@@ -204,3 +204,56 @@ def test_a_cause_is_one_bounded_line(bimri, flags, script, cause):
 def test_what_a_successful_agent_wrote_to_stderr_is_not_kept(bimri):
     bimri("run", "--", "sh", "-c", "echo chatter >&2")
     assert "chatter" not in bimri.run_log("R001")
+
+
+@pytest.mark.parametrize("said", ["fail", "overflow"])
+@pytest.mark.parametrize("later", ["log", "edit", "thanks", "log in the same turn"])
+def test_work_in_a_later_turn_makes_an_earlier_failure_history(repo, said, later):
+    repo.hook("SessionStart")
+    repo.hook("UserPromptSubmit", prompt="Fix the build.")
+    repo("outcome", said, "The build is still broken.")
+    if later != "log in the same turn":
+        repo.hook("Stop")
+        repo.hook("UserPromptSubmit", prompt="Try the other compiler.")
+    if later == "edit":
+        repo.open("labels.py", tool="Edit", session="agent")
+    elif later != "thanks":
+        repo.log("The other compiler is in /opt.")
+    repo.hook("Stop")
+    repo.hook("SessionEnd")
+    stands = later not in ("log", "edit")
+    assert (f"{said} (The build is still broken.)" in repo.hook("SessionStart", "next")) == stands
+    assert repo.outcomes() == {said if stands else "unrecorded": 1}
+
+
+def chat(project, outcome):
+    """A person's conversation, some hours after the night's job."""
+    session = f"chat-{project.now}"
+    project.now += 7 * HOUR
+    project.hook("SessionStart", session)
+    project("outcome", outcome, "--session", session)
+    project.hook("SessionEnd", session)
+    project.now += 17 * HOUR
+
+
+@pytest.mark.parametrize("job", ["wrapper", "cron line"])
+@pytest.mark.parametrize(("jobs", "chats", "status"), [("fail", "success", 1), ("success", "fail", 0)])
+def test_the_check_judges_jobs_by_jobs_alone(bimri, job, jobs, chats, status):
+    bimri.configure(cadence_class="daily_cron")
+    for _ in range(3):
+        if job == "wrapper":
+            bimri("run", "--", "true" if jobs == "success" else "false", status=None)
+        else:
+            for command in (["start"], ["outcome", jobs], ["close"]):
+                bimri(*command)
+        chat(bimri, chats)
+    assert ("in a row" in bimri("status", "--check", status=status)) == bool(status)
+
+
+def test_conversations_do_not_hide_that_the_job_has_stopped(bimri):
+    bimri.configure(cadence_class="daily_cron")("run", "--", "true")
+    chat(bimri, "success")
+    bimri("status", "--check")
+    for _ in range(2):
+        chat(bimri, "success")
+    assert "The loop is silent" in bimri("status", "--check", status=1)

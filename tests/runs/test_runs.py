@@ -188,7 +188,8 @@ def test_an_agent_that_has_left_the_project_makes_no_stray_store(bimri):
     script = bimri / "bimri-engine.py"
     done = bimri.execute(["python3", script, "log", "x"], cwd=bimri.home, env={"CLAUDE_CODE_SESSION_ID": "s1"})
     assert done.stdout.startswith("R001-E01")
-    assert list(bimri.home.iterdir()) == []
+    assert list(bimri.home.rglob(".bimri")) == []
+    assert bimri.text_of("R001-E01") == "x"
 
 
 def test_owners_are_also_known_through_ps_as_on_macos(bimri):

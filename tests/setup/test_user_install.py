@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support import REPO, Project, engine
-from support.user_install import RULE, fire, make_repository, users_command, wired_line
+from support.user_install import RULE, User, fire, make_repository, users_command, wired_line
 
 SETTINGS = ".claude/settings.json"
 
@@ -24,16 +24,16 @@ def home_files(project):
 
 def test_a_project_gets_its_store_at_the_first_write_and_git_does_not_see_it(user):
     assert f"{users_command(user)} log '" in fire(user, "SessionStart", user / "src")
-    assert not (user / ".bimri").exists()
+    assert User(user.root).stores == []
     user.shell(f"{users_command(user)} log '{RULE}' --core rule", cwd=user / "src")
-    assert RULE in user.hot
-    assert user.git("status", "--porcelain") == ""
+    assert RULE in User(user.root).store.hot
+    assert user.git("status", "--porcelain", "--ignored") == ""
 
 
 @pytest.mark.parametrize("flags", ["", "--personal"])
 def test_a_search_before_the_first_write_finds_nothing_and_makes_no_store(user, flags):
     assert user.shell(f"{users_command(user)} recall tea {flags}") == "No match.\n"
-    assert not (user / ".bimri").exists()
+    assert User(user.root).stores == []
 
 
 def test_the_home_folder_never_gets_a_store(user):
@@ -42,6 +42,7 @@ def test_the_home_folder_never_gets_a_store(user):
     for command in ("log x", "start", "import .claude/skills"):
         refused = user.execute(["sh", "-c", f"{users_command(user)} {command}"], cwd=user.home, status=1)
         assert "--personal" in refused.stderr
+    assert User(user.root).stores == []
     assert not (user.home / ".bimri").exists()
     assert not (user.home / "bimri.md").exists()
 
@@ -50,18 +51,19 @@ def test_a_folder_in_a_home_that_git_tracks_gets_a_store_of_its_own(user):
     user.git("init", "-q", cwd=user.home)
     (user.home / "notes").mkdir()
     user.shell(f"{users_command(user)} log x", cwd=user.home / "notes")
-    assert (user.home / "notes/.bimri").is_dir()
+    assert User(user.home / "notes", user.home).notes() == ["x"]
+    assert User(user.home / "letters", user.home).notes() == []
 
 
 @pytest.mark.parametrize("switch", ["variable", "setting"])
 def test_either_switch_silences_the_hooks(user, switch):
     user.log(RULE, "--core", "rule")
-    user.configure(enabled=switch != "setting")
+    store = User(user.root).store.configure(enabled=switch != "setting")
     env = {"BIMRI_OFF": "1"} if switch == "variable" else {}
-    before = user.files()
+    before = store.files()
     assert fire(user, "SessionStart", env=env) == ""
     assert fire(user, "UserPromptSubmit", env=env, prompt=RULE) == ""
-    assert user.files() == before
+    assert store.files() == before
 
 
 @pytest.mark.parametrize("settings", ['{"capture": false}', '{"capture": false,}'])
@@ -71,14 +73,15 @@ def test_the_user_can_turn_capture_off_for_every_project(user, settings):
     user.log(RULE)
     fire(user, "SessionStart")
     fire(user, "SessionEnd", transcript_path=str(transcript))
-    assert "[CLOSED:" in user.run_log("R002")
-    assert "herons" not in user.run_log("R002")
+    assert "[CLOSED:" in User(user.root).store.run_log("R002")
+    assert user.at("home/.local").holding("About herons") == []
 
 
 def test_an_outcome_alone_leaves_nothing_in_a_folder_that_is_no_project(user):
     (downloads := user.home / "Downloads").mkdir()
     user.shell(f"{users_command(user)} outcome success", cwd=downloads, env={"CLAUDE_CODE_SESSION_ID": "s1"})
     assert list(downloads.iterdir()) == []
+    assert User(user.root).stores == []
 
 
 @pytest.mark.parametrize(("hooks_come_here", "outcome"), [(True, "overflow"), (False, "unrecorded")])
@@ -94,7 +97,8 @@ def test_a_write_from_another_projects_conversation_is_no_death(user, client_pro
 
 
 def test_a_bad_setting_does_not_switch_the_hooks_back_on(user):
-    user.configure(enabled=False, tier1_max=0)
+    user.log(RULE)
+    User(user.root).store.configure(enabled=False, tier1_max=0)
     assert fire(user, "SessionStart") == ""
 
 
@@ -111,8 +115,8 @@ def test_a_personal_rule_follows_the_projects_own_in_every_brief(user, tmp_path)
     brief = fire(user, "SessionStart")
     assert brief.index(RULE) < brief.index("British English")
     assert "British English" in Project(tmp_path / "other")("start")
-    assert "British" not in user.hot
-    assert user.recall("British", "--personal") == ["R001-E01"]
+    assert "British" not in User(user.root).store.hot
+    assert user.recall("British", "--personal") == ["my:R001-E01"]
     user("mark", "closed", "R001-E01", "--personal")
     brief = user("start")
     assert "British English" not in brief
