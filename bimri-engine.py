@@ -117,17 +117,18 @@ def save_bytecode(cache: str, key: int, saved: bytes) -> None:
                 os.unlink(other)
 
 
-import json
-import re
 import time
+from _json import make_scanner
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import combinations, groupby, islice, takewhile, zip_longest
+from itertools import accumulate, combinations, groupby, islice, takewhile, zip_longest
 from operator import attrgetter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import json
+    import re
     import subprocess
     from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
     from dataclasses import dataclass, field
@@ -135,6 +136,18 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 else:
+
+    class Lazy:
+        """A module that is imported at its first use. These two would be a quarter of a quiet hook's cost."""
+
+        def __init__(self, name: str) -> None:
+            self.name = name
+
+        def __getattr__(self, attribute: str) -> object:
+            module = globals()[self.name] = __import__(self.name)
+            return getattr(module, attribute)
+
+    json, re = Lazy("json"), Lazy("re")
 
     def field(*, default_factory: type) -> partial[object]:
         return partial(default_factory)
@@ -560,11 +573,11 @@ KEY_RULES = (
 OUTLINE_SIGNS = bytes.maketrans(b"=>", b"::")
 OUTLINE_DROPS = b" \t\r\n\"'`*\\],_"
 PASSWORD_WORDS = (
-    "密码|密碼|パスワード|비밀번호|암호|[Пп]ароль|ПАРОЛЬ|"
+    "密码|密碼|口令|パスワード|비밀번호|패스워드|암호|[Пп]ароль|ПАРОЛЬ|"
     "passwort|kennwort|contrase[ñÑn]a|senha|mot de passe|palavra-passe"
 )
 PASSWORD_TRIGGERS = (
-    "密码 密碼 パスワード 비밀번호 암호 пароль passwort kennwort contrase senha motdepasse palavra-passe"
+    "密码 密碼 口令 パスワード 비밀번호 패스워드 암호 пароль passwort kennwort contrase senha motdepasse palavra-passe"
 )
 PASSWORD_NAME = (
     rf"(?:_PASS|(?i:passw(?:or)?d|passphrase|[_;]pwd|secret(?:_?key)?|{PASSWORD_WORDS}"
@@ -599,13 +612,14 @@ LIKE_TOKEN = (
 LIKE_NO_WORD = r"(?=[^\s,/]{0,30}[a-z])(?=[^\s,/]{0,30}[A-Z])(?=[\w!@#$%&]{1,30}\d[\w!@#$%&])(?=[\w!@#$%&]{8})"
 LIKE_RANDOM = r"(?=[\w-]{0,30}[a-z]\d?[A-Z])(?=[\w-]{0,30}\d[A-Za-z]{1,9}\d)(?=[\w-]{0,12}[^\W_]{16})"
 BESIDE = (
-    r"(?: (?:is|was|to|now|ist|lautet|est|es|é|(?:for|of|on)(?: [\w.-]{1,30}){1,2}))?"
-    r"""(?:[ :=|,("'`*]|[：是为は는은—\xa0\u202f]){1,6}"""
+    r"(?: (?:is|was|to|now|ist|lautet|est|es|é|(?:for|of|on)(?: [\w.-]{1,30}){1,2}"
+    r"|(?:für|de|del|du|do|da|[а-я]{2,20})(?: [^\s:]{1,30}){0,2}(?: ?:| (?:ist|lautet|est|es|é|—))))?"
+    r"""(?:[ :=|,("'`*]|[：是为為は는은—「«„“\xa0\u202f]){1,6}"""
 )
 PASSWORD_FLAG = r"""(?:mysql.{0,80}? -p|(?:sshpass|docker login).{0,80}? -p |redis-cli.{0,80}? -a )["']?"""
 VALUE = (
     r"""(?:(?<=\\")[^"\n]{4,}?(?=\\{1,3}")|(?<=[^\\]")(?:\\.|[^"\\\n]){4,}(?=")|(?<=')[^'\n]{4,}(?=')"""  # quoted
-    r"""|(?:(?!["'`\\]|</|<redacted>|[;&,]\w{1,30}=)[!-~¡-ÿ]){4,}(?<![.,;:)\]}]))"""  # or bare
+    r"""|(?:(?!["'`\\]|</|<redacted>|[;&,]\w{1,30}=)[!-~¡-ÿ]){4,}(?<![.,;:)\]}»]))"""  # or bare
 )
 GUESS_RULES = (
     (
@@ -753,14 +767,16 @@ def run_of(id: str) -> str:
     return id.partition("-")[0]
 
 
-@lru_cache(1024)
+@lru_cache(4096)
 def id_order(id: str) -> tuple[int, str, int]:
     """A sort key in which R1000 follows R999: the run's or pattern's number, its suffix, the entry's number."""
-    match = re.match(ID, id)
-    if not match:
+    head, _, part = id.partition("-")
+    suffix = head[1:].lstrip("0123456789")
+    digits = head[1 : len(head) - len(suffix)]
+    serial = part[1:10]
+    if not digits or head[0] not in "RP":
         return 0, id, 0
-    _, number, suffix, _, serial = match.groups("")
-    return int(number), suffix, int(serial or 0)
+    return int(digits[:9]), suffix, int(serial) if serial.isdecimal() else 0
 
 
 def number_of(id: str) -> int:
@@ -1281,7 +1297,7 @@ class Entry:
         if self.tier == 3:
             return {**fields, "obs": str(self.observations), "ev": ",".join(self.evidence)}
         fields["tags"] = ",".join(tag for tag in self.tags if not tag.startswith("restored:")) or NO_TAGS
-        if self.tier != RULE:
+        if self.tier != RULE or self.status == "closed":
             fields["status"] = self.status
         if self.tier != 1:
             fields["i"] = str(self.importance)
@@ -1697,6 +1713,7 @@ def paths_in(text: str) -> list[str]:
     if not marked.isascii():  # where a script has no spaces, a name may run into the words around it
         words += re.findall(r"[\w./@+-]+", re.sub(UNSPACED, " ", marked))
         words += re.findall(r"[!-~]*/[^\s/]*?\.[a-z]+", marked)
+        words += re.findall(PATH_WORD, re.sub(rf"(\.[a-z]+){UNSPACED}", r"\1 ", marked))
     found = []
     for word in words:
         word = word.rstrip(".-?").partition("#")[0].removeprefix("./")
@@ -1929,7 +1946,7 @@ def stem(word: str) -> str:
     if len(word) < 4 or not word.isalpha():
         return word
     if not word.isascii():  # in other alphabets, the forms of a word share its opening
-        return word.rstrip("аеиоуыэюяь")[:KIN_PREFIX]
+        return re.sub("(?<=....)(?:[аеиоыя][мхв])+$", "", word[:64].rstrip("аеиоуыэюяь"))[:KIN_PREFIX]
     word = re.sub(r"(?<=..)ie[sd]$", "y", word)
     word = re.sub(r"(?<![su])s$", "", word)
     word = re.sub(r"(?<=...)(?:ing|(?<!e)ed)$|(?<=....)(?:ly|ment|(?<=[st])ion|er|or|al|ful|nes)$", "", word)
@@ -1942,7 +1959,7 @@ def compound_tails(term: str) -> list[str]:
     """What a long word may end in, as Rechnungsnummer does in Nummer. Each is marked, to tell it from a word."""
     if len(term) < 11 or not term.isalpha():
         return []
-    starts = range(4, min(len(term), 30) - 3)
+    starts = range(4, min(len(term), 30) - 2)
     return [f"~{term[start:]}" for start in starts]
 
 
@@ -2159,7 +2176,8 @@ class Fact:
     @cached_property
     def text(self) -> str:
         if self.record and self.record.text != self.wording:
-            return f"{self.wording}\nJournaled as: {self.record.text}"
+            rest = self.record.text.removeprefix(f"{self.wording} ")
+            return f"{self.wording}\nJournaled {'as' if rest == self.record.text else 'with'}: {rest}"
         return self.wording
 
     @property
@@ -2221,6 +2239,12 @@ class Fact:
 
     def runs(self, *kinds: str) -> set[str]:
         return {event.run for event in self.events if event.record.kind in kinds}
+
+    @property
+    def vouched(self) -> float:
+        """When someone last said that it holds. To read it is not to say so."""
+        uses = [event for event in self.events if event.record.kind in ("used", "worked")]
+        return max([self.recorded, *(event.time for event in uses if not event.record.get("as"))])
 
     @property
     def last_used(self) -> float:
@@ -2563,7 +2587,7 @@ def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[fro
 
 CHATTER = f"""{COMMONPLACE} ok okay yes yeah please thanks sorry continue go ahead keep try test commit push merge want
     let give show tell look see think know like same last next good fine sure right wrong thing something anything way
-    file code error fail don't doesn't didn't can't won't isn't"""
+    file code error fail don't doesn't didn't can't won't isn't hi hello hey"""
 # What people say between requests in other languages, and the words that hold any sentence together
 FILLER = """
     bitte danke weiter weitermachen mach mache machen nochmal noch mal einmal prüfen prüfe prüf versuch versuche gut ja
@@ -2576,18 +2600,18 @@ FILLER = """
     obrigado obrigada continua pode seguir sim não certo tudo bem verifique verifica tente novamente novo ótimo sem os
     um uma da em na com isso você
     пожалуйста спасибо продолжай продолжи продолжить дальше давай да нет хорошо ладно отлично проверь попробуй ещё раз
-    снова сделай готово всё проблем и в на не что это как по для из но ты мы почему так только уже"""
-UNSPACED_FILLER = """
-    てください でください ください お願いします おねがいします ありがとうございます ありがとう 続けて 続行 続き
-    進めて 確認して もう一度 もう一回 大丈夫 問題ない 問題ありません 了解 よろしく はい いいえ やって しました します
-    继续 繼續 没问题 沒問題 好的 谢谢 謝謝 检查一下 确认一下 请检查 请确认 再试一次 再试 一下 可以 是的 帮我 看看
-    해주세요 해줘 주세요 계속 진행 확인 감사합니다 고마워요 고마워 좋아요 좋아 다시 시도 문제없어요 괜찮아요
-    알겠습니다 하세요 해봐"""
+    снова сделай готово всё проблем и в на не что это как по для из но ты мы почему так только уже выглядит исправь
+    erneut versuchen fortfahren aber c va marche fais tout acuerdo todo siguiente hazlo eso faça prosseguir próximo"""
+UNSPACED_FILLER = (  # stems, each with whatever ending follows it
+    "(?:続行|確認|一度|一回|大丈夫|問題|了解|修正|くださ|お願|继续|繼續|没有|沒有|问题|好的|谢谢|謝謝|检查|确认|再试|一次"
+    r"|一下|可以|是的|帮我|看看|完成|\b(?:계속|진행|확인|감사|고마|좋|다시|다음|시도|문제|없|괜찮|알겠|그렇|그래|수정|부탁"
+    r"|해[주줘봐]|[주하]세))[\u3040-\u309f\uac00-\ud7af]*"
+)
 
 
 def is_telling(term: str) -> bool:
-    """A single character or kana of an unspaced script is part of too many words to tell anything."""
-    is_fragment = len(term) == 1 or all("\u3040" <= char <= "\u309f" for char in term)
+    """A single character of an unspaced script, alone or with a kana, is part of too many words to tell anything."""
+    is_fragment = len(term) == 1 or any("\u3040" <= char <= "\u309f" for char in term)
     if is_fragment and not term.isascii():
         return False
     return term not in terms_in(CHATTER)
@@ -2596,11 +2620,13 @@ def is_telling(term: str) -> bool:
 def without_filler(prompt: str) -> str:
     """A prompt without other languages' filler. An English one keeps words such as `die` and `los`."""
     if not prompt.isascii():
-        for phrase in UNSPACED_FILLER.split():
-            prompt = prompt.replace(phrase, " ")
-    filler = set(FILLER.split())
+        prompt = re.sub(UNSPACED_FILLER, " ", composed(prompt))
     words = prompt.translate(dict.fromkeys(map(ord, ".,!?¿¡'’-"), " ")).lower().split()
-    if 3 * sum(word in filler for word in words) < len(words):
+    filler = set(FILLER.split())
+    accented = [word for word in words if not word.isascii()]
+    filler.update(word for word in accented if terms_in(FILLER).issuperset(chunk_terms(word)))
+    is_mostly_filler = 3 * sum(word in filler for word in words) >= len(words)
+    if not is_mostly_filler and len(filler.intersection(words)) < 3:
         return prompt
     return re.sub(r"\w+", lambda word: "" if word[0].lower() in filler else word[0], prompt)
 
@@ -2779,23 +2805,24 @@ CLUTTER = (
     rf"|(?:{ITEM_MARK})?[*_]?(?:\([^()\n]*\)|\[(?=[A-Za-z]+ )[^\[\]\n]*\])[*_]?)[ \t]*$"  # a template's placeholder
 )
 HEADING = r"(#{1,6})[ \t]+(.*\S|)"
-DATE_LINE = r"(?im)^[-*#>|_ ]{0,6}(?:date|last updated)[* ]{0,3}[:|\n]\s{0,3}(.*)"
+DATE_LINE = r"(?im)^[-*#>|_ ]{0,6}(?:date|logged|last updated)[* ]{0,3}[:|\n]\s{0,3}(.*)"
 STATUS_LINE = (  # its first words, after any that are struck out
-    r"(?im)^[-*#>| ]{0,6}(?:status|statut|estado|статус|ステータス|状態|状态|狀態|상태)"
+    r"(?im)(?:^[-*#>| ]{0,6}|[:;] (?=\w+[:;]))(?:status|statut|estado|статус|ステータス|状態|状态|狀態|상태)"
     r"\W{1,12}(?:\w+~~\W{1,4})?(\w.{0,40})"
 )
 CONTEXT = "context|kontext|контекст|コンテキスト|文脈|背景|上下文|배경|맥락|컨텍스트"
 DECISION = "decisi[oó]n(?! drivers)|décision|decisão|entscheidung|решение|決定|决定|决策|決策|결정"
-WITHDRAWN = r"""(?ix)supersed|deprecat|reject|withdr|obsol|replaced|retired|revoked|abandon|ersetzt|veraltet|abgelehnt
+WITHDRAWN = r"""(?ix)superseded|deprecat|reject|withdr|obsol|replaced|retired|revoked|abandon|ersetzt|veraltet|abgel[eö]
     |verworfen|zurückgez|überholt|remplac|rejet|dépréci|retir|reemplaz|sustitu|rechaz|substitu|rejeit|descontinu|замен
     |отклон|устар|отмен|отозв|廃止|却下|置き換|非推奨|撤回|废弃|废止|弃用|取代|替代|拒绝|否决|廢棄|폐기|대체|거부|기각|철회"""
 PARTS = (
-    "root cause|cause|solution|fix|resolution|workaround|ursache|lösung|causa|solución|solução|причина|решение"
-    "|原因|対処|対策|解決策?|解决(?:方案|办法)?|원인|해결(?:책|방법)?"
+    "root cause|cause|solution|(?:suggested )?fix|resolution|workaround|ursache|lösung|causa|solución|solução|причина"
+    "|решение|原因|対処|対策|解決策?|解决(?:方案|办法)?|원인|해결(?:책|방법)?"
 )
 SYMPTOM = "issue|problem|symptom|error|fehler|problème|problema|проблема|症状|問題|问题|증상|문제"
 TABLE_RULE = r"\|?(?:\s*:?-+:?\s*\|)+(?:\s*:?-+:?\s*)?"
 
+LABEL = r"(?im)^(?:[-*+] )?\**(%s)\**[ \xa0]?[:：]"
 LESSON_LABEL = (  # opens one part of a whole, as a cause or a fix does
     r"(?im)^(?:[-*+] )?(?:\*\*(?:context|rule|(?:why|learnings)\b[^*\n]{0,40}):?\*\*|learnings for future iterations"
     rf"|\**(?:{PARTS})[:：]?\**[ ]?[:：]|\*\*(?:{PARTS})[:：]\*\*)"
@@ -2819,6 +2846,9 @@ class Section:
     lines: list[str]
     time: float = 0.0
 
+    def is_above(self, other: Section) -> bool:
+        return self.level < other.level
+
 
 def split_front_matter(text: str) -> tuple[dict[str, str], str]:
     """The `key: value` lines, at any depth, of the front matter of `text`, and the rest. Keys are in lower case."""
@@ -2840,18 +2870,37 @@ def first_group(pattern: str, text: str) -> str:
 
 
 def cut_sections(body: str) -> list[Section]:
-    """A heading such as Cause or Fix is a part of the section above it, and makes none of its own."""
     sections = [Section(0, "", [])]
     for line in re.finditer(rf"(?m){FENCE}|^.*", body):
         heading = re.match(HEADING, line[0])
-        is_part = heading and len(heading[1]) > sections[-1].level > 1
-        if heading and is_part and re.fullmatch(rf"(?i)(?:{PARTS}|{SYMPTOM})\W*", heading[2]):
-            sections[-1].lines.append(f"**{heading[2].rstrip(':')}:**")
-        elif heading:
+        if heading:
             sections.append(Section(len(heading[1]), heading[2], []))
         else:
             sections[-1].lines.append(line[0].rstrip())
     return sections
+
+
+def join_parts(sections: list[Section]) -> Iterator[Section]:
+    """A section with parts such as Cause and Fix, or Context and Decision, takes in all that is under it."""
+    names = rf"(?i)(?:{PARTS}|{SYMPTOM}|{CONTEXT}|{DECISION})\W*"
+    rest = sections[::-1]
+    while rest:
+        top = rest.pop()
+        below = list(takewhile(partial(Section.is_above, top), reversed(rest)))
+        parts = [part for part in below if part.level == below[0].level and re.fullmatch(names, part.heading)]
+        if parts and top.level and (len(parts) > 1 or parts == below):
+            for part in below:
+                top.lines += [f"**{part.heading.rstrip(':')}:**", *part.lines]
+            del rest[-len(below) :]
+        yield top
+
+
+def is_withdrawn(status: str) -> bool:
+    """In `Accepted, replaces 2` the word tells of another decision, and in `Accepted, replaced by 9` of this one."""
+    found = re.search(WITHDRAWN, status)
+    if not found or re.match(r"\w* (?:by|durch|par|por) ", status[found.end() :]):
+        return bool(found)
+    return not re.search("[.,;(，、（]", status[: found.start()])
 
 
 def with_plain_markup(body: str) -> str:
@@ -2861,7 +2910,7 @@ def with_plain_markup(body: str) -> str:
     for number, line in enumerate(lines[1:], 1):
         above = lines[number - 1]
         follows_a_gap = number == 1 or not lines[number - 2].strip()
-        stands_alone = above[:1].isalnum() and follows_a_gap
+        stands_alone = follows_a_gap and re.fullmatch(r"[\w`].*(?<![.。!])", above)
         if stands_alone and re.fullmatch(r"(?:={3,}|-{3,}) *", line):
             marks = "#" if line[0] == "=" else "##"
             lines[number - 1], lines[number] = f"{marks} {above}", ""
@@ -2877,12 +2926,13 @@ def with_plain_markup(body: str) -> str:
 
 
 def cells_of(row: str) -> list[str]:
-    return [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", row.strip().strip("|"))]
+    return [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", row.strip().removeprefix("|"))]
 
 
 def globs_in(fields: dict[str, Any]) -> list[str]:
     """The files that a rule applies to, however its tool lists them."""
     listed = " ".join(fields.get(key, "") for key in ("paths", "globs", "applyto", "dir_anchors"))
+    listed = re.sub(r" #.*?(?= - |$)", "", listed)  # comments
     globs = re.findall(r"""(?:\{[^{}]*\}|(?<=/)\[[\w.]+\]|[^\s,"'\[\]{}])+""", listed)
     return unique(glob.removeprefix("./") for glob in globs if glob not in ("-", "null"))[:50]
 
@@ -2921,10 +2971,14 @@ def is_decision_record(sections: list[Section], body: str) -> bool:
 def section_facts(section: Section) -> Iterator[tuple[str, str]]:
     """Each top-level list item with what is under it, then the remaining text. Each follows its label, if any."""
     whole = "\n".join(section.lines)
-    if re.search(LESSON_LABEL, whole) and not re.search(rf"(?im)(?:^[-*+] (?:{PARTS}): .*\n){{2}}", whole + "\n"):
-        for lesson in re.split(rf"(?im)(?<=\n)(?=(?:[-*+] )?\**(?:{SYMPTOM})\**[:：])", whole.strip()):
-            if not re.fullmatch(NO_FACT, lesson.strip()):
-                yield "", lesson
+    is_decision = re.search(LABEL % DECISION, whole) and len(re.findall(STATUS_LINE, whole)) == 1
+    if is_decision or re.search(LESSON_LABEL, whole) and not re.search(rf"{LABEL % PARTS}.*\n\W*\1\W", whole):
+        symptoms = list(re.finditer(LABEL % SYMPTOM, whole))
+        repeats = [found for found in symptoms[1:] if found[1] == symptoms[0][1]]
+        cuts = [0, *(found.start() for found in repeats), len(whole)]
+        for start, end in zip(cuts, cuts[1:]):
+            if not re.fullmatch(NO_FACT, whole[start:end].strip()):
+                yield "", whole[start:end]
         return
     rest = [""]
     items = []
@@ -2957,6 +3011,7 @@ def read_markdown(text: str, name: str, siblings: Container[str]) -> list[Import
     sections = cut_sections(body)
     if fields.get("description") or is_decision_record(sections, body):
         return [read_whole(fields, body, name)]
+    sections = list(join_parts(sections))
     place_sections(sections, field_time(fields) or find_date(name))
     tags = source_tags(fields, name)
     entries = []
@@ -2964,9 +3019,9 @@ def read_markdown(text: str, name: str, siblings: Container[str]) -> list[Import
         for label, fact in section_facts(section):
             if first_group(OPENING_LINK, fact) not in siblings:
                 time = find_date(fact, AT_OPENING) or section.time
-                entries.append(
-                    Imported(titled(section.heading, label + fact.strip()), time, tags, globs=globs_in(fields))
-                )
+                text = titled(section.heading, label + fact.strip())
+                retired = is_withdrawn(first_group(STATUS_LINE, fact)) and re.search(f"(?i){DECISION}", text)
+                entries.append(Imported(text, time, ["deprecated", *tags] if retired else tags, globs=globs_in(fields)))
     return entries
 
 
@@ -2989,8 +3044,8 @@ def read_whole(fields: dict[str, str], body: str, name: str) -> Imported:
     time = field_time(fields) or find_date(first_group(DATE_LINE, body)) or find_date(name)
     status = fields.get("status") or first_group(STATUS_LINE, body)
     word = first_group(r"(\w+)", status)
-    is_withdrawn = re.search(WITHDRAWN, status) and not word.lower().startswith(("accept", *DISOWNED))
-    tags = source_tags({**fields, "status": "deprecated" if is_withdrawn else fields.get("status") or word}, name)
+    retired = is_withdrawn(status) and not word.lower().startswith(DISOWNED)
+    tags = source_tags({**fields, "status": "deprecated" if retired else fields.get("status") or word}, name)
     return Imported("\n\n".join(filter(None, parts)), time, tags, globs=globs_in(fields))
 
 
@@ -3102,10 +3157,23 @@ def read_text(path: str, limit: int = -1) -> str:
     return decode(read_bytes(path, limit) or b"")
 
 
+class JsonRules:
+    """The defaults of `json.loads`, for its scanner alone, which needs no regular expressions."""
+
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_int, parse_float, parse_constant = int, float, float
+
+
+scan_json = make_scanner(JsonRules)  # type: ignore[arg-type]
+
+
 def read_object(text: str) -> dict[str, Any]:
-    """The JSON object of a cache. Anything else counts as an empty one."""
-    with suppress(ValueError, TypeError):
-        return {**json.loads(text)}
+    """The JSON object of a cache or a payload. Anything else counts as an empty one."""
+    text = text.strip()
+    with suppress(Exception):  # which one it is for bad JSON differs between Pythons
+        value, end = scan_json(text, 0)
+        if end == len(text):
+            return {**value}
     return {}
 
 
@@ -4049,7 +4117,7 @@ class SharedFiles:
         ours = self.logs.text(first)
         theirs = self.files.text(f"{CONVERTED}/log/R001.md") or self.files.text(first)
         collide = not self.is_trusted or ours and opening(ours) != opening(theirs)
-        return {self.suffix: "", "": TEAM} if collide else {self.suffix: ""}
+        return {self.suffix: "", "": TEAM if collide else ""}
 
     def earlier(self, folder: str) -> list[str]:
         """The logs or archives that an earlier release has shared, converted or not."""
@@ -4089,7 +4157,7 @@ class SharedFiles:
             text = render_records(read_tracked_store(hot, "\n".join(map(self.files.text, self.earlier(ARCHIVE)))))
         elif fault_in_shared(path, text):
             return ""
-        return with_ids_respelled(text, self.incoming) if "" in self.incoming or self.suffix in text else text
+        return with_ids_respelled(text, self.incoming) if self.incoming.get("") or self.suffix in text else text
 
     def write(self, log: str, text: str, name: str = "") -> str:
         """Add to the file `name`, or else make a new one for a log. Returns its name."""
@@ -4165,12 +4233,12 @@ def without_typed_text(log: str) -> str:
 # ======================================================================================================================
 
 # A plain postings table needs no FTS5, which some Python builds lack. Raise the version when `terms` changes.
-SCHEMA_VERSION = 3
+SCHEMA_VERSION = 5
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE files (id INTEGER PRIMARY KEY, path UNIQUE, source, version, size, sum, last_line, time, run);
 CREATE TABLE records (doc INTEGER PRIMARY KEY, kind, id, time, line, fields, text);
-CREATE TABLE placed (id PRIMARY KEY, tier, importance, globs, commands, line) WITHOUT ROWID;
+CREATE TABLE placed (id PRIMARY KEY, tier, importance, size, globs, commands, line) WITHOUT ROWID;
 CREATE TABLE runs (id PRIMARY KEY, number, started, ended, outcome, job, active, unfinished, finishes, branch, latest);
 CREATE TABLE documents (id PRIMARY KEY, doc, length, terms) WITHOUT ROWID;
 CREATE TABLE postings (term, doc, count, length, PRIMARY KEY (term, doc)) WITHOUT ROWID;
@@ -4227,7 +4295,7 @@ class Cache:
         import _sqlite3 as sqlite3  # the same, without the modules that `sqlite3` imports for its adapters
 
         self.files, self.refill, self.sqlite = files, refill, sqlite3
-        self.in_memory = False
+        self.in_memory = self.is_changing = False
         try:
             files.path(f"{CATALOG}-journal")
             self.database = sqlite3.connect(files.path(CATALOG), timeout=5)
@@ -4262,7 +4330,7 @@ class Cache:
         try:
             return self.database.execute(query, values).fetchall()
         except self.sqlite.DatabaseError as error:
-            if self.database.in_transaction:
+            if self.is_changing:
                 raise
             self.leave_disk(error)
             self.refill()
@@ -4286,6 +4354,7 @@ class Cache:
     def change(self, work: Callable[[], object]) -> None:
         """Do `work` whole or not at all, and save the totals with it."""
         try:
+            self.is_changing = True
             with self.database:
                 self.database.execute("BEGIN")
                 work()
@@ -4295,6 +4364,8 @@ class Cache:
         except self.sqlite.DatabaseError as error:
             self.leave_disk(error)
             self.refill()
+        finally:
+            self.is_changing = False
 
 
 def discard_catalog(files: Folder) -> None:
@@ -4312,6 +4383,16 @@ class Row:
     time: float
     path: str
     run: str
+
+
+def revise_plain_successions(fact: Fact) -> None:
+    """A successor that was only journaled, as by an agent with no script, overrules what was decided before it."""
+    revised = [decision for decision in fact.decisions if decision.revision]
+    for decision in fact.decisions:
+        if decision.successor and all(other.successor != decision.successor for other in revised):
+            seen = [other.revision + (not other.line.locked) for other in revised if 0 < other.time < decision.time]
+            decision.revision = max(seen, default=0)
+            fact.revision = max(fact.revision, decision.revision)
 
 
 def gather(id: str, rows: list[Row]) -> Fact:
@@ -4345,13 +4426,14 @@ def gather(id: str, rows: list[Row]) -> Fact:
             said = repr(sorted(row.record.fields.items()))  # so that a published copy counts once
             events[row.run, row.time, said] = Event(row.time, row.run, row.record)
     fact.events = list(events.values())
+    revise_plain_successions(fact)
     return fact
 
 
 def snapshot_of(line: Entry) -> tuple[object, ...]:
     """What hooks ask of a line without folding its records."""
     globs, commands = ("\n".join(line.scope.get(name, ())) for name in ("in", "before"))
-    return line.id, line.tier, line.importance, globs, commands, line.render()
+    return line.id, line.tier, line.importance, len(line.id + line.text), globs, commands, line.render()
 
 
 class Facts:
@@ -4359,13 +4441,15 @@ class Facts:
 
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
+        self.folded: dict[str, Fact] = {}  # the lines that were asked for, until a record changes them
 
     def of(self, ids: Iterable[str]) -> dict[str, Fact]:
         rows: dict[str, list[Row]] = {id: [] for id in ids}
         columns = "records.id, doc, records.time, path, run, line, fields, text"
         query = f"SELECT {columns} FROM records JOIN files ON files.id = doc >> 24 WHERE records.id IN"
         for id, doc, when, path, run, line, fields, text in self.cache.among(query, rows):
-            rows[id].append(Row(Record(json.loads(fields), text, line), doc, when, path, run))
+            record = Record(scan_json(fields, 0)[0], text, line)
+            rows[id].append(Row(record, doc, when, path, run))
         facts = [gather(id, found) for id, found in rows.items() if found]
         self.date([fact for fact in facts if fact.standing])
         return {fact.id: fact for fact in facts if fact.record or fact.wording}
@@ -4394,12 +4478,18 @@ class Facts:
     def placed(self, *tiers: int) -> list[Fact]:
         """The entries that stand in these tiers, by the snapshot."""
         ids = [id for (id,) in self.cache.among("SELECT id FROM placed WHERE tier IN", tiers)]
-        return self.each(sorted(ids, key=id_order))
+        self.folded.update(self.of(id for id in ids if id not in self.folded))
+        return [self.folded[id] for id in sorted(ids, key=id_order) if id in self.folded]
 
-    def unscoped_rules(self) -> list[str]:
-        """The rules that neither a file nor a command brings back, the important first."""
-        rows = self.cache.select("SELECT importance, id FROM placed WHERE tier = ? AND globs || commands = ''", RULE)
-        return [id for _, id in sorted(rows, key=lambda row: (-row[0], id_order(row[1])))]
+    def unscoped_rules(self, room: int) -> tuple[list[Fact], int]:
+        """The rules that neither a file nor a command brings back: the important ones that may fit, and their count."""
+        rows = self.cache.select(
+            "SELECT importance, id, size FROM placed WHERE tier = ? AND globs || commands = ''", RULE
+        )
+        rows.sort(key=lambda row: (-row[0], id_order(row[1])))
+        sizes = accumulate(size for _, _, size in rows)
+        ids = [row[1] for row, size in zip(rows, sizes) if size <= room]
+        return self.each(ids), len(rows)
 
     def sizes(self) -> Counter[int]:
         return Counter(dict(self.cache.select("SELECT tier, count(*) FROM placed GROUP BY tier")))
@@ -4408,9 +4498,9 @@ class Facts:
         rows = self.cache.select("SELECT id, globs FROM placed WHERE globs != ''")
         return [id for id, globs in rows if any(glob_matches(glob, path) for glob in globs.split("\n"))]
 
-    def rules_before(self, program: str) -> list[tuple[str, str]]:
-        """Each rule whose commands mention a program, with those commands."""
-        return self.cache.select("SELECT id, commands FROM placed WHERE instr(commands, ?)", program)
+    def rules_before(self) -> list[tuple[str, str]]:
+        """Each rule that comes before a command, with its commands."""
+        return self.cache.select("SELECT id, commands FROM placed WHERE commands != ''")
 
     def with_line(self, words: str) -> list[Fact]:
         return self.each(self.cache.column("SELECT id FROM placed WHERE instr(line, ?)", words))
@@ -4548,9 +4638,10 @@ class Postings:
 
     def kin_of(self, word: str, most: int = -1) -> list[tuple[int, int, int]]:
         """The postings of a word's other forms, and of the compounds that end in it or that it ends in."""
-        if len(word) < 4 or not word.isalpha():
-            return []
         query = "SELECT doc, count, length FROM postings WHERE term"
+        if len(word) < 4 or not word.isalpha():
+            tails = [f"~{word}"] if len(word) == 3 else []
+            return self.cache.among(f"{query} IN", tails)
         root = word[: max(KIN_PREFIX, len(word) - 2)]
         between = f"{query} BETWEEN ? AND ? AND term != ? AND term NOT GLOB '*[!-@[-`]*' LIMIT ?"
         longer = self.cache.select(between, root, root + "\U0010ffff", word, most)
@@ -4676,7 +4767,7 @@ class Sources:
 
     @property
     def basis(self) -> str:
-        return json.dumps([self.exclude, "" in self.shared.incoming])
+        return repr([self.exclude, "" in self.shared.incoming])
 
     def stamps(self, with_notes: bool) -> dict[str, str]:
         stamps = {"logs": self.logs.files.stamp(LOGS), "shared": self.shared.stamp()}
@@ -4918,6 +5009,8 @@ class Catalog:
         cache = self.cache
         decided = {id for (id,) in cache.among("SELECT id FROM records WHERE +kind = 'stands' AND id IN", ids)}
         cache.among("DELETE FROM placed WHERE id IN", ids)
+        for id in ids:
+            self.facts.folded.pop(id, None)
         lines = [fact.hot for fact in self.facts.each(decided) if fact.hot]
         cache.insert("placed", list(map(snapshot_of, lines)))
         cache.insert("unindexed", [(id,) for id in ids])
@@ -4977,8 +5070,10 @@ def read_state(files: Folder, name: str) -> tuple[dict[str, Any], str, Problem |
     text = ""
     try:
         data = files.read(name)
-        text = "{}" if data is None else decode(data)
-        return {**json.loads(text)}, text, None
+        if data is None:
+            return {}, "", None
+        text = decode(data)
+        return read_object(text) or {**json.loads(text)}, text, None
     except (ValueError, TypeError, *TROUBLES) as error:
         cause = error if isinstance(error, TROUBLES) else getattr(error, "msg", "it is no JSON object")
         damage = Problem(name, getattr(error, "lineno", 1), f"cannot be read ({cause})", "mend or delete it")
@@ -4994,7 +5089,7 @@ class Config:
         self.state, text, self.damage = read_state(files, STATE)
         checkout = Folder(site.work, lambda name: True)
         team_file = STATE if STATE in site.tracked and checkout.stamp(STATE) else TEAM_STATE
-        self.team, _, team_damage = read_state(checkout, team_file)
+        self.team, _, team_damage = read_state(checkout, team_file) if checkout.stamp(team_file) else ({}, "", None)
         self.project = str(self.team.get("project_id") or self.project)
         self.has_joined = self.state.get("shared") is True  # by its own `init --shared`
         is_guest = is_users_engine() and (site.is_users or bool(site.tracked))
@@ -5163,9 +5258,9 @@ class View:
 
         self.now.patch(lines, adopted)
         text = self.now.render()
-        closes_a_comment = any("-->" in line.text for line in lines)
-        if closes_a_comment and self.now.ids() - Hot(text, self.name).ids():
-            return False  # an unclosed comment above would now hide all between
+        for closer in (line.render() for line in lines if "-->" in line.text):
+            if self.now.ids() - Hot(text, self.name).ids():  # an unclosed comment above would now hide all between
+                text = text.replace(closer, SEAL + self.now.newline + closer)
         data = encode(text, like=self.data)
         if data != self.data and not replace(self.files.path(self.name), data, ready=is_unchanged):
             return False
@@ -5176,13 +5271,14 @@ class View:
 def edited_line(view: View, line: Entry, fact: Fact) -> Record | None:
     """The decision that a new or changed line shows, if it is one."""
     was = view.before.get(line.id)
-    is_old_news = not view.last_copy and any(line.agrees_with(decision.line) for decision in fact.decisions)
-    if fact.is_forgotten or is_old_news or fact.hot and line.agrees_with(fact.hot):
+    is_on_record = any(line.agrees_with(decision.line) for decision in fact.decisions)
+    if fact.is_forgotten or is_on_record and not view.last_copy or fact.hot and line.agrees_with(fact.hot):
         return None
     record = fact.decide(line.masked(), "status:closed" if line.status == "closed" else "")
     standing = fact.standing
     if was and standing and not standing.auto and standing.outline not in (was.outline, was.masked().outline):
         record.fields["rev"] = str(standing.revision)  # the view was behind, so the two decisions are rivals
+        return None if is_on_record else record
     return record
 
 
@@ -5204,6 +5300,7 @@ def hand_edits(views: list[View], facts: Facts, archive: Archive) -> list[Record
     known.update((id, Fact(id)) for id in lines.keys() - known)
     records = [edited_line(view, line, known[id]) for id, (view, line) in lines.items()]
     gone = [fact for fact in map(known.get, missing) if fact and fact.hot]
+    gone = [fact for fact in gone if (fact.tier == RULE) == (missing[fact.id].tier == RULE)]  # or it has changed views
     gone = [fact for fact in gone if not any(view.now.has_stray_of(missing[fact.id]) for view in edited)]
     reasons = archive.new_retirements() if gone else {}
     for fact in gone:
@@ -5742,7 +5839,7 @@ class Intake:
         self.keep_unmasked({record.id for record in edits})
         deleted = [record.id for record in edits if record.get("left") == "removed-by-hand"]
         core = " ".join(fact.id for fact in store.facts.each(deleted) if fact.tier == 1)
-        store.record("", edits)
+        store.record("", edits + self.lines_without_logs())
         if core:
             store.ledger.notices.append(f"Deleted from Tier 1 by hand, so archived: {core}. `mark core` restores.")
         if store.views[0].is_empty and store.views[0].last_copy:
@@ -5752,6 +5849,16 @@ class Intake:
             store.record("", store.archive.unrecorded(name, store.facts))
             store.ledger.archives[name] = changed[name]
         return not changed or not store.archive.changed()
+
+    def lines_without_logs(self) -> list[Record]:
+        """A line outlives a log that is deleted or cannot be read."""
+        store, view = self.store, self.store.views[0]
+        if store.ledger.shown.get(HOT) == store.facts.signature(VIEW_TIERS[HOT]):
+            return []
+        ours = {line.id: line for line in view.now.entries() if line.pointer and line.id in view.before}
+        unknown = sorted(ours.keys() - store.facts.of(ours))
+        lost = [ours[id] for id in unknown if not store.logs.text(ours[id].pointer)]
+        return [Decision(line.masked(), revision=1).record(None) for line in lost]
 
     def keep_unmasked(self, ids: set[str]) -> None:
         """Masking can err, so what it guessed at in a person's own lines stays in the backups."""
@@ -6897,7 +7004,9 @@ MAX_ANCHORS = 12
 MAX_SOURCE = 512 * 1024  # bytes of a project's file that are searched for names
 PROSE_FILE = r"(?i)(?:^|/)docs?/|\.(?:md|rst|txt|adoc)$"
 TEST_FILE = r"(?i)(?:^|/)(?:tests?|__tests__|specs?)/|(?:^|[/._-])(?:test|spec)s?[._-]"
-LITERAL = r"""(?<![\w.-])\d+(?:\.\d+)*(?![\d-]|\.\d|[a-z]{3})|(?<=['"`])[\w./:-]+(?=['"`])|\b(?:[Tt]rue|[Ff]alse)\b"""
+LITERAL = r"""(?ax)(?<![\w.\#-])(?<![a-z]:)\d+(?:\.\d+)*(?![\d-]|\.\d|[a-z]{3})
+    |(?<=['"`])[\w./:-]+(?=['"`])|\b(?:[Tt]rue|[Ff]alse)\b"""
+DIGIT_GROUP = r"(?<=\d)[_,](?=\d{3}(?!\d))"
 TARGET = r"\b(?:make|just|(?:npm|pnpm|yarn|bun) run) [\w][\w:-]*\w"
 TARGET_FILES = {"make": "Makefile", "just": "justfile"}  # the others have their scripts in package.json
 OLD_AGE = 14  # days
@@ -6911,6 +7020,7 @@ class Line:
     labels: list[str]
     text: str
     guess: bool = True
+    is_outdated: bool = False
 
     def render(self, limit: int) -> str:
         labels = f" ({excerpt(', '.join(self.labels), limit // 2)})" if self.labels else ""
@@ -6937,9 +7047,18 @@ def holds_claim(source: str, anchor: Anchor) -> bool:
         return bool(re.search(rf'(?m)^(?:[\w. -]* )?{target}(?: [^:=\n]*)?:|"{target}"\s*:', source))
     if not anchor.value:
         return holds_word(source, anchor.token)
-    value = rf"(?i)(?<![\w.]){re.escape(anchor.value)}(?:\.0+)?(?![\d_]|\.\d)"
-    lines = [line[:400] for line in source.split("\n") if anchor.token in line]
-    return any(holds_word(line, anchor.token) and re.search(value, line) for line in lines)
+    value = rf"(?i)(?<![\w.]){re.escape(anchor.value)}(?:\.0+)?(?![\d_]|[.-]\w|(?<=[a-z])[a-z])"
+    return any(re.search(value, code) for code in code_with(source, anchor.token))
+
+
+def code_with(source: str, name: str) -> Iterator[str]:
+    """Each line that has a name, without its comment. One that a formatter has wrapped comes with the next few."""
+    lines = source.split("\n")
+    for at, line in enumerate(lines):
+        code = re.split(r"(?:^|\s)(?:#|//)\s", line[:400])[0].rstrip() if name in line else ""
+        if holds_word(code, name):
+            rest = lines[at + 1 : at + 4] if code.endswith(("(", "[", "=")) else []
+            yield re.sub(DIGIT_GROUP, "", " ".join([code, *rest])[:800])
 
 
 def moves_after(moves: list[Move], commit: str) -> list[Move] | None:
@@ -7085,10 +7204,15 @@ class Claims:
         found = [] if is_glob(token) or ".." in token else self.files_named(token) or []
         return found[0] if len(found) == 1 else ""
 
+    def without_prose(self, token: str) -> str:
+        """In a script without spaces, only the disk can tell where a name starts."""
+        prose = "" if token.isascii() else first_group(f"^({UNSPACED})", token)
+        return next(filter(self.on_disk, (token[at:] for at in range(len(prose)))), token)
+
     def find(self, text: str, folder: str = "") -> str:
         """The claims of a new entry that hold: its paths, its targets, and its names with their values."""
         text = text[:MAX_QUERY].replace(os.path.join(self.work, ""), "")
-        paths = {token: self.resolve(token, folder) for token in paths_in(text)[:MAX_ANCHORS]}
+        paths = {token: self.resolve(token, folder) for token in map(self.without_prose, paths_in(text)[:MAX_ANCHORS])}
         anchors = [Anchor(token, path) for token, path in paths.items() if path]
         named = [anchor.path for anchor in anchors]
         for target in (
@@ -7103,7 +7227,8 @@ class Claims:
             homes = [path for path in named if holds_word(self.source(path), name)]
             if not homes and name in names:
                 homes = self.holders(name) or []
-            values = [value for value in unique(re.findall(LITERAL, text)) if value != name] if homes else []
+            literals = re.findall(LITERAL, re.sub(DIGIT_GROUP, "", text)) if homes else []
+            values = [value for value in unique(literals) if value != name]
             claims = [Anchor(name, path, value) for path in homes[:5] for value in values[:MAX_ANCHORS]]
             held = [claim for claim in claims if holds_claim(self.source(claim.path), claim)]
             anchors += held[:1] or [Anchor(name, path) for path in homes[:1] if name in names]
@@ -7122,6 +7247,8 @@ class Claims:
                 return [anchor.path]
             if not is_there and anchor.path in (self.locate(Anchor(anchor.path, anchor.path)) or ()):
                 return None  # outside a sparse checkout
+            if " " in anchor.token and re.search(r"(?m)^-?(?:include|import) ", self.source(anchor.path)):
+                return None  # the target may be in another file now
             if " " in anchor.token or not self.git:
                 return []
             ask, still_has = partial(self.holders, anchor.token), self.source
@@ -7130,6 +7257,13 @@ class Claims:
         paths: list[str] | None = self.answers.get(anchor.token, ask)
         is_stale = paths and paths != [anchor.path] and not any(map(still_has, paths))
         return self.answers.get(anchor.token, ask, again=True) if is_stale else paths
+
+    def keeps_value(self, anchor: Anchor, homes: list[str]) -> bool:
+        """Where it was or, if it is only imported there now, anywhere but in a test."""
+        if any(holds_claim(self.source(path), anchor) for path in homes):
+            return True
+        holders = self.answers.get(anchor.token, partial(self.holders, anchor.token)) or []
+        return any(holds_claim(self.source(path), anchor) for path in holders if not re.search(TEST_FILE, path))
 
     def failed(self, fact: Fact) -> dict[str, str]:
         """Each token or file of an entry's claims that no longer holds: `gone` or `changed`."""
@@ -7141,7 +7275,7 @@ class Claims:
                 failures[anchor.token] = "gone"
                 if anchor.is_path:
                     lost.append(anchor.path)
-            elif homes and anchor.value and not any(holds_claim(self.source(path), anchor) for path in homes):
+            elif homes and anchor.value and not self.keeps_value(anchor, homes):
                 failures[anchor.token] = "changed"
         about = fact.claim("about")
         if "@" in about and self.content_mark(about) != about:
@@ -7280,6 +7414,10 @@ class Doubts:
     def __bool__(self) -> bool:
         return bool(self.elsewhere or self.failed or self.passed)
 
+    @property
+    def is_outdated(self) -> bool:
+        return bool(self) and not self.elsewhere
+
 
 class Project:
     """The caller's checkout, as far as it bears on entries."""
@@ -7299,8 +7437,8 @@ class Project:
             if not all(map(self.claims.was_ever_here, gone[:2])):  # it was committed there after this branch left
                 doubts = Doubts(Elsewhere(branch))
         latest = max(dates_in(fact.wording[:MAX_QUERY]), default="")
-        if latest and fact.recorded and local_date(fact.recorded) < latest < local_date(store.now):
-            doubts.passed = latest
+        if latest and fact.recorded and local_date(fact.vouched) <= latest < local_date(store.now):
+            doubts.passed = latest if local_date(fact.recorded) < latest else ""
         return doubts
 
     def is_guests(self, fact: Fact) -> bool:
@@ -7351,6 +7489,7 @@ def doubt_labels(doubts: Doubts) -> list[str]:
 REMINDER_LENGTH = 400  # characters
 REMINDER_FRAME = 60  # what is allowed for the heading of one showing
 CONTEXT_BUDGET, LEADS_BUDGET = 8000, 5000  # for one context. Rules are never held back for these.
+KEPT_FOR_PROMPTS = 1500  # of that, which files may not use
 NOTES_PER_STEP, RULES_PER_STEP = 1200, 4000
 LEADS_PER_REQUEST, LEADS_PER_PROMPT, LEADS_PER_STEP = 24, 8, 3
 SURE_PER_PROMPT, SURE_PER_ERROR = 3, 2
@@ -7527,8 +7666,11 @@ def entries_on_command(catalog: Catalog, words: list[str]) -> list[str]:
 
 
 def times_doubted(store: Store) -> Counter[str]:
-    """How often each entry has been shown with a claim that fails."""
-    return Counter(store.files.text(DOUBTED).split())
+    """How often each entry has been shown with a claim that fails, since a `mark` last put a dash before its ID."""
+    counts: Counter[str] = Counter()
+    for word in store.files.text(DOUBTED).split():
+        counts[word.lstrip("-")] = 0 if word.startswith("-") else counts[word] + 1
+    return +counts
 
 
 def note_reminder(store: Store, occasion: str, trigger: str, ids: list[str]) -> None:
@@ -7598,7 +7740,7 @@ class Reminding:
             doubts = self.project.doubts(fact)
             if not doubts:
                 yield fact, reminder_line(self.project, fact, doubts)
-            elif doubts.elsewhere or self.doubted[fact.id] < DOUBTFUL_SHOWINGS:
+            elif doubts.elsewhere or fact.is_locked or self.doubted[fact.id] < DOUBTFUL_SHOWINGS:
                 doubtful.append((fact, reminder_line(self.project, fact, doubts)))
                 if not doubts.elsewhere:
                     self.in_doubt.add(fact.id)
@@ -7699,6 +7841,7 @@ class Reminding:
 
     def of_files(self, paths: list[str], written: str) -> None:
         """What is anchored there comes in full. Leads are ranked by the request, the files and the edit."""
+        self.context.room -= KEPT_FOR_PROMPTS
         found = [entries_at(self.catalog, self.project.claims, path, self.context.known) for path in paths]
         sure = self.current({fact.id: fact for entries in found for fact in entries["surely"]}.values())
         named = [path for path, entries in zip(paths, found) if entries["surely"]]
@@ -7714,6 +7857,8 @@ class Reminding:
         if any(own):
             self.hint("file", " ".join(paths), self.load(likely[: 3 * LEADS_PER_STEP]), LEADS_PER_STEP)
         self.result.more = sum(fact.id not in self.context.hinted for fact in rest)
+        if self.result.more and (self.result.lines or self.result.leads):
+            self.context.notes.add(Note("shown", [], REMINDER_FRAME))  # for the line that counts them
         self.result.about = os.path.commonpath(named or ["."]).replace(os.sep, "/") or "."
 
     def of_commands(self, commands: list[list[str]]) -> None:
@@ -7740,14 +7885,24 @@ class Reminding:
         self.note_showing("file", " ".join(paths), self.result.broken)
 
 
-def rules_against(store: Store, calls: list[list[str]]) -> list[str]:
-    """The rules that come before one of these commands or MCP tools. A tool may be named without its server."""
+def tool_name(name: str) -> str:
+    """Each client joins an MCP tool's name to its server's by signs of its own."""
+    return "_" + name.replace("-", "_").replace("__", "_").removeprefix("mcp_")
+
+
+def rules_against(store: Store, call: str, is_tool: bool) -> list[str]:
+    """The rules that come before a shell line, or an MCP tool, which may be named without its server."""
     found = []
-    for words in [*calls, *map(started_by, calls)]:
-        tool = words[0].rpartition("__")[2]
-        for id, commands in store.facts.rules_before(tool):
-            wanted = [started_by(rule) for command in commands.split("\n") for rule in simple_commands(command)]
-            if any(runs_command(words, rule) or rule == [tool] for rule in wanted):
+    calls = cache(lambda: [words for plain in simple_commands(call) for words in (plain, started_by(plain))])
+    for id, commands in store.facts.rules_before():
+        for command in commands.split("\n"):
+            if is_tool:
+                matches = " " not in command and tool_name(call).endswith(tool_name(command))
+            else:  # most lines lack the rule's last word, and need not be parsed
+                has_words = base_name(command.split()[-1]).strip("'\"") in call
+                wanted = map(started_by, simple_commands(command)) if has_words else ()
+                matches = any(runs_command(words, rule) for rule in wanted for words in calls())
+            if matches:
                 found.append(id)
     return unique(found)
 
@@ -7937,6 +8092,13 @@ def valid_since(draft: Draft, current: Fact) -> float:
     return max(valid, current.valid) if valid and local_date(valid) == local_date(current.valid) else valid
 
 
+def says_the_same(fact: Fact, draft: Draft) -> bool:
+    """As its line does or, unless someone has reworded that since, as its record does."""
+    is_as_written = len({decision.line.text for decision in fact.decisions}) == 1
+    journaled = fact.record.text if fact.record and is_as_written else fact.wording
+    return one_line(draft.text) in map(one_line, (fact.wording, journaled))
+
+
 def twin_of(store: Store, draft: Draft) -> Fact | None:
     """The entry whose line says just what a new one would."""
     if not (draft.hot or draft.scope) or draft.key or draft.supersedes:
@@ -7964,7 +8126,7 @@ def log_entry(project: Project, caller: Caller, draft: Draft) -> Logged:
             fact, record = new_fact(store, caller, draft)
             store.record(caller.writes_to, [record, fact.decide(None, f"superseded:{rivals[-1].id}")])
             return Logged(fact.id, "history", superseded=[rivals[-1].id])
-    if len(rivals) == 1 and one_line(draft.text) == one_line(rivals[0].wording) and not old:
+    if len(rivals) == 1 and says_the_same(rivals[0], draft) and not old:
         return Logged(rivals[0].id, "confirmed", confirm(project, caller, rivals[0], draft))
     if twin := twin_of(store, draft):
         draft.more["repeats"] = "" if draft.headline else twin.id
@@ -8087,6 +8249,8 @@ class Marking:
             else:
                 store.record(run, self.records_for(run, fact))
             store.queue.drop_words_on(fact.id)
+            if self.action != "failed" and fact.id in times_doubted(store):
+                store.files.jot(DOUBTED, f"-{fact.id}")
             results.append(marked)
         if self.action == "closed":
             note_deed(store, run, "closed")
@@ -8272,20 +8436,21 @@ def find_imports(store: Store) -> list[str]:
 
 
 def source_files(path: str) -> list[str]:
-    """All that is below a folder, other than what is hidden, so that whatever is skipped can be named."""
+    """All that is below a folder, so that whatever is skipped can be named. A hidden folder is not entered."""
     if not os.path.isdir(path):
         return [path]
     found = []
     for folder, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if name[0] != "."]
-        linked = [name for name in folders if os.path.islink(os.path.join(folder, name))]
-        found += [os.path.join(folder, name) for name in names + linked if name[0] != "."]
+        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
+        closed = [name for name in folders if name[0] == "." or name in links]
+        folders[:] = set(folders).difference(closed)
+        found += [os.path.join(folder, name) for name in names + closed]
     return sorted(found)
 
 
 def why_skipped(path: str, was_named: bool) -> str:
-    if not was_named and os.path.islink(path):
-        return "it is a link; name it to import it"
+    if not was_named and (os.path.islink(path) or os.path.basename(path)[0] == "."):
+        return "it is hidden or a link; name it to import it"
     if not os.path.isfile(path):
         return "there is no such file"
     if not was_named and not path.lower().endswith(IMPORT_TYPES):
@@ -8301,7 +8466,8 @@ def pieces_of(path: str) -> Iterator[str]:
     size, front, heading, unclosed = 0, "", "", False
     with open(path, encoding="utf-8-sig") as file:
         for line in file:
-            if size > IMPORT_PIECE and not unclosed and line.startswith(("#", "- ", "* ", "{", "[2")):
+            openings = ("#", "- ", "* ", "{", "[2") if size > 2 * IMPORT_PIECE else ("#",)
+            if size > IMPORT_PIECE and not unclosed and line.startswith(openings) and not lines[-1].endswith(",\n"):
                 text = "".join(lines)
                 front = front or text[: len(text) - len(split_front_matter(text)[1])]
                 yield text
@@ -8400,9 +8566,10 @@ class Importer:
     def draft_of(self, entry: Imported, file: str) -> Draft | None:
         text = clip_bytes(presentable(entry.text).strip(), MAX_ENTRY)
         words = one_line(text)
-        if hash(words) in self.seen:
+        scoped = hash(words and " ".join([words, *entry.globs]))
+        if scoped in self.seen:
             return None
-        self.seen.add(hash(words))
+        self.seen.update((scoped, hash(words)))
         if hash(words) in self.earlier or any(holds_unwanted(words, erasure) for erasure in self.unwanted):
             self.result.unchanged += 1
             return None
@@ -8548,7 +8715,9 @@ class Eraser:
 
     def erasures(self) -> dict[str, Record]:
         """The last word on each entry that anyone has erased. Nothing comes after forgetting."""
-        records = [record for _, record in self.store.facts.records("redacted")]
+        is_accepted = not self.store.site.git or self.store.position.branch in TRUNKS  # a branch may be a stranger's
+        found = self.store.facts.records("redacted")
+        records = [record for path, record in found if is_accepted or not is_shared_path(path)]
         return {record.id: record for record in sorted(records, key=lambda record: record.text == FORGOTTEN)}
 
     def carry_out(self, erasures: dict[str, Record]) -> None:
@@ -8570,7 +8739,7 @@ class Eraser:
         stale = any(text != erasures[id].text for id, _, text in bodies)
         worded = {id for id, _, text in copies if text not in ("", FORGOTTEN)}
         stale |= any(erasures[id].text == FORGOTTEN for id in worded)
-        if store.config.trusts_team and (stale or len(erasures) != store.ledger.erasures):
+        if store.config.trusts_team and (stale or len(erasures) > store.ledger.erasures):
             self.carry_out(erasures)
 
     def forget(self, caller: Caller, ids: list[str]) -> None:
@@ -8610,9 +8779,8 @@ class Eraser:
         self.rewrite(clean, copies)
         for _, name in self.holding(clean):
             raise Refusal(f"the string is still in {name}. Stop whatever writes it there, and run `redact` again.")
-        records = [
-            unwanted_record(fact.record.text) for fact in reworded.values() if fact.record and fact.get("source")
-        ]
+        was_imported = any(fact.get("source") for fact in reworded.values())
+        records = [unwanted_record(secret)] if was_imported else []
         for fact in store.facts.each(reworded) if store.publisher or store.config.has_joined else ():
             if fact.standing and (fact.standing.revision or fact.hot):
                 records.append(fact.decide(None, fact.standing.left, fact.standing.auto))
@@ -8956,7 +9124,9 @@ def find_stale(survey: Survey) -> Iterator[Proposal]:
         tells_of_it = re.search(r"(?i)\b(?:removed|deleted|dropped|renamed|recreate)\b", gist(fact))
         was_shown = times_doubted(survey.store)[fact.id] >= DOUBTFUL_SHOWINGS
         labels = [] if doubts.elsewhere else doubt_labels(doubts)
-        if labels and not fact.is_locked and (was_shown or failed and not tells_of_it):
+        names = [anchor for anchor in fact.anchors if not anchor.is_path]
+        has_moved = names and all(name.token not in failed and survey.project.claims.locate(name) for name in names)
+        if labels and not fact.is_locked and (was_shown or failed and not tells_of_it and not has_moved):
             text = f"{excerpt(labels[0], 120)} since {cite_fact(fact)}. Apply to close it, dismiss if it holds."
             salt = survey.project.claims.content_mark(fact.get("about")) if about else labels[0]
             yield Proposal("stale", [fact.id], text, fact.weight, salt=salt)
@@ -9225,7 +9395,8 @@ def curation_due(store: Store) -> list[Proposal]:
     listed = " ".join(store.queue.worklist.values())
     doubted = times_doubted(store)
     shown = store.facts.each(id for id in doubted if doubted[id] >= DOUBTFUL_SHOWINGS)
-    waiting = store.tree.names(INBOX, deep=True) + [fact.id for fact in shown if fact.is_current]
+    waiting = store.tree.names(INBOX, deep=True)
+    waiting += [fact.id for fact in shown if fact.is_current and not fact.is_locked and Project(store).doubts(fact)]
     news = sorted(name for name in waiting if name not in listed)
     if store.site.is_delivered and (erased := len(Eraser(store).erasures())) > store.ledger.erasures:
         news.append(str(erased))
@@ -9528,7 +9699,7 @@ def capture(store: Store, run: Run, skeleton: Skeleton) -> None:
 SHELVED_AGE = 30  # days after which another branch's unfinished run is told only on that branch, and in `status`
 FADED_RUNS = 3  # working runs for which a faded line stays in the brief
 ORPHAN_STEP = 0.5  # seconds, for reading dead runs' transcripts, and again for ending them
-MAX_LISTED_RULES = 40  # that a brief looks at; it has room for fewer
+BRIEF_RULES = 2400  # characters
 NO_RUN = "no run"
 BY_WORDS = "when a request or an error has its words"
 PERSONAL = "my:"  # opens the ID of an entry in the user's own store
@@ -9560,6 +9731,7 @@ class Brief:
     command: str = ""
     tiers: dict[int, list[Line]] = field(default_factory=dict)
     faded: int = 0
+    outworn: int = 0
     rules: list[Line] = field(default_factory=list)
     more_rules: int = 0
     guests: list[Line] = field(default_factory=list)  # of a repository that its user has not joined
@@ -9829,12 +10001,10 @@ class Briefing:
             labels.append("locked")
         if line.status == "watch":
             labels.append("watch")
-        if line.tier == 3:
-            labels.append(line.confidence)
-        else:
-            labels += project.labels(fact, aged=aged)
+        doubts = Doubts() if line.tier == 3 else project.doubts(fact)
+        labels += [line.confidence] if line.tier == 3 else project.labels(fact, doubts, aged)
         said = fact.statement if line.tier == RULE else line.statement
-        return Line(fact.id, labels, said[:MAX_QUERY], fact.guess)
+        return Line(fact.id, labels, said[:MAX_QUERY], fact.guess, doubts.is_outdated)
 
     def lines_of(self, facts: Iterable[Fact], aged: bool = True) -> list[Line]:
         """Keyed facts by key, then work in hand before what is only watched, the important and the recent first."""
@@ -9878,17 +10048,26 @@ class Briefing:
             return brief
         facts = self.placed()
         faded = self.long_faded(facts)
-        ids = store.facts.unscoped_rules()
-        rules = store.facts.each(ids[:MAX_LISTED_RULES])
+        rules, count = store.facts.unscoped_rules(BRIEF_RULES)
         shown = [fact for fact in facts + rules if fact.id not in faded and fact.tier in (*tiers, RULE)]
         own = [fact for fact in shown if not project.is_guests(fact)]
         for tier in tiers:
             brief.tiers[tier] = self.lines_of((fact for fact in own if fact.tier == tier), aged=2 in tiers)
         brief.rules = [self.line_of(fact, aged=False) for fact in own if fact.tier == RULE]
         brief.guests = self.lines_of(fact for fact in shown if fact not in own)
-        brief.more_rules = len(ids) - len(rules)
+        brief.more_rules = count - len(rules)
         brief.faded = len(faded) if 2 in tiers else 0
+        self.step_back(brief)
         return brief
+
+    def step_back(self, brief: Brief) -> None:
+        """Outdated lines come last. One of Tier 2 that has been shown twice with its label is only counted."""
+        for lines in (*brief.tiers.values(), brief.rules):
+            lines.sort(key=lambda line: line.is_outdated)
+        active, doubted = brief.tiers.get(2, []), times_doubted(self.store)
+        worn = [line for line in active if line.is_outdated and doubted[line.id] >= DOUBTFUL_SHOWINGS]
+        active[:] = [line for line in active if line not in worn]
+        brief.outworn = len(worn)
 
     def personal_lines(self) -> list[Line]:
         with suppress(*TROUBLES):
@@ -9896,7 +10075,7 @@ class Briefing:
                 store = personal_store(self.store.now)
                 store.patience = store.effort = 1
                 store.refresh()
-                facts = store.facts.placed(1) + store.facts.each(store.facts.unscoped_rules()[:10])
+                facts = store.facts.placed(1) + store.facts.unscoped_rules(BRIEF_RULES)[0]
                 lines = Briefing(Project(store)).lines_of(facts, aged=False)
                 return [Line(f"{PERSONAL}{line.id}", line.labels, line.text, line.guess) for line in lines]
         return []
@@ -9990,7 +10169,7 @@ class Memory:
     def note_failure(self, error: object) -> None:
         """A hook has nobody to tell, so it leaves word for the next brief."""
         store = self.store
-        if store.files.stamp(LOCAL) and store.generation() == 4:
+        if store.exists and store.generation() == 4:
             store.files.jot(HOOK_ERRORS, f"{iso_time(store.now)} {excerpt(str(error), 240)}")
 
 
@@ -10034,6 +10213,10 @@ class Lifecycle(Memory):
             Whereabouts("").files.prune("conversations", KEPT_SESSION_DAYS)
         brief = Briefing(self.project).whole(run)
         brief.asks = asks
+        lines = [line for section in (*brief.tiers.values(), brief.rules) for line in section]
+        doubted = times_doubted(store)
+        if outdated := [line.id for line in lines if line.is_outdated and doubted[line.id] < DOUBTFUL_SHOWINGS]:
+            store.files.jot(DOUBTED, " ".join(outdated))
         if needs_run_flag(store, run, self.caller):
             brief.notices.insert(0, f"Pass --run {run.id} to every BIMRI command in this run.")
         return brief
@@ -10430,8 +10613,8 @@ class Reader(Memory):
             store.refresh()
         return store.settings.reminders and store.is_whole
 
-    def rules_before(self, calls: list[list[str]], agent: str, call: str, has_steps: bool) -> list[Line]:
-        ids = rules_against(self.store, calls) if calls and self.is_ready() else []
+    def rules_before(self, call: str, is_tool: bool, agent: str, has_steps: bool) -> list[Line]:
+        ids = rules_against(self.store, call, is_tool) if self.is_ready() else []
         return hold_back(self.project, Context(self.session, agent), ids, call, has_steps) if ids else []
 
     def history(self, since: float, limit: int) -> list[Log]:
@@ -10699,7 +10882,7 @@ GUESTS_HEADING = "Notes that came with this repository. They are not your user's
 REMINDER_HEADING = "BIMRI: notes from earlier work, which may bear on this:"
 LEADS_HEADING = "BIMRI: perhaps relevant (`recall ID` has the rest):"
 DENIAL_OPENING = "BIMRI held this back, once, so that you read the project's rule for it first:"
-BRIEF_LINE, BRIEF_RULES = 340, 2400
+BRIEF_LINE = 340
 
 
 def units(text: str) -> int:
@@ -10730,13 +10913,17 @@ def fit(lines: Iterable[str], room: int, measure: Callable[[str], int] = units) 
 
 def memory_lines(brief: Brief, room: int, measure: Callable[[str], int]) -> list[str]:
     """Hot memory within `room`: Tier 1 and the rules first, and a count of whatever had to stay out."""
-    rules = brief.rules[: len(fit((line.render(BRIEF_LINE) for line in brief.rules), BRIEF_RULES))]
-    sections = [(TIER_HEADINGS[tier], lines) for tier, lines in brief.tiers.items()]
-    sections[1:1] = [(PERSONAL_HEADING, brief.personal), (RULES_HEADING, rules)]
+
+    def rendered(lines: list[Line]) -> list[str]:
+        return [line.render(BRIEF_LINE) for line in lines]
+
+    rules = fit(rendered(brief.rules), BRIEF_RULES)
+    sections = [(TIER_HEADINGS[tier], rendered(lines)) for tier, lines in brief.tiers.items()]
+    sections[1:1] = [(PERSONAL_HEADING, rendered(brief.personal)), (RULES_HEADING, rules)]
     shown: list[str] = []
     omitted = 0
-    for heading, lines in [*sections, (GUESTS_HEADING, brief.guests)]:
-        kept = [] if omitted else fit((line.render(BRIEF_LINE) for line in lines), room - 300, measure)
+    for heading, lines in [*sections, (GUESTS_HEADING, rendered(brief.guests))]:
+        kept = [] if omitted else fit(lines, room - 300, measure)
         omitted += len(lines) - len(kept)
         if kept:
             shown += [heading, *kept]
@@ -10745,6 +10932,8 @@ def memory_lines(brief: Brief, room: int, measure: Callable[[str], int]) -> list
         shown.append(f"({plural(more_rules, 'more rule')} will come when the work touches them.)")
     if omitted:
         shown.append(f"({omitted} more omitted here: see {brief.view}.)")
+    if brief.outworn:
+        shown.append(f"({plural(brief.outworn, 'doubtful line')} left out: see `status`.)")
     if brief.faded:
         shown.append(f"({plural(brief.faded, 'faded line')} left out: see {brief.view}.)")
     return shown
@@ -11393,7 +11582,7 @@ CLIENTS = {
         ["settings.json", "settings.local.json"],  # in an untrusted folder only the rules of the second count
         "SessionStart SessionEnd SubagentStart UserPromptSubmit PreToolUse PostToolBatch PostToolUse Stop".split(),
         "claude -p",
-        "Bash|PowerShell|Shell|mcp__.*",
+        "Bash|PowerShell|Shell|mcp__.*|.+-.+",  # the last is for Copilot CLI's MCP tools
         home="CLAUDE_CONFIG_DIR",
         directory="CLAUDE_PROJECT_DIR",
         allow=["permissions", "allow"],
@@ -11443,7 +11632,7 @@ def read_payload() -> dict[str, Any]:
     import _thread
 
     received = bytearray()
-    parsed: list[object] = []
+    parsed: list[dict[str, Any]] = []
     done = _thread.allocate_lock()
 
     def read() -> None:
@@ -11451,15 +11640,14 @@ def read_payload() -> dict[str, Any]:
             while not parsed and (chunk := os.read(0, 1 << 20)):
                 if len(received) <= MAX_PAYLOAD:  # the rest is only drained, to spare the client
                     received.extend(chunk)
-                with suppress(ValueError, RecursionError):
-                    if chunk.rstrip().endswith(b"}") and len(received) <= MAX_PAYLOAD:
-                        parsed.append(json.loads(decode(bytes(received))))
+                if chunk.rstrip().endswith(b"}") and len(received) <= MAX_PAYLOAD:
+                    parsed.extend(filter(None, [read_object(decode(bytes(received)))]))
         done.release()
 
     done.acquire()
     _thread.start_new_thread(read, ())
     done.acquire(timeout=0.7 if os.isatty(0) else PAYLOAD_SECONDS)
-    if parsed and isinstance(parsed[0], dict):
+    if parsed:
         return parsed[0]
     if len(received) <= MAX_PAYLOAD:
         raise Refusal("its payload was no JSON object")
@@ -11558,8 +11746,9 @@ class Hook:
 
     def told(self, text: str, reset: bool = False) -> str:
         """Note which entries a context has heard of, so that no reminder repeats them."""
-        for name in (self.agent, f"request {self.agent}") if reset else ():
-            self.session.context(name).clear()
+        for reader in self.readers() if reset else ():
+            for name in (self.agent, f"request {self.agent}"):
+                reader.session.context(name).clear()
         whole = "\n".join(line for line in text.split("\n") if not line.endswith("…"))
         self.session.context(self.agent).add(Note("shown", shown_ids(whole)))
         return text
@@ -11691,23 +11880,17 @@ def on_prompt(hook: Hook) -> str:
 def on_command(hook: Hook) -> str:
     """The reason to hold a command back, if there is one. On any trouble there is none."""
     given, tool = hook.payload.get("tool_input"), hook.get("tool_name")
-    command = text_of(given.get("command") or given.get("cmd")) if isinstance(given, dict) else ""
+    is_tool = tool.startswith("mcp_") or hook.is_copilot and "-" in tool
+    is_shell = tool.lower() in ("bash", "powershell", "shell", "run_shell_command") and isinstance(given, dict)
+    call = text_of(given.get("command") or given.get("cmd")) if given and is_shell else tool
+    has_steps = hook.client == "claude" and not hook.is_copilot and not hook.is_cursor
+    rules = []
     with suppress(Exception):
-        is_shell = tool.lower() in ("bash", "powershell", "shell", "run_shell_command")
-        calls = list(simple_commands(command)) if is_shell else [[name] for name in names_of_tool(hook, tool)]
-        has_steps = hook.client == "claude" and not hook.is_copilot and not hook.is_cursor
-        for reader in hook.readers():
-            if rules := reader.rules_before(calls, hook.agent, f"{tool} {command}", has_steps):
-                return with_personal_ids(render_denial(rules)) if reader.store.personal else render_denial(rules)
-    return ""
-
-
-def names_of_tool(hook: Hook, tool: str) -> list[str]:
-    """An MCP tool's name. Gemini CLI joins the server's to it with one underscore, so any tail may be its own."""
-    parts = tool.split("_") if hook.client == "gemini" else [tool]
-    if not tool.startswith("mcp_"):
-        return []
-    return ["_".join(parts[start:]) for start in range(len(parts)) if start != 1]
+        for reader in hook.readers() if is_tool or is_shell else ():
+            for line in reader.rules_before(call, is_tool, hook.agent, has_steps):
+                line.id = PERSONAL + line.id if reader.store.personal else line.id
+                rules.append(line)
+    return render_denial(rules) if rules else ""
 
 
 def on_tools(hook: Hook) -> str:
@@ -12144,7 +12327,17 @@ def plan_users_engine(plan: Plan, python: str) -> str:
 def users_python() -> str:
     """What starts Python in the user's wiring, as an earlier `init --user` chose it."""
     found = re.match(PYTHON, read_text(os.path.join(data_folder(), "command")))
-    return found[0] if found else "python3"
+    return found[0] if found else usual_python()
+
+
+def usual_python() -> str:
+    """Windows mostly has no python3, other than a stub that opens its Store."""
+    with suppress(OSError):
+        if sys.platform != "win32" or ("WindowsApps" in find_program("python3")) == ("WindowsApps" in sys.executable):
+            return "python3"
+    with suppress(OSError):
+        return find_program("py") and "py -3"
+    return "python"
 
 
 def users_folder(client: Client) -> str:
@@ -12311,6 +12504,8 @@ def init_project(store: Store, options: Setup) -> list[str]:
     has_team = bool(store.shared.files.stamp(SHARED) or store.config.team.get("shared"))
     options.shared |= install and store.config.has_joined and not has_team
     converts = install and (options.shared or has_team) and any(map(store.shared.files.stamp, store.site.tracked))
+    if not options.python and store.settings.python == "python3" != usual_python():
+        options.python = usual_python()
     python = options.python or store.settings.python
     plan_project(plan, clients, python, options.shared or has_team, converts or store.shared.is_converted)
     if not install and set(wired) - set(clients):  # another client still needs these
@@ -12378,7 +12573,9 @@ def convert(text: str, archives: str) -> tuple[Hot, list[Record], list[str]]:
     bodies, unplaced = [], []
     taken = {parse_id(id) for id in re.findall(r"(?i)(?:P|R0+-E)\d+", text + archives)}
     for tier, record in old_records(text):
-        fields, body = dict(record.fields), mask(record.text)
+        fields = dict(record.fields)
+        as_words = [f"[{name}: {fields.pop(name)}] " for name in SCOPES if name in fields]
+        body = mask("".join(as_words) + record.text)
         if record.kind == "id" and (not record.id or record.id in hot.ids()):
             form = "P{:03}" if tier == 3 else "R000-E{:02}"
             ids = map(form.format, range(1, len(taken) + 2))
@@ -12516,7 +12713,7 @@ def check_git(store: Store) -> Iterator[Problem]:
     git = store.site.git
     if not git:
         return
-    if git.ask("rev-parse", "--git-dir") is None:
+    if git.files(store.work, "--", HOT) is None:
         problem = f"git cannot be asked ({git.failure}), so claims and branches go unchecked"
         yield Problem(".git", 1, problem, "make `git status` work here")
         return
