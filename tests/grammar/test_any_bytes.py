@@ -3,9 +3,8 @@
 import random
 
 import pytest
-from support.parser_checks import CHECKS, TEXT_CHECKS
-
 from grammar.test_round_trips import PIECES
+from support.parser_checks import CHECKS, TEXT_CHECKS
 
 FINDINGS = [
     ("hot", b"<!--\nx <!-- END BIMRI -->"),

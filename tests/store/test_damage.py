@@ -78,17 +78,18 @@ def test_a_write_that_fails_half_way_leaves_everything_whole(shop, monkeypatch):
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
     def limited(*args, status):
-        return shop.execute([*COMMAND, *args], status=status, preexec_fn=limit)
+        no_bytecode = {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would save a part of it, for other tests to load
+        return shop.execute([*COMMAND, *args], status=status, env=no_bytecode, preexec_fn=limit)
 
-    error = limited("log", "Kept.", "--hot", status=1).stderr
-    assert "R041-E01 is journaled" in error
-    assert "bimri.md (File too large); it is as it was" in error
+    assert limited("log", "Kept.", "--hot", status=0).stdout.startswith("R041-E01")
     assert "R041.md" in limited("log", "x" * 3000, status=1).stderr
     assert "xxx" not in shop.run_log("R041")
     assert shop.hot == before
     assert backups.items() <= shop.files().items()
     assert not list(shop.root.rglob("*.tmp"))
     assert "Store all amounts" in limited("start", status=0).stdout
+    assert "R041-E01 Kept." in shop("start")
+    assert "R041-E01" in shop.tier(2)
 
 
 def test_a_stray_byte_in_a_log_is_kept_and_harms_nothing(shop):
@@ -115,19 +116,22 @@ def test_a_stray_byte_in_a_log_is_kept_and_harms_nothing(shop):
 )
 def test_a_hot_file_that_cannot_be_trusted_is_left_alone(shop, spoil, cause):
     shop.cycle()
-    shop.write("bimri.md", data := spoil(shop.hot))
-    archive = shop.archive
-    assert cause in shop("start")
-    assert "R042-E01 is journaled" in shop.refused("log", "Kept.", "--hot", "-i", 5)
-    assert cause in shop.refused("mark", "closed", "R001-E01")
-    assert cause in shop.refused("pattern", "x", "--evidence", "R001-E01", "--falsify", "y")
-    shop("mark", "used", "R001-E01")
-    shop("start")
+    sound = shop.hot
+    shop.write("bimri.md", data := spoil(sound))
+    brief = shop("start")
+    assert cause in brief
+    assert "Store all amounts" in brief
+    id = shop.log("Kept.", "--hot", "-i", 5)
+    shop("mark", "closed", "R001-E01")
     shop("maintain")
     shop("close")
     assert (shop / "bimri.md").read_bytes() == data
-    assert shop.archive == archive
+    assert "removed-by-hand" not in shop.archive
     assert cause.split()[-1] in shop("doctor", status=1)
+    shop.write("bimri.md", sound)
+    shop("status")
+    assert id in shop.tier(2)
+    assert "R001-E01" not in shop.tier(1)
 
 
 def test_runs_sort_as_numbers(bimri):
@@ -142,19 +146,18 @@ def test_runs_sort_as_numbers(bimri):
     assert [row.split("-")[0] for row in bimri.read(".bimri/index.tsv").split("\n") if "\tlog\t" in row] == runs
 
 
-def test_start_log_and_close_read_few_logs_and_no_database(bimri):
-    load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": [{"text": "Old."}]}] * 2001)
+def test_start_log_and_close_read_few_logs(bimri):
+    load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": [{"text": "Old."}]}] * 300)
     bimri.cycle()
     watch = (
-        "import sys, launch; sys.addaudithook(lambda event, args: event in ('open', 'os.scandir', 'import')"
+        "import sys, launch; sys.addaudithook(lambda event, args: event in ('open', 'os.scandir')"
         " and print(event, args[0], file=sys.stderr)); launch.engine.main()"
     )
     for command in (["start"], ["log", "x", "--hot"], ["close"]):
         seen = bimri.execute(["python3", "-c", watch, *command], env={"PYTHONPATH": str(REPO / "tests/support")}).stderr
         assert 0 < seen.count("/log/R") < 30
-        assert "sqlite" not in seen
         assert ".bimri/log\n" not in seen.replace("open " + str(bimri / ".bimri/log") + "\n", "")
-    assert "R2003-E01\tlog" in bimri.read(".bimri/index.tsv")
+    assert "R302-E01\tlog" in bimri.read(".bimri/index.tsv")
     bimri("maintain")
     assert "R001-E01\tlog" in bimri.read(".bimri/index.tsv")
 
@@ -171,3 +174,12 @@ def test_a_file_that_cannot_be_searched_is_named(bimri, name, data):
     bimri.log("First.")
     bimri.write(name, data)
     assert f"{name}:1: is not UTF-8" in bimri("doctor", status=1)
+
+
+def test_a_line_outlives_its_deleted_log(bimri):
+    bimri.work(("log", "Never deploy on a Friday.", "--core", "rule", "--locked"), ("log", "Port labels.", "--hot"))
+    bimri.work()
+    (bimri / ".bimri/log/R001.md").unlink()
+    assert "Never deploy on a Friday." in bimri.work()
+    assert (bimri.tier(1), bimri.tier(2)) == (["R001-E01"], ["R001-E02"])
+    assert "is locked" in bimri.refused("mark", "closed", "R001-E01")

@@ -23,6 +23,8 @@ COMMANDS = {
     "log": ["log", "Acknowledged.", "--hot", "--run", "R042"],
     "log-key": ["log", "Acknowledged.", "--key", "k", "--session", "none"],
     "mark": ["mark", "core", "P001", "R004-E01"],
+    "mark-rule": ["mark", "rule", "R001-E01", "--when", "shipping"],
+    "forget": ["forget", "R003-E01"],
     "pattern": ["pattern", "Idea.", "--evidence", "R001-E01", "--falsify", "No."],
     "outcome": ["outcome", "success", "--run", "R042"],
     "recall": ["recall", "R022-E01", "--run", "R042"],
@@ -63,13 +65,16 @@ def attempt(project, fault, command, stdin):
 
 def trials(project, kind, command, stdin=""):
     """The project after each faulted attempt, with how the attempt ended."""
-    saved = copy_with_links(project.root, project.home / "saved")
+    folders = {project.root: project.root.parent / "saved-project", project.home: project.root.parent / "saved-home"}
+    for folder, saved in folders.items():
+        copy_with_links(folder, saved)
     number = 1
     while done := attempt(project, Fault(kind, number), command, stdin):
         assert kind != "kill" or done.returncode == -9
         yield done
-        shutil.rmtree(project.root)
-        copy_with_links(saved, project.root)
+        for folder, saved in folders.items():
+            shutil.rmtree(folder)
+            copy_with_links(saved, folder)
         number += 1
     assert number > 1
 
@@ -95,7 +100,12 @@ def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, client_pr
         assert "A write failed" not in shop("start", session="agent")
         added = shop("log", "Afterwards.", "--hot", session="agent").split()[0]
         shop("close", session="agent")
-        assert hot_ids | {added} <= set(re.findall(r"(?m)(?:^|\] )\[([RP]\d[\w-]+)\] ", shop.hot + shop.archive))
+        views = shop.hot + shop.read(".bimri/rules.md")
+        assert hot_ids - {"R036-E01"} | {added} <= set(
+            re.findall(r"(?m)(?:^|\] )\[([RP]\d[\w-]+)\] ", views + shop.archive)
+        )
+        assert "R036-E01" not in views
+        assert "removed-by-hand" not in everything(shop)
         assert entries <= set(re.findall(rf"\[ID:({ENTRY_ID})\]", everything(shop)))
         if name.startswith("log") and done.returncode == 0:
             assert "Acknowledged." in shop("recall", done.stdout.split()[0], session="agent")

@@ -2,10 +2,12 @@
 
 import os
 import re
+from itertools import cycle
 
 import pytest
 
 CLEAN = "[R012-E01] [I:4] [watch] [F:R012] [L:R013] [db,ops] Moved MySQL -> Postgres -> .bimri/log/R012.md"
+HEADINGS = ["### Tier 2", "**TIER 2 – Active**", "Tier II:\n-------"]
 SPELLINGS = [
     "⚠️ [R012-E01] [I:4] [watch] [L:R013] [db,ops] Moved MySQL -> Postgres",
     "-[R012-E01] [I:4] [watch] [L:R013] [db,ops] Moved MySQL -> Postgres",
@@ -18,10 +20,10 @@ SPELLINGS = [
 ]
 
 
-@pytest.mark.parametrize("line", SPELLINGS)
-@pytest.mark.parametrize("heading", ["### Tier 2", "**TIER 2 – Active**", "Tier II:\n-------"])
+@pytest.mark.parametrize(("heading", "line"), list(zip(cycle(HEADINGS), SPELLINGS)))
 def test_any_spelling_reads_as_the_clean_line(bimri, heading, line):
     bimri.configure(run_count=13).write("bimri.md", f"{heading}\n{line}\n")
+    bimri.write(".bimri/log/R012.md", "# Run R012 | 2026-07-09 | note\n[ID:R012-E01] Moved.\n[CLOSED:R012]\n")
     assert "R012-E01 (watch) Moved MySQL -> Postgres\n" in bimri("start")
     assert bimri.hot == f"{heading}\n{line}\n"
     assert "\t4\tR012\tR013\tdb,ops\t" in bimri.read(".bimri/index.tsv")
@@ -55,6 +57,7 @@ def test_a_decorated_closed_entry_is_archived(bimri):
 
 
 def test_what_the_engine_does_not_change_survives_byte_for_byte(shop):
+    shop.edit("bimri.md", "[R037-E01] [I:3] [closed]", "[R037-E01] [I:3] [active]")
     odd = shop.hot.replace(
         "## Tier 3", "My  own\u2028 notes\t\n\n```\n[R001-E09] [fact] sample\n```\n## Tier 3"
     ).rstrip()
@@ -74,11 +77,12 @@ def test_what_the_engine_does_not_change_survives_byte_for_byte(shop):
 
 
 def test_an_unreadable_line_is_reported_kept_and_counted(shop):
+    shop("status")
     shop.edit("bimri.md", "[R022-E01] [I:3]", "[I:3] Remember the milk\n[R022-E01] [I:high]")
     brief = shop("start")
     assert 'bimri.md:25 cannot be read, as it has no ID such as [R012-E01]: "[I:3] Remember the milk"' in brief
     assert "bimri.md:26 cannot be read, as its importance is not 1 to 5" in brief
-    assert shop.json("status")["tiers"]["2"] == 9
+    assert shop.json("status")["tiers"]["2"] == 8
     assert "[I:high]" in shop.hot
 
 
@@ -122,15 +126,25 @@ def test_entries_without_headings_are_placed_by_their_shape(bimri):
 
 def test_a_new_line_never_closes_a_stray_comment_over_the_memory(bimri):
     bimri.write("bimri.md", text := "<!-- to tidy\n## Tier 2\n[R001-E01] [I:3] Old.\n")
-    said = bimri.refused("log", "Flow is cart --> pay.", "--hot")
-    assert "R002-E01 is journaled" in said
-    assert "unclosed comment" in said
-    assert bimri.hot == text
+    id = bimri.log("Flow is cart --> pay.", "--hot")
+    assert bimri.hot.startswith(text)
+    assert f"[{id}]" in bimri.hot
+    bimri.append("bimri.md", "\n")
+    assert bimri.json("status")["tiers"]["2"] == 2
+
+
+def test_prose_below_a_line_that_has_no_pointer_stays_prose(bimri):
+    id = bimri.log("First.", "--hot")
+    bimri.edit("bimri.md", bimri.line(id), f"[R001-E09] [I:3] By hand.\n{bimri.line(id)}\nAsk Ann about these.")
+    bimri("mark", "closed", id)
+    bimri("mark", "watch", "R001-E09")
+    assert "\nAsk Ann about these.\n" in bimri.hot
+    assert bimri.text_of("R001-E09") == "By hand."
 
 
 def test_a_whole_file_pasted_in_a_fence_still_counts(shop):
     shop.write("bimri.md", f"```markdown\n{shop.hot}```\n")
-    assert shop.json("status")["tiers"] == {"1": 8, "2": 9, "3": 3}
+    assert shop.json("status")["tiers"] == {"1": 8, "2": 8, "3": 3}
 
 
 def test_an_edit_saved_by_rename_between_commands_stays(shop):
@@ -165,7 +179,7 @@ def test_a_missing_or_emptied_file_is_restored_and_the_brief_says_so(shop, accid
 
 
 def test_backups_rotate_and_spare_other_files(shop):
-    shop.cycle(*[("log", f"Entry {n}.", "--core", "fact") for n in range(55)])
+    shop.cycle(*[("log", f"Entry {n}.", "--hot") for n in range(55)])
     names = sorted(path.name for path in (shop / ".bimri/backups").iterdir())
     assert len(names) == 51
     assert names[0] == "bimri-20260706-140000.md"

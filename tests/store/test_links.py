@@ -16,12 +16,13 @@ PASSING = [  # what is gone again when a command ends, or is made only on troubl
     ".bimri/inbox/note.md",
     ".bimri/log/.R002.md.tmp",
     ".bimri/local/.ledger.json.tmp",
-    ".bimri/local/backlog",
     ".bimri/local/hook-errors.log",
     ".bimri/local/run.lock",
     ".bimri/local/safe",
-    ".bimri/local/search.sqlite-journal",
-    ".bimri/local/search.sqlite-wal",
+    ".bimri/shared",
+    ".bimri/.rules.md.tmp",
+    ".bimri/local/catalog.sqlite-journal",
+    ".bimri/local/catalog.sqlite-wal",
 ]
 
 
@@ -68,8 +69,8 @@ def test_a_link_at_any_path_of_the_store_is_not_followed(tmp_path):
     saved = copy_with_links(project.root, tmp_path / "saved")
     work(project)
     touched = {str(path.relative_to(project.root)): path.is_dir() for path in (project / ".bimri").rglob("*")}
-    assert {".bimri/archive/rulings.md", ".bimri/local/sessions", ".bimri/backups/unmasked.md"} <= set(touched)
-    for name, is_folder in {**{name: name.endswith("safe") for name in PASSING}, **touched}.items():
+    assert {".bimri/rules.md", ".bimri/local/sessions", ".bimri/backups/unmasked.md"} <= set(touched)
+    for name, is_folder in {**{name: name.endswith(("safe", "shared")) for name in PASSING}, **touched}.items():
         shutil.rmtree(project.root)
         copy_with_links(saved, project.root)
         plant(project, name, outside, is_folder)

@@ -1,5 +1,6 @@
 """A store that cannot be written, and files that cannot be read."""
 
+import json
 import os
 import shutil
 
@@ -29,7 +30,9 @@ def test_with_a_read_only_store_the_agent_starts_and_questions_are_answered(bimr
     assert "Permission denied" in unprivileged("log", "Not taken.", status=1).stderr
 
 
-@pytest.mark.parametrize("name", ["inbox/note.txt", "local/ledger.json", "local/search.sqlite", "log/R001.md"])
+@pytest.mark.parametrize(
+    "name", ["inbox/note.txt", "local/ledger.json", "local/catalog.sqlite", "log/R001.md", "rules.md"]
+)
 def test_one_unreadable_file_costs_only_that_file(bimri, unprivileged, name):
     bimri("recall", "vpn")
     bimri.append(f".bimri/{name}", "\n")
@@ -47,3 +50,31 @@ def test_a_dead_run_that_cannot_be_closed_holds_up_no_other(bimri, unprivileged)
     brief = unprivileged("start").stdout
     assert "R003: overflow" in brief
     assert "R002 cannot be closed" in brief
+
+
+@pytest.mark.parametrize("cache", ["kept", "lost"])
+def test_a_read_only_store_answers_with_the_edits_that_it_cannot_record(bimri, unprivileged, cache):
+    rule = bimri.log("Round per line.", "--when", "prices")
+    bimri.edit("bimri.md", "the VPN", "the tunnel")
+    bimri.edit(".bimri/rules.md", "per line", "per order")
+    if cache == "lost":
+        shutil.rmtree(bimri / ".bimri/local")
+    bimri.shell("chmod -R a-w .")
+    before = bimri.files()
+    brief = unprivileged("start").stdout
+    assert "Deploys need the tunnel." in brief
+    assert f"{rule} Round per order." in brief
+    assert "R001-E01" in unprivileged("recall", "tunnel").stdout
+    assert bimri.files() == before
+
+
+def test_a_view_that_cannot_be_written_costs_no_decision_and_repeats_no_edit(bimri, unprivileged):
+    bimri.edit("bimri.md", "the VPN", "the tunnel")
+    bimri.root.chmod(0o555)
+    unprivileged("mark", "closed", "R001-E01")
+    before = bimri.files()
+    assert json.loads(unprivileged("recall", "--json", "tunnel").stdout)[0]["closed"]
+    assert bimri.files().keys() == before.keys()
+    bimri.root.chmod(0o755)
+    assert bimri.json("status")["tiers"]["1"] == 0
+    assert "tunnel" not in bimri.hot

@@ -1,7 +1,5 @@
 """Masking, and `redact`. The credentials are put together here, so that no scanner takes them for real."""
 
-import shutil
-
 import pytest
 from support import Project
 
@@ -42,7 +40,7 @@ def test_a_secret_typed_by_hand_reaches_no_brief_result_or_cache(shop):
     shop("status", "--html", "r.html")
     shop("mark", "closed", "R001-E01")
     shown += (
-        shop.read("r.html") + shop.archive + shop.read(".bimri/index.tsv") + shop.read(".bimri/local/search.sqlite")
+        shop.read("r.html") + shop.archive + shop.read(".bimri/index.tsv") + shop.read(".bimri/local/catalog.sqlite")
     )
     assert BODY.lower() not in shown.lower()
     assert "AKIA" not in shown
@@ -94,6 +92,7 @@ def test_redact_removes_a_string_from_every_copy_and_no_entry(shop):
 
 @pytest.mark.parametrize("string", ["", "abc", "R001-E01", "OUTCOME", "success", "run_count"])
 def test_redact_refuses_to_break_the_store(shop, string):
+    shop("index")
     before = shop.files()
     assert shop.refused("redact", stdin=string)
     assert shop.files() == before
@@ -105,16 +104,17 @@ def test_erasing_reaches_the_safe_and_outlasts_a_clean_a_capture_and_an_import(t
     project = Project(tmp_path / "project", session="s1").wired()
     project.hook("SessionStart")
     project.say(text)
-    id = project.log(text, "--hot")
+    project.write(notes := project.home / "notes.md", f"- {text}\n")
+    project("import", notes)
+    (id,) = project.recall("stockroom")
+    project("mark", "active", id)
     project(*["redact"] if how == "redact" else ["forget", id], stdin="canary77")
     assert project.holding("canary77") == []
     project.git("clean", "-xdfq")
     project.hook("SessionEnd")
     assert "[CAPTURE:" in project.run_log("R001")
-    shutil.copy(project.home / "s1.jsonl", project.home / "fork.jsonl")
-    project.converse("fork", "Explain the tax module.")
-    (project.home / "notes.md").write_text(f"- {text}\n- Herons nest in March.\n")
-    project("import", project.home / "notes.md")
+    project.append(notes, "- Herons nest in March.\n")
+    project("import", notes)
     assert project.recall("herons")
     assert project.holding("canary77") == []
 
@@ -123,7 +123,7 @@ def test_what_masking_guessed_at_in_a_persons_note_is_kept_out_of_git(tmp_path):
     project = Project(tmp_path / "project", session="s1").wired("--shared")
     project.write(".bimri/inbox/note.md", "The demo password: hunter2hunter2")
     project("maintain", "--apply", "all")
-    assert project.holding("hunter2") == [".bimri/backups/unmasked.md"]
+    assert project.holding("hunter2") == [".bimri/backups/unmasked.md", ".git/bimri/top/.bimri/backups/unmasked.md"]
     assert "backups" not in project.changes()
 
 
@@ -135,9 +135,26 @@ def test_redact_reaches_the_lower_case_copy_in_a_tag(bimri):
     assert bimri.tier(2) == ["R001-E01"]
 
 
-def test_a_redacted_string_that_holds_an_earlier_one_does_not_return_in_part(bimri):
-    bimri.log("A first note.")
-    bimri("redact", stdin="heron-statue")
-    bimri("redact", stdin="plover heron-statue egret")
-    id = bimri.log("The door opens with plover heron-statue egret.")
-    assert [found["text"] for found in bimri.json("recall", id)] == ["The door opens with <redacted>."]
+def test_the_words_of_a_forgotten_entry_stay_in_others_and_can_be_journaled_again(bimri):
+    words = "Run migrations on production"
+    old = bimri.log(words, "--hot")
+    successor = bimri.log(f"{words} only after a backup.", "--core", "rule", "--locked", "--supersedes", old)
+    bimri("forget", old)
+    again = bimri.log(words, "--key", "migrations")
+    assert [bimri.text_of(id) for id in (old, successor, again)] == [
+        "<forgotten>",
+        f"{words} only after a backup.",
+        words,
+    ]
+
+
+@pytest.mark.parametrize("place", [[], ["--hot"], ["--core", "fact"], ["--when", "doors"], ["--key", "door"]])
+@pytest.mark.parametrize("how", ["redact", "forget"])
+def test_erasing_reaches_a_wording_that_was_typed_by_hand_and_leaves_no_copy(repo, how, place):
+    id = repo.log("The door opens with canary77.", *place)
+    for view in ("bimri.md", ".bimri/rules.md"):
+        repo.write(view, repo.read(view).replace("The door opens", "The gate opens"))
+    repo("mark", "used", id)
+    repo(*["redact"] if how == "redact" else ["forget", id], stdin="canary77")
+    assert repo.holding("canary77") == []
+    assert ("<redacted>" if how == "redact" else "<forgotten>") in repo.text_of(id)

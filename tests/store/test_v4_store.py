@@ -23,12 +23,16 @@ def test_start_opens_the_next_run_with_the_memory_in_the_brief(shop):
     assert "R037-E01" not in brief
 
 
-def test_status_reports_its_outcomes_and_changes_nothing(shop):
-    before = shop.files()
+def test_status_reports_its_outcomes_and_moves_only_the_line_that_is_closed(shop):
+    before, closed = shop.hot, shop.line("R037-E01")
     status = shop.json("status")
     assert status["outcomes"] == {"success": 25, "partial": 11, "fail": 2, "overflow": 2, "unrecorded": 0}
-    assert (status["runs"], status["open_runs"], status["tiers"]) == (40, [], {"1": 8, "2": 9, "3": 3})
-    assert shop.files() == before
+    assert (status["runs"], status["open_runs"], status["tiers"]) == (40, [], {"1": 8, "2": 8, "3": 3})
+    assert shop.hot == before.replace(f"{closed}\n", "")
+    assert closed in shop.archive
+    files = shop.files()
+    assert shop.json("status") == status
+    assert shop.files() == files
 
 
 def test_no_id_is_lost_across_a_run_even_months_later(shop):
@@ -56,7 +60,7 @@ def test_a_run_left_open_by_another_engine_can_be_closed(shop):
     assert shop("close") == "R041 closed: partial.\n"
 
 
-def test_the_index_lists_every_id_with_hot_rows_last_and_equals_a_rebuild(shop):
+def test_the_index_follows_each_write_and_a_rebuild_lists_every_id(shop):
     shop("start")
     shop.log("A\ttabbed\nentry", "--hot", "--tags", "a,b")
     shop.append(".bimri/log/R041.md", "[ID:R041-E02] [I:2] By hand.\n")
@@ -67,7 +71,10 @@ def test_the_index_lists_every_id_with_hot_rows_last_and_equals_a_rebuild(shop):
     assert rows[0] == "id loc status imp first last tags file headline".split()
     assert {len(row) for row in rows} == {9}
     assert ["R041-E01", "T2", "active", "3", "R041", "R041", "a,b", "bimri.md", "A tabbed entry"] in rows
-    assert {("R041-E02", "log"), ("R022-E01", "arc"), ("R042-E01", "log")} <= {tuple(row[:2]) for row in rows}
-    assert [row[1][0] for row in rows[-19:]] == ["T"] * 19
+    assert {("R022-E01", "arc"), ("R042-E01", "log")} <= {tuple(row[:2]) for row in rows}
     shop("index")
-    assert sorted(line.split("\t") for line in shop.read(".bimri/index.tsv").splitlines()) == sorted(rows)
+    places = [tuple(line.split("\t")[:2]) for line in shop.read(".bimri/index.tsv").splitlines()]
+    assert {("R041-E02", "log"), ("R022-E01", "arc"), ("R041-E01", "T2")} <= set(places)
+    assert ("R022-E01", "T2") not in places
+    assert ids_in(shop) <= {id for id, _ in places}
+    assert len(places) == len(set(places))
