@@ -3811,21 +3811,28 @@ def tracked_store(git: Git, folder: str) -> list[str]:
 class Registry:
     """The stores in the user's data folder, and the keys by which a project finds its own."""
 
-    def __init__(self, folder: str, git: Git | None) -> None:
-        self.folder, self.git = folder, git
+    def __init__(self, folder: str, home: str, git: Git | None) -> None:
+        self.folder, self.home, self.git = folder, home, git
         self.files = Folder(os.path.join(data_folder(), "stores"))
+
+    @property
+    def by_path(self) -> str:
+        return f"folder {os.path.realpath(self.home)}"
 
     def keys(self, repository: str) -> list[str]:
         """A path is a key only until there is a repository, and never for one that was cloned there."""
-        git, by_path = self.git, f"folder {os.path.realpath(self.folder)}"
+        git = self.git
         if not git:
-            return [by_path]
+            return [self.by_path]
         below = os.path.relpath(self.folder, git.top)
         names = {"repository": repository, "origin": git.origin}
         keys = [f"{kind} {name} {below}" for kind, name in names.items() if name]
-        if not repository and "\tclone: " not in git.read(git.common, "logs", "HEAD")[:1000]:
-            keys.append(by_path)
-        return keys
+        if repository:
+            return keys
+        birth = git.read(git.common, "logs", "HEAD").partition("\n")[0]
+        if "\tclone: " in birth:
+            return keys or [f"{self.by_path} {long_fingerprint(birth)}"]
+        return [*keys, self.by_path]
 
     @property
     def repository(self) -> str:
@@ -3841,16 +3848,15 @@ class Registry:
         return next(filter(None, map(self.look_up, keys)), "")
 
     def place_for(self, id: str) -> str:
-        name = os.path.basename(self.folder)[:60]
+        name = os.path.basename(self.home)[:60]
         return os.path.join(self.files.root, f"{name}-{id}")
 
     def new_place(self) -> str:
         """The same for all who ask at once, and never that of a store which is another project's."""
-        key = self.keys(self.repository)[:1] or [self.folder]
-        place = self.place_for(fingerprint(key[0]))
-        while os.path.exists(os.path.join(place, STATE)) and place != self.find():
+        place = self.place_for(fingerprint(self.keys(self.repository)[0]))
+        while os.path.exists(os.path.join(place, STATE)):
             place = self.place_for(fingerprint(place))
-        return place
+        return self.find() or place
 
     def claim(self, keys: list[str], root: str) -> None:
         for key in keys:
@@ -3862,13 +3868,19 @@ class Registry:
     def bind(self, root: str) -> None:
         """Let the project find this store. A sandbox may forbid writing to git's folder, and a hook then does."""
         git, repository = self.git, self.repository
-        self.claim(self.keys(repository), root)
-        if git and not repository:
+        keys, store = self.keys(repository), Folder(root)
+        self.claim(keys, root)
+        origin, former = "".join(key for key in keys if key.startswith("origin")), store.text(f"{LOCAL}/origin")
+        if origin != former:  # as when a project has begun as a template's clone
+            if self.look_up(former) == root:
+                self.files.remove(f"keys/{long_fingerprint(former)}")
+            store.write(f"{LOCAL}/origin", origin, sync=False)
+        if git and not repository and os.access(git.common, os.W_OK):
             repository = random_name(12)
             self.claim(self.keys(repository), root)
             with suppress(Refusal):
                 replace(os.path.join(git.common, "bimri", "id"), encode(repository))
-                self.files.remove(f"keys/{long_fingerprint(Registry(self.folder, None).keys('')[0])}")
+                self.files.remove(f"keys/{long_fingerprint(self.by_path)}")
 
 
 class Site:
@@ -3877,7 +3889,7 @@ class Site:
     def __init__(self, work: str, git: Git | None) -> None:
         self.work, self.git = work, git
         self.home = self.root = git.home_of(work) if git else work
-        self.registry = Registry(work, git)
+        self.registry = Registry(work, self.home, git)
         self.tracked: list[str] = []  # of the store's files in `work`
 
     def locate(self) -> bool:
@@ -4767,7 +4779,7 @@ class Sources:
 
     @property
     def basis(self) -> str:
-        return repr([self.exclude, "" in self.shared.incoming])
+        return repr([self.exclude, bool(self.shared.incoming.get(""))])
 
     def stamps(self, with_notes: bool) -> dict[str, str]:
         stamps = {"logs": self.logs.files.stamp(LOGS), "shared": self.shared.stamp()}
@@ -5797,6 +5809,8 @@ class Intake:
     def settle_in(self) -> bool:
         """Make the store's first files, or restore them, and hide it. Returns whether the safe is in step."""
         store, safe = self.store, self.store.safe
+        if store.site.is_users and not store.files.stamp(STATE):  # nothing is written that could not be found again
+            store.site.registry.bind(store.root)
         with suppress(*TROUBLES):
             take_up_old_safe(store)
         if safe and store.files is safe.own:
@@ -8686,7 +8700,8 @@ class Eraser:
                     names += [f"{folder}/{name}" for name in listed if name.endswith(".tmp")]
             yield from ((files, name) for name in names if not name.startswith((CATALOG, INDEX, LEDGER, LOCK, SHARED)))
         tracked = [f"./{name}" for name in store.site.tracked if store.work != store.root]
-        yield from ((store.shared.files, name) for name in store.shared.files.names(SHARED, deep=True) + tracked)
+        if store.config.trusts_team:
+            yield from ((store.shared.files, name) for name in store.shared.files.names(SHARED, deep=True) + tracked)
         typed = store.captures.files
         yield from ((typed, name) for name in typed.names(".", deep=True))
 
@@ -10829,7 +10844,9 @@ def move_store(store: Store, target: str) -> None:
             return
         store.forget_what_was_read()
         transient = [name for name in store.files.names(LOCAL) if name.endswith(("lock", "-journal"))]
-        names = [name for name in store.files.names(".bimri", deep=True) if name not in transient]
+        paths = [os.path.join(folder, name) for folder, _, held in os.walk(store.files.path(".bimri")) for name in held]
+        found = (os.path.relpath(path, store.files.root).replace(os.sep, "/") for path in paths)
+        names = [name for name in found if name not in transient]
         for name in sorted([HOT, *names], key=lambda name: name == STATE):
             source, copy = store.files.path(name), os.path.join(target, name)
             if not same_file(source, copy) and os.path.exists(source):
@@ -10858,11 +10875,13 @@ def move_out_of_project(store: Store) -> bool:
     stays = is_projects or is_linked or site.is_delivered or store.files is not store.tree or store.config.has_joined
     if stays or not store.exists or store.generation() != 4 or Folder(data_folder()).stamp(UNPROVEN):
         return False
+    if store.safe and store.safe.git.files(store.root, "--", HOT, ".bimri"):
+        return False
     with locked(site.registry.files.path("lock"), 8):
         if open_store(site.work).site.is_users:  # a conversation that started together with this one was first
             return True
         with store.writing():
-            target = site.registry.place_for(store.id)
+            target = site.registry.place_for(long_fingerprint(store.id + store.root))  # a copy has the same ID
         move_store(store, target)
         moved = open_store(site.work)
         with moved.writing():
@@ -11841,7 +11860,8 @@ def on_start(hook: Hook) -> str:
     """With no session to close it, a run would only become a false orphan. A user's hook makes no store."""
     guide = ""
     if hook.for_user and "BIMRI:START" not in Folder(hook.folder).text("AGENTS.md"):
-        guide = read_text(os.path.join(data_folder(), "guide.md"))
+        unwritable = f"BIMRI cannot write {data_folder()}. Ask your user to allow that, or to set XDG_DATA_HOME."
+        guide = read_text(os.path.join(data_folder(), "guide.md")) or unwritable
     with suppress(*TROUBLES):  # then it stays where it is
         if hook.for_user and move_out_of_project(hook.store):
             hook.open()
@@ -11886,7 +11906,9 @@ def on_command(hook: Hook) -> str:
     has_steps = hook.client == "claude" and not hook.is_copilot and not hook.is_cursor
     rules = []
     with suppress(Exception):
-        for reader in hook.readers() if is_tool or is_shell else ():
+        commands = simple_commands(call) if "cd " in call and not hook.store.site.git else ()
+        entered = [os.path.join(hook.path_of(words[-1]), "") for words in commands if words[0] == "cd"]
+        for reader in hook.readers(entered) if is_tool or is_shell else ():
             for line in reader.rules_before(call, is_tool, hook.agent, has_steps):
                 line.id = PERSONAL + line.id if reader.store.personal else line.id
                 rules.append(line)
@@ -12355,16 +12377,25 @@ def writable_folders() -> list[str]:
 def with_writable_roots(config: str, wanted: bool) -> str:
     """Codex's config.toml with our folders among its writable roots, or without. All else stays as it is."""
     ours = "".join(f"{json.dumps(folder, ensure_ascii=False)}, " for folder in writable_folders())
-    table, line = "[sandbox_workspace_write]\n", f"writable_roots = [{ours}] # BIMRI\n"
-    config = with_block(config, "", "# {}").replace(line, "").replace(ours, "")
-    if not wanted:
+    newline, name, line = newline_of(config), "sandbox_workspace_write", f"writable_roots = [{ours}] # BIMRI"
+    dotted, table = f"{name}.{line}{newline}", f"{newline}[{name}] # BIMRI"
+    if not wanted:  # no marked block: Codex would put its own new tables inside it
+        rest = config.replace(dotted, "").replace(newline + line, "").replace(ours, "")
+        rest = re.sub(rf"{re.escape(table)}(?=\s*(?:\[|\Z))", "", rest)
+        return rest if rest.strip() else ""
+    key, heading = rf"(?m)^[ \t]*[\"']?{name}[\"']? *", rf"(?m)^[ \t]*\[ *[\"']?{name}[\"']? *\][^\r\n]*"
+    in_table = rf"{heading}(?:\r?\n(?![ \t]*\[).*)*?\r?\n[ \t]*"
+    if ours in config:
         return config
-    if listed := re.search(r"(?m)^[^#\n]*\bwritable_roots *= *\[", config):
-        return config[: listed.end()] + ours + config[listed.end() :]
-    if heading := re.search(r"(?m)^\[sandbox_workspace_write\].*\n", config):
-        return config[: heading.end()] + line + config[heading.end() :]
-    is_inline = re.search(r"(?m)^ *sandbox_workspace_write *[.=]", config)  # a table of that name would be an error
-    return config if is_inline else with_block(config, table + line, "# {}")
+    for before in (in_table, rf"{key}[^#\n]*"):
+        if listed := re.search(rf"{before}writable_roots *= *\[", config):
+            return config[: listed.end()] + ours + config[listed.end() :]
+    if found := re.search(heading, config):
+        return config[: found.end()] + newline + line + config[found.end() :]
+    if found := re.search(rf"{key}([.=])", config):  # an inline table cannot be added to
+        return dotted + config if found[1] == "." else config
+    body = config.removesuffix(newline)
+    return body + table + newline + line + (config[len(body) :] if config else newline)
 
 
 def users_hooks(client: Client) -> str:
@@ -12388,7 +12419,10 @@ def init_user(clients: list[str], python: str, install: bool, dry_run: bool) -> 
             plan.put_own(os.path.join(users_folder(client), client.policy), policy_text(command), "BIMRI")
     if "codex" in clients:
         config = os.path.join(users_folder(CLIENTS["codex"]), "config.toml")
-        plan.put(config, with_writable_roots(plan.current(config), install))
+        text = with_writable_roots(plan.current(config), install)
+        plan.put(config, text)
+        if install and with_writable_roots(text, False) == text:
+            plan.remarks.append(f"Add to writable_roots in {config}: {', '.join(writable_folders())}")
     if "claude" in clients:
         skill = spelled(asset(SKILL_TEMPLATE), command)
         plan.put_own(os.path.join(users_folder(CLIENTS["claude"]), SKILL), skill, "BIMRI:SKILL")
@@ -12482,12 +12516,11 @@ class Setup:
     dry_run: bool
 
 
-def in_project(store: Store, lines: list[str]) -> Store:
+def in_project(store: Store) -> Store:
     """`init DIR` puts the store in the project. One that is in the user's data folder moves there."""
     site = Site(store.work, store.site.git)
     site.tracked = store.site.tracked
     if is_store(store.root):
-        lines.append(f"move the memory here from {store.root}")
         move_store(store, Store(site, store.now).files.root)
     return Store(site, store.now)
 
@@ -12514,6 +12547,8 @@ def init_project(store: Store, options: Setup) -> list[str]:
     lines = plan.describe(options.dry_run)
     if install and not store.exists:
         lines.append(f"create {HOT} and .bimri/")
+    elif install and store.site.is_users and is_store(store.root):
+        lines.append(f"move the memory here from {store.root}")
     if options.dry_run:
         if converts:
             lines.append(f"move the tracked memory to {CONVERTED}/")
@@ -12523,7 +12558,7 @@ def init_project(store: Store, options: Setup) -> list[str]:
     elif is_old:
         lines.append(f"This memory has an older format: now run `python3 {ENGINE} migrate`.")
     else:
-        store = in_project(store, lines) if store.site.is_users else store
+        store = in_project(store) if store.site.is_users else store
         plan.originals = store.files.path(ORIGINALS)
         configure(store, options, converts)
         lines += [f"BIMRI is ready in {store.root}.", *next_steps(store, clients, options, converts)]
@@ -13660,7 +13695,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        warn(explain(error))
+        warn(with_personal_ids(explain(error)) if options.personal else explain(error))
         return error.status if isinstance(error, Refusal) else 1
     try:
         print(text, end="\n" if text else "", flush=True)
