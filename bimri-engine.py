@@ -1462,6 +1462,7 @@ class Hot:
         self.newline, self.fault = newline_of(text), fault_in(name, text)
         self.parts: list[str | Entry | int] = []
         self.strays: list[Stray] = []
+        self.first: dict[str, Entry] = {}  # by ID
         if len(text) > MAX_HOT:
             return
         if name == RULES:
@@ -1497,6 +1498,9 @@ class Hot:
     def read_line(self, source: str, tier: int, aside: bool, number: int) -> Entry | str:
         try:
             entry = read_entry(source, tier)
+            first = self.first.setdefault(entry.id, entry)
+            if first.text != entry.text:
+                raise Refusal(f"it has the duplicate ID {entry.id} of line {first.line}")
         except Refusal as cause:
             if not aside or re.search(r"(?i)\[(R\d+\w*-E\d|P\d{3})", source[:80]):
                 problem = f'cannot be read, as {cause}: "{excerpt(source, 160)}"'
@@ -3870,7 +3874,8 @@ class Registry:
         git, repository = self.git, self.repository
         keys, store = self.keys(repository), Folder(root)
         self.claim(keys, root)
-        origin, former = "".join(key for key in keys if key.startswith("origin")), store.text(f"{LOCAL}/origin")
+        origin = "".join(key for key in keys if key.startswith("origin"))
+        former = store.text(f"{LOCAL}/origin")
         if origin != former:  # as when a project has begun as a template's clone
             if self.look_up(former) == root:
                 self.files.remove(f"keys/{long_fingerprint(former)}")
@@ -5962,7 +5967,8 @@ def take_up_old_safe(store: Store) -> None:
     if was_shared:
         fresh = {**DEFAULTS, "project_id": store.config.project, **COUNTERS}
         own.write(STATE, json.dumps({**fresh, **read_object(own.text("settings.json"))}, indent=2) + "\n")
-        store.tree.remove(f"{LOCAL}/last-seen.md")
+        for name in {INDEX, f"{LOCAL}/last-seen.md"} - set(store.tracked):
+            store.tree.remove(name)
     runs = {base_name(name): read_object(own.text(name)) for name in own.names("open")}
     own.write(LEDGER, store.tree.text(LEDGER) or json.dumps({"runs": runs}))
     for name in (*own.names("open"), "hot.md", "withheld.md", "settings.json", "mode"):
@@ -5979,14 +5985,15 @@ def take_up_old_caches(store: Store) -> None:
     if not old:
         return
     store.queue.drop_words_on()
-    if not store.files.text(HOT).strip() and (last_copy := tree.text(f"{LOCAL}/last-seen.md")):
+    last_copy = "" if store.site.is_delivered else tree.text(f"{LOCAL}/last-seen.md")
+    if last_copy and not store.files.text(HOT).strip():
         store.files.write(HOT, last_copy)
     for line in tree.text(f"{LOCAL}/{REMINDED}").splitlines()[-20:]:
         store.captures.jot(line)
     for name in tree.names(f"{LOCAL}/safe/{LOGS}"):
         keep_captures(store, name, tree.text(name))
         tree.remove(name)
-    for name in {*old, INDEX} - set(store.tracked):
+    for name in old if INDEX in store.tracked else [INDEX, *old]:
         tree.remove(name)
 
 
@@ -8725,6 +8732,9 @@ class Eraser:
         store.forget_what_was_read()
         for files in (store.files, store.tree, store.captures.files):
             discard_catalog(files)
+        if store.backing:
+            discard_catalog(store.backing.own)
+            store.backing.own.remove(INDEX)
         store.catalog.fill()
         rebuild_index(store)
 
@@ -8881,7 +8891,8 @@ def is_local(fact: Fact) -> bool:
 
 def find_challenges(store: Store, _lines: list[Fact]) -> Iterator[Proposal]:
     """Recent attempts on locked lines that nobody has answered by using the line since."""
-    for _, attempt in store.facts.records("id", 50):
+    recent = sorted((record for _, record in store.facts.records("id", 50)), key=lambda record: id_order(record.id))
+    for attempt in {record.get("blocked"): record for record in recent}.values():  # the latest on each
         locked = store.facts.get(attempt.get("blocked"))
         tried = store.facts.get(attempt.id) if locked else None
         if locked and locked.is_locked and tried and not tried.standing and not tried.is_forgotten:
@@ -10099,7 +10110,7 @@ class Briefing:
         """A run's entries that still stand, and that have no line of their own."""
         ids = [record.id for record in log.entries[-200:]]
         facts = self.store.facts.each(id for id in ids if id not in shown)
-        return [fact for fact in facts if fact.is_current]
+        return [fact for fact in facts if fact.is_current and fact.tier != RULE]  # a rule waits for its moment
 
     def labelled(self, facts: Iterable[Fact]) -> list[Line]:
         return [Line(fact.id, self.project.labels(fact), fact.wording, fact.guess) for fact in facts]
@@ -10707,7 +10718,7 @@ class Reader(Memory):
             batch = ids[at : at + min(BATCH, MAX_LISTED - len(notes))]
             notes += [fact for fact in store.facts.each(batch) if may_remind(fact) and not fact.hot]
             at += len(batch)
-        facts = store.facts.placed(RULE) + notes
+        facts = store.facts.placed(1, 2, RULE) + notes
         return [describe(self.project, fact, fact.statement) for fact in facts], len(ids) - at
 
 
@@ -10844,7 +10855,8 @@ def move_store(store: Store, target: str) -> None:
             return
         store.forget_what_was_read()
         transient = [name for name in store.files.names(LOCAL) if name.endswith(("lock", "-journal"))]
-        paths = [os.path.join(folder, name) for folder, _, held in os.walk(store.files.path(".bimri")) for name in held]
+        walked = os.walk(store.files.path(".bimri"))
+        paths = [os.path.join(folder, name) for folder, _, held in walked for name in held]
         found = (os.path.relpath(path, store.files.root).replace(os.sep, "/") for path in paths)
         names = [name for name in found if name not in transient]
         for name in sorted([HOT, *names], key=lambda name: name == STATE):
@@ -11456,7 +11468,7 @@ def as_html(words: str) -> str:
     """Every word of the page that came from the store passes through here."""
     import html
 
-    return html.escape(excerpt(words, 400))
+    return html.escape(excerpt(words, MAX_QUERY))
 
 
 def html_table(title: str, heads: str, rows: Iterable[list[str]]) -> str:
@@ -11494,10 +11506,14 @@ def outcome_legend(counts: dict[str, int]) -> str:
     return legend
 
 
-def entry_row(result: Result) -> list[str]:
+def entry_cell(result: Result) -> str:
     about = scope_phrases(result.scope) + [label for label in result.labels if not label[:-1].isdecimal()]
     small = as_html(" · ".join(about))
-    return [result.id, result.date, f"{as_html(result.text)}<small>{small}</small>"]
+    return f"{as_html(result.text)}<small>{small}</small>"
+
+
+def entry_row(result: Result) -> list[str]:
+    return [result.id, result.date, entry_cell(result)]
 
 
 @dataclass
@@ -11515,7 +11531,8 @@ def render_report(report: Report) -> str:
     """One self-contained page."""
     status, history, decays, logs = report.status, report.history, report.decays, report.logs
     rules = [result for result in report.entries if result.place == "rule"]
-    notes = report.entries[len(rules) :]
+    notes = [result for result in report.entries if result.place in ("log", "archive")]
+    cells = {result.id: entry_cell(result) for result in report.entries if result.place.startswith("tier")}
 
     def title(tier: int) -> str:
         cap = status.caps[str(tier)]
@@ -11525,14 +11542,14 @@ def render_report(report: Report) -> str:
     def active(decay: Decay) -> list[str]:
         bar = swatch("partial" if decay.flagged else "open", 2 + 16 * decay.weight)
         entry = decay.entry
-        faded = " <i>(faded)</i>" if decay.flagged else ""
-        return [entry.id, f"{bar}{decay.weight:g}", entry.last, as_html(entry.statement) + faded]
+        faded = "<i>(faded)</i> " if decay.flagged else ""
+        return [entry.id, f"{bar}{decay.weight:g}", entry.last, faded + cells[entry.id]]
 
     def pattern(entry: Entry) -> list[str]:
         evidence = f"<small>Evidence: {as_html(', '.join(entry.evidence))}</small>"
         return [entry.id, f"{entry.confidence} ({entry.observations})", as_html(entry.text) + evidence]
 
-    core = ([entry.id, entry.status, as_html(entry.statement)] for entry in report.lines if entry.tier == 1)
+    core = ([entry.id, entry.status, cells[entry.id]] for entry in report.lines if entry.tier == 1)
     parts = [
         f'{REPORT_MARK}\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
         f"<title>BIMRI: {as_html(status.project)}</title><style>{REPORT_STYLE}</style>",
@@ -11907,7 +11924,8 @@ def on_command(hook: Hook) -> str:
     rules = []
     with suppress(Exception):
         commands = simple_commands(call) if "cd " in call and not hook.store.site.git else ()
-        entered = [os.path.join(hook.path_of(words[-1]), "") for words in commands if words[0] == "cd"]
+        folders = [words[-1] for words in commands if words[0] == "cd"]
+        entered = [os.path.join(hook.path_of(folder), "") for folder in folders]
         for reader in hook.readers(entered) if is_tool or is_shell else ():
             for line in reader.rules_before(call, is_tool, hook.agent, has_steps):
                 line.id = PERSONAL + line.id if reader.store.personal else line.id
