@@ -90,7 +90,7 @@ def test_codex_journals_from_inside_its_sandbox_which_opens_no_more_than_the_sto
     ]
     seen = agent(f"{CODEX} 'Patch this for Walrus Ltd.'", *map(codex_shell, steps))
     assert f"{command} log '" in seen[0]
-    assert "R001-E01 journaled" in seen[1]
+    assert "R001-E01 is in Tier 1" in seen[1]
     assert not (user.data / "escaped").exists()
     seen = agent(f"{CODEX} again", codex_shell(f"{command} recall 'From elsewhere'"))
     assert RULE in seen[0]

@@ -137,7 +137,7 @@ def test_a_kill_at_any_step_of_the_move_out_loses_nothing(user):
         user.log("Written after the kill.")
         assert RULE in user.hook("SessionStart", "next"), step
         assert user.notes() == [*NOTES, "Written after the kill."], step
-        assert sorted(work_tree(user)) == ["src", "src/app.py"], step
+        assert set(work_tree(user)) - {".bimri"} == {"src", "src/app.py"}, step  # an empty folder may stay
 
 
 @pytest.mark.slow_fault

@@ -1,4 +1,4 @@
-"""The user's "off" wins, and a repository that was only cloned neither speaks as the owner nor gets the user's notes."""
+"""The user's "off" wins, and a cloned repository neither speaks as the owner nor gets the user's notes."""
 
 import json
 import shutil

@@ -123,7 +123,7 @@ def test_an_absent_or_unknown_transcript_is_no_error(bimri, path):
 
 
 def test_a_600_mb_transcript_with_a_torn_last_line(bimri):
-    bimri.hook("SessionStart")
+    bimri.hook("SessionStart", **transcribe(bimri))
     path = transcribe(bimri, user("The first request."))
     os.truncate(path["transcript_path"], 600 << 20)
     transcribe(bimri, {}, reply("The last reply."))

@@ -212,7 +212,7 @@ def test_recovery_waits_for_a_merge_conflict_to_be_resolved(bimri):
     assert "(watch) Half way through the migration." in brief(bimri)
 
 
-@pytest.mark.parametrize("outcome", ["partial", "success"])
+@pytest.mark.parametrize("outcome", ["partial", "overflow"])
 @pytest.mark.parametrize(
     ("text", "code", "label"),
     [

@@ -30,7 +30,8 @@ def test_an_old_store_is_left_alone_until_it_is_migrated(old, stateless):
 def test_ids_bodies_evidence_and_archives_carry_over(old):
     original = old.hot
     assert "Things that hold" in old("migrate")
-    assert old.json("status")["tiers"] == {"1": 4, "2": 7, "3": 3}
+    assert old.json("status")["tiers"] == {"1": 4, "2": 6, "3": 3}
+    assert "[R017-E01] [I:3] [closed]" in old.archive
     assert old.json("status")["runs"] == 0
     assert old.read(".bimri/backups/before-v4/bimri.md") == original
     assert "Sample only" in old.read(".bimri/inbox/migrated.md")

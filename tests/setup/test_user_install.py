@@ -114,8 +114,8 @@ def test_a_personal_rule_follows_the_projects_own_in_every_brief(user, tmp_path)
     user.shell(f"{users_command(user)} log 'Answer in British English.' --core pref --personal", cwd=user.home)
     brief = fire(user, "SessionStart")
     assert brief.index(RULE) < brief.index("British English")
-    assert "British English" in Project(tmp_path / "other")("start")
     assert "British" not in User(user.root).store.hot
+    assert "British English" in Project(tmp_path / "other")("start")
     assert user.recall("British", "--personal") == ["my:R001-E01"]
     user("mark", "closed", "R001-E01", "--personal")
     brief = user("start")
