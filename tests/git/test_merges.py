@@ -1,5 +1,7 @@
 """A merge never undoes a decision in silence, nor brings back what was erased."""
 
+import re
+
 import pytest
 from support import DAY, Project
 
@@ -8,18 +10,19 @@ SECRET = "canary77"
 
 @pytest.fixture
 def ann(tmp_path):
-    project = Project(tmp_path / "ann").wired("--shared")
-    return project
+    return Project(tmp_path / "ann").wired("--shared")
 
 
 def fork(ann):
     ann.commit()
     bob = ann.clone("bob")
+    bob("status")
     return bob
 
 
 def merged(ours, theirs):
     ours.now = max(ours.now, theirs.now)
+    theirs("status")  # a hand edit is published by the next command
     ours.pull(theirs)
     return ours("start")
 
@@ -87,6 +90,48 @@ def test_a_correction_of_a_line_that_the_other_side_closed_is_asked_about(ann, o
     assert "port 3000" in merged(*[ann, bob][::order]).partition("A merge closed")[2]
 
 
+def test_a_dispute_that_one_side_settles_is_settled_for_both(ann):
+    id = ann.log("Staging listens on port 8080.", "--core", "fact")
+    bob = fork(ann)
+    ann.edit("bimri.md", "8080", "3000")
+    bob.edit("bimri.md", "8080", "4000")
+    assert f"mark used {id}" in merged(ann, bob)
+    ann("mark", "used", id)
+    assert "A merge" not in merged(bob, ann)
+    assert bob.text_of(id) == ann.text_of(id)
+
+
+def test_a_lock_holds_until_a_dispute_over_it_is_settled(ann, order):
+    id = ann.log("Never deploy on Fridays.", "--core", "rule")
+    bob = fork(ann)
+    ann.edit("bimri.md", "[general]", "[locked]")
+    bob("mark", "closed", id)
+    ours, theirs = [ann, bob][::order]
+    assert "the other side's closing it" in merged(ours, theirs)
+    assert "[locked]" in ours.line(id)
+
+
+def test_the_same_decision_on_both_sides_is_no_dispute(ann):
+    closed, promoted = ann.log("Port the labels.", "--hot"), ann.log("Amounts are cents.", "--hot")
+    bob = fork(ann)
+    for project in (ann, bob):
+        project.work(("mark", "closed", closed), ("mark", "core", promoted))
+    assert "JUDGMENT" not in merged(ann, bob)
+    assert ann.tier(1) + ann.tier(2) == [promoted]
+
+
+def test_the_higher_revision_wins_whatever_the_clocks_say(ann, order):
+    id = ann.log("Amounts are cents.", "--hot")
+    bob = fork(ann)
+    bob.now += DAY
+    bob("mark", "closed", id)
+    ann("mark", "closed", id)
+    ann("mark", "core", id)
+    ours, theirs = [ann, bob][::order]
+    merged(ours, theirs)
+    assert ours.tier(1) == [id]
+
+
 def test_two_successors_of_one_line_are_asked_about(ann, order):
     id = ann.log("Use npm.", "--core", "rule")
     bob = fork(ann)
@@ -109,6 +154,8 @@ def test_erased_text_does_not_come_back_by_a_merge(ann, order, how):
     bob.recall("stockroom")
     ours, theirs = [ann, bob][::order]
     assert SECRET not in merged(ours, theirs)
+    assert SECRET not in ours("recall", id) + ours.hot
+    ours("maintain")
     assert ours.holding(SECRET) == []
 
 
@@ -121,15 +168,80 @@ def test_erased_text_does_not_come_back_by_a_reset(ann, how):
     ann.git("clean", "-xdfq")
     assert SECRET not in ann("recall", id)
     assert SECRET not in ann("start")
+    ann("maintain")
     assert ann.holding(SECRET) == []
+    assert fork(ann).holding(SECRET) == []
 
 
-def test_erasing_reaches_another_worktree_at_its_next_start(ann):
-    ann.log(f"The stockroom door opens with {SECRET}.", "--hot")
+@pytest.mark.parametrize("how", ["redact", "forget"])
+def test_another_worktree_shows_no_erased_text_and_maintain_cleans_its_files(ann, how):
+    id = ann.log(f"The stockroom door opens with {SECRET}.", "--hot")
     ann.commit()
     tree = ann.worktree("tree")
     tree.converse("s1", "Hello.")
-    ann("redact", stdin=SECRET)
-    tree.converse("s2", "Hello.")
+    erase(ann, how, id)
+    assert SECRET not in tree.hook("SessionStart", "s2") + tree("recall", id)
+    assert tree.changes() == ""
+    tree("maintain")
     assert tree.holding(SECRET) == []
     assert ann.holding(SECRET) == []
+
+
+@pytest.mark.parametrize("how", ["redact", "forget"])
+def test_a_teammate_erases_it_from_its_authors_own_logs(ann, how):
+    id = ann.log(f"The stockroom door opens with {SECRET}.", "--hot")
+    bob = fork(ann)
+    erase(bob, how, id)
+    brief = merged(ann, bob)
+    assert SECRET not in brief
+    assert "Curation is due" in brief
+    ann("maintain")
+    assert ann.holding(SECRET) == []
+
+
+@pytest.mark.parametrize("how", ["redact", "forget"])
+def test_erasing_leaves_nothing_of_the_time_that_a_stash_held_the_store(ann, how):
+    ann.log("Before.")
+    ann.git("stash", "-q", "--all")
+    id = ann.log(f"The stockroom door opens with {SECRET}.", "--hot")
+    ann.git("stash", "pop", "-q")
+    erase(ann, how, id)
+    assert ann.holding(SECRET) == []
+
+
+@pytest.mark.parametrize("how", ["redact", "forget"])
+def test_an_erasure_publishes_only_ids_and_the_new_wording(ann, how):
+    id = ann.log(f"The stockroom door opens with {SECRET}.")
+    erase(ann, how, id)
+    ann.commit()
+    shared = ann.git("grep", "-h", "", "HEAD", "--", ".bimri")
+    assert SECRET not in shared
+    assert not re.search(r"[0-9a-f]{16}|ERASED|FORGOT:", shared)
+
+
+def test_forgetting_touches_no_other_entry_and_the_words_can_be_journaled_again(ann):
+    id = ann.log("Run migrations on production")
+    rule = ann.log("Run migrations on production only after a backup.", "--core", "rule", "--supersedes", id)
+    bob = fork(ann)
+    bob("forget", id)
+    again = bob.log("Run migrations on production")
+    merged(ann, bob)
+    ann("maintain")
+    for project in (ann, bob):
+        assert project.text_of(rule) == "Run migrations on production only after a backup."
+        assert project.text_of(again) == "Run migrations on production"
+        assert project.text_of(id) == "<forgotten>"
+
+
+def test_two_clones_forget_neighbours_in_one_file_and_merge(ann, order):
+    ann.session = "s1"
+    ann("start")
+    first, second = ann.log(f"Otters know {SECRET}.", "--hot"), ann.log(f"Herons guessed {SECRET} too.", "--hot")
+    ann("close")
+    bob = fork(ann)
+    ann("forget", first)
+    bob("forget", second)
+    ours, theirs = [ann, bob][::order]
+    assert SECRET not in merged(ours, theirs)
+    ours("maintain")
+    assert ours.holding(SECRET) == []

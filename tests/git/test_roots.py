@@ -35,6 +35,11 @@ def worktree_of_a_submodule(main):
     return main.at("outer/inner"), main.at("tree")
 
 
+def separate_git_folder(main):
+    main.git("init", "-q", "--separate-git-dir", main.root.parent / "project.git")
+    return main, main.worktree("tree")
+
+
 LAYOUTS = [
     subfolder,
     linked_worktree,
@@ -42,6 +47,7 @@ LAYOUTS = [
     bare_clone,
     bare_clone_as_dot_git,
     worktree_of_a_submodule,
+    separate_git_folder,
 ]
 
 
@@ -98,3 +104,15 @@ def test_a_store_in_a_subfolder_comes_back_there_after_a_clean(tmp_path):
     assert "Zebra rule." in top.at("project/shop/src").hook("SessionStart")
     assert (package / "bimri.md").exists()
     assert not (top / "bimri.md").exists()
+
+
+@pytest.mark.parametrize("layout", [linked_worktree, separate_git_folder])
+def test_naming_a_worktree_as_the_root_reaches_the_one_store(main, layout):
+    home, tree = layout(main)
+    first = home.log("Zebra rule.", "--core", "rule")
+    brief = tree("start", "--root", tree.root, cwd=tree.home)
+    second = tree.log("Heron rule.", "--core", "rule", "--root", tree.root, cwd=tree.home)
+    assert "Zebra rule." in brief
+    assert "init --shared" not in brief
+    assert "vanished" not in brief
+    assert home.tier(1) == [first, second]

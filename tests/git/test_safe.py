@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import DAY, Project, engine, load_runs
+from support import DAY, Project, engine, ids, load_runs
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def private(tmp_path):
 
 @pytest.fixture
 def shared(tmp_path):
-    """A shared store in mid-run, with the run's log committed."""
+    """A shared store in mid-run, with everything committed."""
     project = Project(tmp_path / "project", session="s1").wired("--shared")
     project.hook("SessionStart")
     project.write("app.py", "1\n")
@@ -31,7 +31,12 @@ def test_a_private_store_that_git_took_comes_back(private, command):
     private.git(*command.split())
     assert private.text_of(closed) == "The retry fix failed."
     brief = private.hook("SessionStart")
-    assert f"To start afresh, also delete {private / '.git/bimri'}" in brief
+    if command.startswith("stash"):
+        assert "Store amounts as cents." in brief
+        private.git("stash", "drop", "-q")
+        private.hook("SessionStart", "s2")
+    else:
+        assert f"To start afresh, also delete {private / '.git/bimri'}" in brief
     assert private.tier(1) == [rule]
     assert closed in private.archive
     assert private.read(".bimri/inbox/note.md") == "Herons nest in March."
@@ -107,7 +112,7 @@ def test_the_first_copy_is_made_in_bounded_steps(tmp_path, monkeypatch):
     load_runs(project.root, [{"date": "2026-07-01T09:00:00Z", "entries": [{"text": f"Old {n}."}]} for n in range(12)])
     project("init")
     project.git("init", "-q")
-    monkeypatch.setattr(engine, "BACKLOG_STEP", -1)  # so that each step has time for one file
+    monkeypatch.setattr(engine, "STEP", -1)  # so that each step has time for one file
 
     def kept():
         return len(list(project.root.glob(".git/bimri/top/.bimri/log/*.md")))
@@ -142,7 +147,35 @@ def test_a_stash_pops_after_a_command_in_between(shared, command):
     shared.hook("SessionEnd")
     shared.commit()
     assert shared.read("app.py") == "2\n"
-    assert command[1] in shared.git("grep", "-h", "", "HEAD", "--", ".bimri/log")
+    published = shared.git("grep", "-h", "", "HEAD", "--", ".bimri/shared")
+    assert "Trying the fix." in published
+    assert (command[1] in published) == (command[0] == "log")
+
+
+@pytest.mark.parametrize("flags", [[], ["--shared"]])
+@pytest.mark.parametrize("ending", ["pop", "apply", "drop"])
+def test_what_is_decided_while_a_stash_holds_the_store_outlasts_the_stash(tmp_path, flags, ending):
+    project = Project(tmp_path / "project", session="s1").wired(*flags)
+    kept, closed = project.log("Store amounts as cents.", "--core", "rule"), project.log("Port the labels.", "--hot")
+    project.git("stash", "-q", "--all")
+    assert project.recall("cents") == [kept]
+    project("mark", "closed", closed)
+    new = project.log("Never deploy on Fridays.", "--core", "rule")
+    project.git("stash", ending, "-q")
+    project.hook("SessionStart")
+    assert project.tier(1) + project.tier(2) == [kept, new]
+    assert "removed-by-hand" not in project.archive
+
+
+@pytest.mark.parametrize("command", ["reset -q --hard", "checkout -q .", "stash -qu", "checkout -qf HEAD~"])
+def test_git_undoes_no_decision(shared, command):
+    closed, replaced = shared.log("Deploy on Fridays.", "--core", "rule"), shared.log("Port 5432.", "--core", "fact")
+    shared.commit()
+    shared("mark", "closed", closed)
+    standing = [shared.log("Port 6543.", "--supersedes", replaced), shared.log("Use cents.", "--core", "rule")]
+    shared.git(*command.split())
+    shared.git("clean", "-fdq")
+    assert ids(shared.hook("SessionStart", "s2")) == standing
 
 
 def test_a_run_can_be_closed_after_git_cleaned_the_ledger_away(shared):

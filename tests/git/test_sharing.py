@@ -1,7 +1,6 @@
 """Sharing takes nothing private, and a shared store that arrives costs nobody their own."""
 
 import json
-import shutil
 
 import pytest
 from support import Project
@@ -29,7 +28,7 @@ def test_captures_stay_with_their_owner(ann, in_mid_run):
     ann.hook("SessionStart")
     ann.say(PROMPT)
     ann.log("Labels print at 203 dpi.", "--hot")
-    ann.hook("PreCompact" if in_mid_run else "SessionEnd")
+    ann.hook(*["SessionStart"] if in_mid_run else ["SessionEnd"], source="compact")
     shares(ann)
     ann.log("Sharing is on.")
     ann.say("And two weeks more in May")
@@ -40,27 +39,13 @@ def test_captures_stay_with_their_owner(ann, in_mid_run):
     assert PROMPT in ann("recall", "two weeks")
 
 
-def test_a_store_that_was_shared_with_its_captures_loses_them_by_itself(ann):
-    ann.converse("s1", PROMPT)
-    log = ann.run_log("R001")
-    shares(ann)
-    ann.write(".bimri/log/R001.md", log)  # as 4.0.0 left it
-    ann.commit()
-    shutil.rmtree(ann / ".git/bimri")
-    ann.converse("s2", "Hello.")
-    assert PROMPT not in committed(ann)
-    assert PROMPT in ann("recall", "two weeks")
-
-
-def test_a_store_that_was_already_shared_keeps_its_unpushed_logs(ann):
+def test_a_reset_to_the_remote_takes_no_entry(ann):
     shares(ann)
     bob = ann.clone("bob")
-    old = bob.log("Committed, and not pushed.")
+    id = bob.log("Committed, and not pushed.")
     bob.commit()
-    shutil.rmtree(bob / ".git/bimri")
-    bob.hook("SessionStart")
     bob.git("reset", "-q", "--hard", "origin/main")
-    assert bob.text_of(old) == "Committed, and not pushed."
+    assert bob.text_of(id) == "Committed, and not pushed."
 
 
 @pytest.fixture
@@ -74,7 +59,7 @@ def bob(ann):
     bob.hook("SessionStart")
     bob.say(PROMPT)
     bob.log("Precious heron rule.", "--core", "rule")
-    bob.hook("PreCompact")
+    bob.hook("SessionStart", source="compact")
     bob.log("Precious otter finding.", "--session", "none")
     return bob
 
@@ -92,10 +77,9 @@ def test_a_private_store_survives_a_pull_and_stays_private(bob, in_mid_run):
     brief = bob.hook("SessionStart", "s2")
     assert "Precious heron rule." in brief
     assert "Ann's note." in brief
-    assert "A shared memory has arrived" in brief
     assert "hourly_cron" in brief
     assert len(bob.recall("precious")) == 2 + in_mid_run
-    assert bob.text_of("R001-E01") == "Ann's note."
+    assert bob.text_of("R001-E01") == "Precious heron rule."
     assert "overflow" not in bob.outcomes()
     assert "Precious" not in committed(bob)
 
@@ -103,7 +87,7 @@ def test_a_private_store_survives_a_pull_and_stays_private(bob, in_mid_run):
 def test_a_search_right_after_the_pull_finds_both_stores(bob):
     bob.git("pull", "-q")
     assert "Precious heron rule." in bob("recall", "heron")
-    assert bob.text_of("R001-E01") == "Ann's note."
+    assert bob.text_of(bob.recall("note")[0]) == "Ann's note."
     assert bob.changes() == ""
 
 
@@ -116,11 +100,14 @@ def test_its_owner_can_add_a_private_store_to_the_shared_one(ann, bob):
     assert "Precious heron rule." in brief
     assert "interactive" in brief
     assert ann.recall("otter")
+    assert ann.text_of("R001-E01") == "Ann's note."
+    assert bob.text_of("R001-E01") == "Precious heron rule."
+    assert len(ann.tier(1)) == 2
     assert ann.holding(PROMPT) == []
     assert ann("doctor") == "All is well.\n"
 
 
-def test_a_line_of_a_set_aside_store_can_be_closed_without_showing_it(bob):
+def test_a_line_from_before_joining_can_be_closed_without_showing_it(bob):
     bob.hook("SessionEnd")
     bob.git("pull", "-q")
     bob.session = "s2"
@@ -130,18 +117,68 @@ def test_a_line_of_a_set_aside_store_can_be_closed_without_showing_it(bob):
     assert "Precious" not in committed(bob)
 
 
-def test_mark_does_not_move_a_private_entry_into_the_shared_file(bob):
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"mark {mark} R001-E01" for mark in ("active", "watch", "used", "worked", "failed")),
+        "mark core R002-E01",
+        "mark rule R001-E01 --in docs",
+        "log Precious_heron_rule. --core rule",
+        "forget R001-E01",
+        "redact",
+    ],
+)
+def test_no_decision_on_an_entry_from_before_joining_leaks_it(bob, command):
     bob.hook("SessionEnd")
     bob.git("pull", "-q")
-    assert "is private" in bob.attempt("mark", "active", bob.recall("heron")[0]).stderr
+    bob.session = "s2"
+    bob(*(word.replace("_", " ") for word in command.split()), stdin="heron")
+    bob("maintain")
     assert "Precious" not in committed(bob)
+
+
+def test_a_hand_edit_of_an_entry_from_before_joining_does_not_leak_it(bob):
+    bob.git("pull", "-q")
+    bob.edit("bimri.md", "heron rule", "egret rule")
+    bob("maintain")
+    assert "Precious" not in committed(bob)
+
+
+def test_a_successor_of_an_entry_from_before_joining_retires_no_teammates(ann, bob):
+    bob.hook("SessionEnd")
+    bob.git("pull", "-q")
+    bob.session = "s2"
+    bob.log("Egrets, not herons.", "--supersedes", "R001-E01")
+    assert "Precious" not in committed(bob)
+    ann.pull(bob)
+    brief = ann.hook("SessionStart")
+    assert "Ann's note." in brief
+    assert "Egrets, not herons." in brief
+
+
+def test_a_plain_init_publishes_nothing_from_before_joining(bob):
+    bob.git("pull", "-q")
+    bob("init")
+    assert "Precious" not in committed(bob)
+
+
+def test_an_id_that_two_stores_have_is_decided_on_apart(ann, bob):
+    bob.hook("SessionEnd")
+    bob.git("pull", "-q")
+    shares(bob)
+    ann.pull(bob)
+    ann("forget", "R001-E01")
+    bob.pull(ann)
+    bob("maintain")
+    assert bob.tier(1) == ["R001-E01"]
+    assert bob.text_of("R001-E01") == "Precious heron rule."
+    assert bob.holding("Ann's note.") == []
 
 
 def test_searches_made_in_private_stay_private(ann):
     ann.hook("SessionStart")
     ann.recall("salary of bob")
     ann.hook("SessionEnd")
-    assert "salary" in ann.run_log("R001")
     shares(ann)
     assert "salary" not in committed(ann)
 
@@ -203,24 +240,25 @@ def problems(project):
 
 def test_the_projects_own_ignore_rules_keep_no_shared_log_out(tmp_path):
     project = Project(tmp_path / "project", session="s1")
-    project.write(".gitignore", "log/\narchive/\n*.json\n")
+    project.write(".gitignore", "shared/\n.bimri/\n*.json\n")
     project.wired("--shared").log("Zebra.")
     assert "Zebra." in committed(project)
-    project.append(".gitignore", "log/\n")
-    assert "the store is shared, but git ignores .bimri/log" in problems(project)
+    project.append(".gitignore", "shared/\n.bimri/\n")
+    project.log("Heron.")
+    assert "the store is shared, but git ignores .bimri/shared" in problems(project)
 
 
 def test_doctor_names_a_private_store_that_git_tracks_or_offers(ann):
-    ann.write(".gitignore", "")
-    assert "git does not ignore it" in problems(ann)
+    ann.write(".gitignore", "!/bimri.md\n")
+    assert "git does not ignore bimri.md" in problems(ann)
     ann.commit()
-    assert "is private, but git tracks it" in problems(ann)
+    assert "is the store's own, but git tracks it" in problems(ann)
 
 
 def test_doctor_names_the_caches_of_a_shared_store_that_git_tracks(ann):
     shares(ann)
     ann.git("add", "-f", ".bimri/index.tsv")
-    assert ".bimri/index.tsv:1: is private, but git tracks it" in problems(ann)
+    assert ".bimri/index.tsv:1: is the store's own, but git tracks it" in problems(ann)
 
 
 def test_doctor_names_conflict_copies_and_they_are_not_read_as_logs(ann):
