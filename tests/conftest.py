@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import FIXTURES, Project
 
-NOT_QUICK = ("real_client", "slow_fault")  # markers
+NOT_QUICK = ("real_client", "slow_fault", "wine")  # markers
 IN_MEMORY = "/dev/shm"
 
 
