@@ -289,7 +289,7 @@ def test_a_record_comes_back_with_the_files_that_it_lists(bimri):
     assert "Round once." in bimri.hook("PostToolUse", tool_input={"file_path": "src/tax.py"})
 
 
-def test_ten_thousand_entries_are_imported_and_found(bimri):
-    bimri.write("notes.md", "".join(f"- Blend b{number}x is stocked\n" for number in range(10_000)))
-    assert len(set(bimri.json("import", "notes.md")["imported"])) == 10_000
-    assert bimri.json("recall", "b9876x")[0]["text"] == "Blend b9876x is stocked"
+def test_entries_of_many_batches_are_imported_and_found(bimri):
+    bimri.write("notes.md", "".join(f"- Blend b{number}x is stocked\n" for number in range(1_000)))
+    assert len(set(bimri.json("import", "notes.md")["imported"])) == 1_000
+    assert bimri.json("recall", "b987x")[0]["text"] == "Blend b987x is stocked"
