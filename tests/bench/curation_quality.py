@@ -55,7 +55,6 @@ class Player:
             "!": self.outcome,
             ">": self.project.shell,
             "~": self.pause,
-            "%": self.setting,
         }
         if text[0] in actions:
             line = re.sub(r"\{(\w+)\}", lambda name: self.names[name[1]], text[2:])
@@ -86,11 +85,6 @@ class Player:
 
     def pause(self, days):
         self.project.now += int(days) * DAY
-
-    def setting(self, line):
-        name, value = line.split()
-        self.project.configure(**{name: int(value)})
-        return value
 
 
 def replay(root):

@@ -101,7 +101,9 @@ class Year:
         for _ in range(rng.randint(1, 3)):
             self.log(talk, module.phrase(NOTES, rng), "-i", rng.choice("2223333334"))
         if self.unlearnt and rng.random() < 0.25:
-            self.log(talk, self.unlearnt.pop().text, "-i", rng.choice("34"))
+            constraint = self.unlearnt.pop()
+            scope = ["--in", constraint.module.file] * (constraint.trigger == "file")
+            self.log(talk, constraint.text, "-i", rng.choice("34"), *scope)
         if fate == "partial" or rng.random() < 0.15:
             self.plans.add(self.log(talk, module.phrase(PLANS, rng), "--hot"))
         if talk.reminded() and rng.random() < 0.3:

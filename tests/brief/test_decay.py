@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import DAY, HOUR, T0, engine, load_runs
+from support import DAY, HOUR, T0, engine, ids, load_runs
 
 
 def line(number, importance=3, last="R001", status="active"):
@@ -150,41 +150,42 @@ def test_an_entry_whose_log_is_gone_is_dated_by_the_state(bimri):
     assert bimri.tier(2) == []
 
 
-@pytest.mark.parametrize(
-    ("size", "flagged", "left"), [(20, False, 20), (21, True, 21), (26, True, 26), (27, False, 20)]
-)
-def test_tier_2_is_flagged_over_the_soft_cap_and_cut_over_the_hard_one(bimri, size, flagged, left):
+@pytest.mark.parametrize(("size", "left"), [(21, 21), (26, 26), (27, 20)])
+def test_tier_2_is_cut_to_the_soft_cap_once_it_is_over_the_hard_one(bimri, size, left):
     brief = aged(bimri, [line(n + 1) for n in range(size)])("start")
-    assert (f"Tier 2 holds {size} lines" in brief, len(bimri.tier(2))) == (flagged, left)
+    assert len(bimri.tier(2)) == left
+    assert "JUDGMENT" not in brief
 
 
 def test_close_cuts_closed_first_then_the_lightest_and_healthy_important_ones_last(bimri):
-    aged(bimri, [], days=11, tier2_max=3, tier2_hard=6)("start")
+    aged(bimri, [], days=11, tier2_max=3, tier2_hard=5)("start")
     lines = [line(1, 4), line(2, 3, "R002"), line(3, 5, "R002", "closed"), line(4, 3), line(5, 2, "R002")]
     bimri.seed([], [*lines, line(6, 3, "R002"), line(7, 5, "R002")], ["[P001] [obs:1] [ev:R001-E01] Idea."])
-    assert "Archived 4 lines" in bimri("close")
+    assert "Archived 3 lines" in bimri("close")
     order = re.findall(r"\[(cap:tier2|status:closed)\] \[R001-E0(\d)", bimri.archive)
     assert order == [("status:closed", "3"), ("cap:tier2", "4"), ("cap:tier2", "5"), ("cap:tier2", "2")]
 
 
 def test_a_flagged_important_entry_is_not_spared(bimri):
-    aged(bimri, [line(1, 4), line(2, 3, "R002")], days=30, tier2_max=1, tier2_hard=1)("start")
+    aged(bimri, [], days=30, tier2_max=1, tier2_hard=1)("start")
+    bimri.seed(tier2=[line(1, 4), line(2, 3, "R002")])
+    bimri("close")
     assert bimri.tier(2) == ["R001-E02"]
 
 
-def test_a_line_that_does_not_fit_tier_1_waits_in_tier_2(bimri):
+def test_a_line_that_does_not_fit_tier_1_becomes_a_rule_and_nobody_is_asked(bimri):
     bimri.configure(tier1_max=2)("start")
     first, second = bimri.log("One.", "--core", "fact"), bimri.log("Two.", "--core", "pref")
-    assert "waits in Tier 2" in bimri("log", "Three.", "--core", "rule")
-    assert "[I:5] [decision]" in bimri.line("R001-E03")
+    assert bimri("log", "Three.", "--core", "rule") == "R001-E03 is a rule. It comes back in the brief.\n"
     locked = bimri.log("Four.", "--core", "rule", "--locked")
-    assert (bimri.tier(1), bimri.tier(2)) == ([first, locked], ["R001-E03", second])
-    assert 'R001-E03 "Three." waits for Tier 1. Tier 1 is full' in bimri("start")
+    assert (bimri.tier(1), bimri.tier(2)) == ([first, locked], [])
+    brief = bimri("start")
+    assert set(ids(brief.partition("Rules:")[2])) == {second, "R001-E03"}
+    assert "JUDGMENT" not in brief
     bimri("mark", "closed", first)
-    assert "Promote it" in bimri("start")
     bimri("mark", "core", "R001-E03")
     assert bimri.line("R001-E03").startswith("[R001-E03] [rule] [general]")
-    assert "waits in Tier 2" in bimri("mark", "core", second)
+    assert "is a rule" in bimri("mark", "core", second)
     assert bimri.archive.count("\n") == 1
 
 
@@ -192,5 +193,6 @@ def test_hand_made_overflow_of_tiers_1_and_3(bimri):
     patterns = [f"[P00{n}] [obs:{obs}] [ev:R001-E01] Idea {n}." for n, obs in ((1, 1), (2, 4), (3, 1), (4, 2))]
     bimri.configure(tier1_max=2, tier3_max=3).seed([f"[R{n}-E01] [fact] F." for n in (1000, 999, 998)], [], patterns)
     bimri("start")
-    assert (bimri.tier(2), bimri.tier(3)) == (["R1000-E01"], ["P002", "P003", "P004"])
+    assert (bimri.tier(2), bimri.tier(3)) == ([], ["P002", "P003", "P004"])
+    assert bimri.json("recall", "R1000-E01")[0]["place"] == "rule"
     assert "[cap:tier3] [P001]" in bimri.archive

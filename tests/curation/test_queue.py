@@ -25,11 +25,11 @@ def test_what_is_answered_in_a_brief_leaves_the_worklist(repo):
     assert kinds(repo, "harvest") == []
 
 
-def test_curation_is_mentioned_at_most_weekly(repo):
-    briefs = [
-        repo.work(("log", f"Supplier {letter} wants faxes.", "-i", 5), hours=8) for letter in "abcdefghijklmnopqrst"
-    ]
-    assert sum("Curation is due" in brief for brief in briefs) == 1
+def test_a_brief_mentions_curation_twice_and_only_for_what_is_sure_to_wait(repo):
+    briefs = [repo.work(("log", f"Supplier {letter} wants faxes.", "-i", 5), hours=24) for letter in "abc"]
+    assert not any("Curation is due" in brief for brief in briefs)
+    repo.write(".bimri/inbox/customs.md", "Switzerland needs customs data.")
+    assert sum("Curation is due" in repo.work() for _ in range(16)) == 2
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def test_a_like_line_is_named_with_the_command_that_retires_it(repo):
 
 
 def test_a_clipped_headline_and_a_full_tier_1_are_mentioned(repo):
-    repo.configure(tier1_max=2)
+    repo.configure(tier1_max=1)
     assert repo("log", "Store cents.", "--core", "rule") == "R001-E01 is in Tier 1.\n"
-    assert "needs no flag" in repo("log", "Never deploy on Fridays.", "--core", "rule")
+    assert "is a rule" in repo("log", "Never deploy on Fridays.", "--core", "rule")
     assert "clipped" in repo("log", "word " * 40, "--hot")

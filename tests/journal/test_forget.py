@@ -76,9 +76,9 @@ def test_a_short_text_takes_no_other_entry_with_it(project):
     assert project.text_of(project.log("Upgrade pnpm soon.")) == "Upgrade pnpm soon."
 
 
-def test_nothing_is_forgotten_while_the_hot_file_is_in_conflict(project):
+def test_a_hot_file_in_conflict_keeps_no_forgotten_text(project):
     id = project.log(TEXT, "--hot")
-    project.append("bimri.md", "<<<<<<< ours\n=======\n>>>>>>> theirs\n")
-    before = project.files()
-    assert project.attempt("forget", id).returncode == 1
-    assert project.files() == before
+    project.append("bimri.md", conflict := "<<<<<<< ours\n=======\n>>>>>>> theirs\n")
+    project("forget", id)
+    assert project.holding("heron") == []
+    assert conflict in project.hot

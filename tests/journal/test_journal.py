@@ -108,7 +108,7 @@ def test_mark_moves_entries_between_log_tiers_and_archive(shop):
     shop("start")
     shop("mark", "watch", "R020-E01", "R004-E01")
     assert "[I:2] [watch] [F:R020] [L:R041]" in shop.line("R020-E01")
-    assert "[I:4] [watch] [F:R004] [L:R041] [payments,webhooks,restored:1]" in shop.line("R004-E01")
+    assert "[I:4] [watch] [F:R004] [L:R041] [payments,webhooks]" in shop.line("R004-E01")
     shop("mark", "core", "R020-E01")
     assert shop.tier(1)[-1] == "R020-E01"
     assert "[decision]" in shop.line("R020-E01")
@@ -152,7 +152,8 @@ def test_a_patterns_evidence_and_whole_wording_are_in_the_log(bimri):
     first, second = bimri.log("The importer hung."), bimri.log("The exporter hung.")
     bimri("pattern", "Batch jobs hang at night.", "--evidence", f"{first},{second}", "--falsify", "A night passes.")
     counted = bimri.run_log("R001").splitlines()[-1]
-    assert counted.startswith(f"[COUNTED:{bimri.tier(3)[0]}] [EV:{first},{second}]")
+    assert counted.startswith(f"[STANDS:{bimri.tier(3)[0]}]")
+    assert f"[EV:{first},{second}]" in counted
     assert counted.endswith("Batch jobs hang at night. | Falsify: A night passes.")
 
 
@@ -212,6 +213,7 @@ def test_a_pattern_with_no_observation_left_is_archived_and_can_return(shop):
     ids=lambda value: " ".join(value)[:40] if isinstance(value, list) else "",
 )
 def test_a_bad_command_says_what_to_do_and_changes_nothing(shop, command, status, advice):
+    shop("status")  # the first command takes in what the other engine left
     before = shop.files()
     assert advice in shop.refused(*command, status=status)
     assert shop.files() == before

@@ -32,7 +32,7 @@ def test_a_faded_value_is_still_current_and_a_closed_one_is_not(bimri):
     assert bimri.log("npm", "--key", "pm") == first
     assert bimri.tier(2) == [first]
     assert bimri.log("npm", "--key", "pm", "--core", "rule", "--locked") == first
-    assert bimri.line(first).startswith(f"[{first}] [rule] [key:pm,restored:1,locked]")
+    assert bimri.line(first).startswith(f"[{first}] [rule] [key:pm,locked]")
     bimri("mark", "closed", first, "--unlock")
     assert bimri.log("npm", "--key", "pm") != first
 

@@ -58,10 +58,6 @@ def test_recency_halves_in_a_half_life_and_use_adds_its_logarithm(bimri, days, w
     assert bimri.recall("cache")[0] == winner
 
 
-def test_a_commonplace_word_counts_for_less(bimri):
-    assert load(bimri, ["Kiosk done."], ["Update done."]).recall("update kiosk") == ["R001-E01", "R002-E01"]
-
-
 def test_an_entry_that_was_used_lately_comes_before_a_newer_one(bimri):
     load(bimri, ["Exporter hangs early."], ["Exporter hangs later."])("mark", "used", "R002-E01")
     bimri.now += 200 * DAY

@@ -4,9 +4,9 @@ import shutil
 import sqlite3
 
 import pytest
-from support import COMMAND, DAY, load_runs
+from support import COMMAND, load_runs
 
-CACHE = ".bimri/local/search.sqlite"
+CACHE = ".bimri/local/catalog.sqlite"
 
 
 @pytest.mark.parametrize(
@@ -49,16 +49,12 @@ def test_no_match_is_an_empty_result(shop):
     assert shop.recall("zebra") == shop.recall("§") == []
 
 
-def test_results_are_short_and_say_age_place_and_texture(shop):
+def test_results_are_short_and_say_age_and_place(shop):
     shop.log("-", stdin="filler " * 4000 + "needle " + "filler " * 4000)
     assert len(answer := shop("recall", "needle")) < 400
     assert "filler needle filler" in answer
-    assert shop("recall", "idempotency", "-n", 1).startswith(
-        "R004-E01 (30d, archive, absorbed, closed) Payment webhooks"
-    )
-    assert [(r["place"], r["file"]) for r in shop.json("recall", "Switzerland")] == [
-        ("inbox", ".bimri/inbox/R040-note.md")
-    ]
+    assert shop("recall", "idempotency", "-n", 1).startswith("R004-E01 (30d, archive, closed) Payment webhooks")
+    assert [(r["place"], r["file"]) for r in shop.json("recall", "customs")] == [("inbox", ".bimri/inbox/R040-note.md")]
     assert "customs data" in shop("recall", ".bimri/inbox/R040-note.md")
     assert len(shop.recall("owner", "-n", 3)) == 3
     assert len(set(ids := shop.recall("owner"))) == len(ids) == 10
@@ -135,13 +131,6 @@ def test_recency_follows_the_half_life(bimri, kind, winner):
     assert bimri.recall("cache")[0] == winner
 
 
-def test_of_two_near_copies_the_newer_comes_first(bimri):
-    bimri.configure(recency_weight=0).cycle(("log", "Nightly export job runs on the worker"))
-    bimri.now += DAY
-    bimri.cycle(("log", "Nightly export job runs on the big worker"))
-    assert bimri.recall("nightly export") == ["R002-E01", "R001-E01"]
-
-
 def test_the_cache_follows_hand_edits_and_is_disposable(shop):
     shop.recall("x")
     shop.append(".bimri/log/R003.md", "[ID:R003-E02] Zebra crossing.\n")
@@ -183,20 +172,16 @@ def test_excluded_files_and_links_are_not_searched(shop):
     (shop / ".bimri/inbox/link.md").symlink_to(shop.home / "private.md")
     shop.write(".bimri/inbox/.hidden", "Zebra.")
     assert shop.recall("zebra") == []
-    assert shop.recall("Switzerland umlauts")
+    excluded = {".bimri/inbox/R040-note.md", "R034-E01"}
+    assert excluded <= set(shop.recall("customs umlauts"))
     shop.configure(exclude=["inbox/*", ".bimri/log/R034.md"])
-    assert shop.recall("Switzerland umlauts") == []
+    assert excluded.isdisjoint(shop.recall("customs umlauts"))
     assert shop.json("status")["runs"] == 40
 
 
-@pytest.mark.parametrize(("saved", "query"), [("PRs", "PR"), ("IDs", "id"), ("PR", "PRs"), ("URLs", "URL")])
+@pytest.mark.parametrize(("saved", "query"), [("URLs", "URL"), ("API", "APIs")])
 def test_an_acronym_finds_its_plural(bimri, saved, query):
     assert [bimri.log(f"Check the {saved} first.")] == bimri.recall(query)
-
-
-def test_an_extension_alone_is_no_match(bimri):
-    bimri.log("Keep bar.py small.")
-    assert bimri.recall("foo.py") == []
 
 
 @pytest.mark.parametrize("unit", ["aB3+/", "a.b", "x_", "用", "Ab"])

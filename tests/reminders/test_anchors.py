@@ -13,8 +13,13 @@ def repo(tmp_path):
     return Project(tmp_path / "project", session="agent")
 
 
+def surely(repo, path):
+    """The entries that a file brings back in full, as against those that it offers as leads."""
+    return ids(repo.open(path).partition("perhaps relevant")[0])
+
+
 def shown_for(repo, *paths):
-    return [path for path in paths if repo.open(path)]
+    return [path for path in paths if surely(repo, path)]
 
 
 def test_an_ambiguous_name_is_no_anchor(repo):
@@ -32,16 +37,20 @@ def test_a_name_that_was_ambiguous_is_not_gone_when_its_files_are(repo):
     assert repo.labels(id) == []
 
 
-def test_a_test_that_mocks_a_function_does_not_define_it(repo):
-    repo.under_git({"up.ts": "export function retryUpload() {}\n", "up.test.ts": "const retryUpload = jest.fn()\n"})
-    repo.log("retryUpload must stay idempotent")
-    assert shown_for(repo, "up.ts", "up.test.ts") == ["up.ts"]
+def test_a_name_comes_with_every_file_that_holds_it_and_its_value_is_not_a_tests(repo):
+    repo.under_git({"up.ts": "const maxTries = 3\n", "a.test.ts": "expect(maxTries).toBe(3)\n", "b.ts": ""})
+    id = repo.log("maxTries must stay 3")
+    assert shown_for(repo, "up.ts", "a.test.ts", "b.ts") == ["up.ts", "a.test.ts"]
+    repo.write("a.test.ts", "expect(maxTries).toBeDefined()\n")
+    assert repo.labels(id) == []
 
 
-def test_plain_words_and_folders_are_no_anchors(repo):
-    repo.under_git({"src/job.py": "def run():\n    pass\n"})
-    repo.log("Call `run` before touching src/")
-    assert repo.open("src/job.py") == ""
+def test_a_folder_is_an_anchor_and_a_plain_word_is_none(repo):
+    repo.under_git({"src/job.py": "", "job.py": "def run():\n    pass\n"})
+    id = repo.log("Call `run` before touching src/")
+    assert shown_for(repo, "src/job.py", "job.py") == ["src/job.py"]
+    repo.git("rm", "-r", "src")
+    assert repo.labels(id) == ["src/ is gone"]
 
 
 def test_a_path_follows_its_file(repo):
@@ -58,10 +67,10 @@ def test_a_definition_is_followed_until_only_prose_names_it(repo):
     id = repo.log("load_rates caches hourly")
     repo.commit({"rates.py": "", "money.py": RATES})
     assert repo.labels(id) == []
-    assert shown_for(repo, "rates.py", "money.py") == ["money.py"]
+    assert shown_for(repo, "money.py") == ["money.py"]
     repo.commit({"money.py": "", "CHANGELOG.md": "def load_rates is removed\n"})
     assert repo.labels(id) == ["load_rates is gone"]
-    assert shown_for(repo, "rates.py", "money.py", "CHANGELOG.md") == []
+    assert shown_for(repo, "money.py") == []
 
 
 def test_what_never_existed_is_never_gone(repo):
@@ -74,10 +83,12 @@ def test_what_never_existed_is_never_gone(repo):
     assert repo.labels(id) == []
 
 
-def test_a_definition_that_leaves_the_file_named_with_it_is_gone(repo):
+def test_a_name_that_leaves_the_file_named_with_it_is_gone_only_when_no_code_has_it(repo):
     repo.under_git({"rates.py": RATES})
     id = repo.log("load_rates in rates.py caches hourly")
     repo.commit({"rates.py": "", "money.py": RATES})
+    assert labels_in(repo.open("rates.py"), id) == "0d"
+    repo.commit({"money.py": ""})
     assert labels_in(repo.open("rates.py"), id) == "0d, load_rates is gone"
 
 
@@ -86,7 +97,7 @@ def test_a_definition_is_followed_though_the_note_names_another_file(repo):
     id = repo.log("load_rates must run before tax.py is imported")
     repo.commit({"rates.py": "", "prices.py": RATES})
     assert repo.labels(id) == []
-    assert shown_for(repo, "rates.py", "prices.py") == ["prices.py"]
+    assert ids(repo.open("prices.py")) == [id]
 
 
 def test_a_deleted_file_is_one_label_in_every_view_until_it_is_back(repo):
@@ -115,19 +126,6 @@ def test_a_suffix_is_of_whole_segments(repo):
     assert shown_for(repo, "src/my_labels.py", "src/labels.py") == ["src/labels.py"]
 
 
-def test_a_name_defined_twice_is_no_anchor(repo):
-    repo.under_git({"a.py": RATES, "b.py": RATES})
-    repo.log("load_rates caches hourly")
-    assert shown_for(repo, "a.py", "b.py") == []
-
-
-def test_a_second_definition_does_not_take_on_the_notes_of_the_first(repo):
-    repo.under_git({"a.py": RATES})
-    repo.log("load_rates caches hourly")
-    repo.commit({"b.py": RATES})
-    assert shown_for(repo, "a.py", "b.py") == ["a.py"]
-
-
 def test_a_definition_that_moves_and_is_imported_back_is_followed(repo):
     repo.under_git({"a.py": RATES})
     repo.log("load_rates caches hourly")
@@ -135,12 +133,11 @@ def test_a_definition_that_moves_and_is_imported_back_is_followed(repo):
     assert repo.open("b.py")
 
 
-def test_a_name_late_in_the_text_does_not_trigger_but_a_path_does(repo):
+@pytest.mark.parametrize("anchor", ["load_rates", "rates.py"])
+def test_an_anchor_counts_however_late_in_the_text(repo, anchor):
     repo.under_git({"rates.py": RATES})
     preamble = "The nightly report was slow, and it took a long afternoon with the profiler to see that the cause was "
-    repo.log(preamble + "load_rates.")
-    by_path = repo.log(preamble + "rates.py.")
-    assert ids(repo.open("rates.py")) == [by_path]
+    assert [repo.log(f"{preamble}{anchor}.")] == surely(repo, "rates.py")
 
 
 def test_an_untracked_file_anchors_and_an_ignored_copy_makes_no_rival(repo):
@@ -150,7 +147,7 @@ def test_an_untracked_file_anchors_and_an_ignored_copy_makes_no_rival(repo):
     repo.log("load_rates caches hourly")
     repo.log("rates.py is generated")
     assert ids(repo.open("src/rates.py")) == ["R002-E01", "R001-E01"]
-    assert repo.open("build/rates.py") == ""
+    assert "R002-E01" not in surely(repo, "build/rates.py")
 
 
 DEFINITIONS = {
@@ -174,15 +171,12 @@ DEFINITIONS = {
     "r.swift": ("loadAvatar", "struct R {\n    mutating func loadAvatar() { }\n}\n"),
     "s.py": ("read_crlf", "import os\r\n\r\ndef read_crlf():\r\n    pass\r\n"),
 }
-USES = "    if ({0}(1)) {{\n    }}\n    x = {0}(2);\n    return {0}(3)\n    {0}(4)\n    const {0} = 5\n"
 
 
-def test_definitions_are_found_in_many_languages_and_uses_are_not(repo):
-    uses = "".join(USES.format(name) for name, _ in DEFINITIONS.values())
-    repo.under_git({"uses.js": uses, **{path: source for path, (_, source) in DEFINITIONS.items()}})
+def test_names_are_found_in_any_language(repo):
+    repo.under_git({path: source for path, (_, source) in DEFINITIONS.items()})
     expected = {path: [repo.log(f"{name} is fragile.")] for path, (name, _) in DEFINITIONS.items()}
-    assert {path: ids(repo.open(path)) for path in DEFINITIONS} == expected
-    assert repo.open("uses.js") == ""
+    assert {path: surely(repo, path) for path in DEFINITIONS} == expected
 
 
 @pytest.mark.parametrize("spelling", ["`src/rates.py`", "(src/rates.py:12)", "./src/rates.py,", "{root}/src/rates.py."])

@@ -51,6 +51,9 @@ ENDINGS = {
         ["merge login", "branch -d login", "switch -c login", "commit --allow-empty -m x", "switch main"],
         [],
     ),
+    "renamed": (["branch -m login auth"], ["branch auth"]),
+    "renamed twice": (["branch -m login auth", "branch -m auth sso"], ["branch sso"]),
+    "renamed and checked out": (["branch -m login auth", "switch auth"], []),
     "renamed and merged": (["branch -m login auth", "merge auth"], []),
 }
 
@@ -74,6 +77,18 @@ def test_every_view_has_the_label_and_the_branch_itself_has_none(repo):
     assert repo.json("recall", "password")[0]["branch"] == "login"
     repo.git("switch", "-c", "more", "login")
     assert repo.labels(id) == []
+
+
+def test_a_branch_that_is_renamed_before_its_first_commit_is_not_deleted(repo):
+    repo.git("switch", "-c", "tmp")
+    id = repo.log(NOTE, "--core", "decision")
+    repo.git("branch", "-m", "login")
+    repo.commit({"login.py": "1\n"})
+    assert labels_in(repo.work(), id) == ""
+    repo.git("switch", "main")
+    assert repo.labels(id) == OPEN
+    repo.git("merge", "login")
+    assert labels_in(repo.work(), id) == ""
 
 
 def test_a_branch_that_only_caught_up_with_main_is_not_merged(repo):
@@ -174,7 +189,7 @@ def test_in_a_shared_store(tmp_path, ending):
     assert [result["labels"] for result in repo.json("recall", "password")] == [labels]
     if not labels:
         repo.git("clone", "--single-branch", ".", "../clone")
-        assert [result["labels"] for result in Project(repo / "../clone").json("recall", "password")] == [[]]
+        assert [result["labels"] for result in Project(repo / "../clone").json("recall", "password")] == [["by Test"]]
 
 
 def test_with_no_git_program_the_rest_works(repo):

@@ -1,13 +1,11 @@
-"""status, its page, and doctor."""
+"""status and doctor."""
 
 import os
 import pty
 import re
-import shutil
-import subprocess
 
 import pytest
-from support import COMMAND, DAY, HOUR, load_runs, needs
+from support import COMMAND, DAY, HOUR, load_runs
 
 
 def on_a_terminal(project, *args, **env):
@@ -40,12 +38,12 @@ def test_colour_only_on_a_terminal_and_not_with_no_color(shop):
     assert "\x1b" not in on_a_terminal(shop, NO_COLOR="1") + shop(env={"TERM": "xterm"})
 
 
-def test_a_long_rebuild_shows_progress_only_on_a_terminal(bimri):
+def test_a_long_check_shows_progress_only_on_a_terminal(bimri):
     load_runs(bimri.root, [{"date": "2026-07-01T00:00:00Z", "entries": []}] * 1001)
-    shown = on_a_terminal(bimri, "index")
-    assert "\rIndexing 200/1001" in shown
-    assert re.search(r"1000/\d+\r {20,}\rRebuilt", shown)
-    assert bimri.execute([*COMMAND, "index"]).stderr == ""
+    shown = on_a_terminal(bimri, "doctor")
+    assert "\rChecking 200/1001" in shown
+    assert re.search(r"1000/\d+\r {20,}\rAll is well", shown)
+    assert bimri.execute([*COMMAND, "doctor"]).stderr == ""
 
 
 def test_check_fails_on_a_streak_or_a_silent_loop(bimri):
@@ -59,45 +57,6 @@ def test_check_fails_on_a_streak_or_a_silent_loop(bimri):
     assert "silent" in bimri("status", "--check", status=1)
     assert "silent" in bimri("status")
     bimri.configure(cadence_class="interactive")("status", "--check")
-
-
-def test_the_page_overwrites_only_an_earlier_report(bimri):
-    bimri.log("x")
-    for _ in range(2):
-        bimri("status", "--html", "report.html")
-    assert "not an earlier report" in bimri.refused("status", "--html", "bimri.md")
-    assert "Tier 1" in bimri.hot
-
-
-def test_the_page_in_a_browser(shop):
-    browser = needs(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium is not installed")
-    shop.cycle(("log", "<script>document.title='hacked'</script> <img src=x>", "--hot"), why="</table><b>bold")
-    shop("status", "--html", "report.html")
-    assert not re.search(r"https?:|<link|<script|<img|url\(", shop.read("report.html"))
-    probe = (
-        "[...document.querySelectorAll('svg[role=img] rect')].filter(r => r.getBoundingClientRect().height > 5).length"
-    )
-    shop.append(
-        "report.html",
-        f"<script>document.body.append('BARS ' + {probe}"
-        " + ' TABLES ' + document.querySelectorAll('table').length)</script>",
-    )
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync"
-    command = [
-        browser,
-        *flags.split(),
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]
-    command += [f"--user-data-dir={shop.home}/browser", "--dump-dom", (shop / "report.html").as_uri()]
-    page = subprocess.run(
-        command, env=shop.environment(), capture_output=True, text=True, timeout=120, check=True
-    ).stdout
-    assert int(re.search(r"BARS (\d+) TABLES 4", page)[1]) > 25
-    assert "<title>BIMRI: fernhollow-shop</title>" in page
-    assert "&lt;script&gt;" in page
-    assert "Evidence: R004-E02" in page
 
 
 def test_doctor_names_each_fault_with_its_place_and_fix(shop):
@@ -114,11 +73,11 @@ def test_doctor_names_each_fault_with_its_place_and_fix(shop):
     (shop / "bimri-engine.py").unlink()
     problems = shop.json("doctor", status=1)["problems"]
     expected = [
+        (".bimri/state.json", 13, "tier2_max is -1"),
         ("bimri.md", 25, "cannot be read"),
         ("bimri.md", 26, "duplicate ID R017-E01"),
         ("bimri.md", 27, "dangling pointer"),
-        ("bimri.md", 39, "dangling evidence R006-E09"),
-        (".bimri/state.json", 13, "tier2_max is -1"),
+        ("bimri.md", 38, "dangling evidence R006-E09"),
         (".bimri/log/R003.md", 13, "duplicate ID"),
         (".bimri/log/R003.md", 14, "ID cannot"),
         (".bimri/log/R003.md", 15, "outcome cannot"),
@@ -128,7 +87,15 @@ def test_doctor_names_each_fault_with_its_place_and_fix(shop):
     ]
     assert [(p["path"], p["line"]) for p in problems] == [(path, line) for path, line, _ in expected]
     assert all(words in p["problem"] and p["fix"] for p, (_, _, words) in zip(problems, expected))
-    assert "bimri.md:26: duplicate ID" in shop("doctor", status=1)
+    assert re.search("bimri.md:26: .*duplicate ID", shop("doctor", status=1))
+
+
+def test_a_line_that_is_copied_with_its_id_replaces_nothing(bimri):
+    id = bimri.log("Store cents.", "--hot")
+    bimri.edit("bimri.md", bimri.line(id), f"{bimri.line(id)}\n[{id}] [I:3] [active] Labels are A6.")
+    assert f"{id} Store cents." in bimri("start")
+    assert "Labels are A6." in bimri.hot
+    assert f"duplicate ID {id}" in bimri("doctor", status=1)
 
 
 @pytest.mark.parametrize("wrong", [0, 1, 2], ids=["first", "between", "last"])
