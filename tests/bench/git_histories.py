@@ -358,7 +358,10 @@ def history(folder, kind, seed, steps):
     """Play one history. The engine's random names come from the seed too."""
     with mock.patch.object(os, "urandom", random.Random(seed).randbytes):
         team = Team(folder, kind, random.Random(f"{kind} {seed}"))
-        team.play(steps)
+        try:
+            team.play(steps)
+        except AssertionError as error:  # the driver's word that a command broke down
+            team.expect(False, "lost", f"the history ended early: {error}")
     return team
 
 

@@ -1,5 +1,7 @@
 """While a successor is another branch's, its predecessor still counts here. A close holds everywhere."""
 
+import json
+
 import pytest
 from support import Project, ids, labels_in
 
@@ -52,6 +54,31 @@ def test_once_the_branch_is_merged_only_the_successor_stands(project, how):
     brief = project.work()
     assert ids(brief) == [new]
     assert labels_in(brief, new) == ""
+
+
+def is_held(project, command):
+    payload = {"hook_event_name": "PreToolUse", "session_id": f"on-{project.git('branch', '--show-current').strip()}"}
+    payload.update(cwd=str(project.root), tool_name="Bash", tool_input={"command": command})
+    return '"deny"' in project("hook", stdin=json.dumps(payload))
+
+
+def test_a_rule_arrives_by_its_own_scope_until_its_successor_is_here(project):
+    before = project.log("Ask before deploying.", "--before", "make deploy")
+    inside = project.log("Poll the carrier hourly.", "--in", "rates.py")
+    when = project.log("Round VAT per line.", "--when", "computing prices")
+    on_a_branch(
+        project,
+        ("log", "Releases need a tag.", "--supersedes", before, "--before", "make release"),
+        ("log", "Use the webhook.", "--supersedes", inside, "--in", "hook.py"),
+        ("log", "Round once an invoice.", "--supersedes", when),
+    )
+    assert is_held(project, "make deploy")
+    assert inside in ids(project.open("rates.py"))
+    assert when in ids(project.work())
+    project.git("checkout", "-q", "try")
+    assert not is_held(project, "make deploy")
+    assert inside not in ids(project.open("rates.py"))
+    assert when not in ids(project.work())
 
 
 def test_on_its_own_branch_only_the_successor_stands(project):

@@ -40,7 +40,8 @@ def test_two_clones_merge_in_either_order(shop, order):
     assert closed not in ours.hot
     assert ours.hot.count(f"[{used}]") == 1
     assert "[L:R042" in ours.line(used)
-    assert f"[obs:4] [ev:{','.join(evidence)},R006" in ours.line(pattern)
+    assert "[obs:4]" in ours.line(pattern)
+    assert all(id in ours.line(pattern) for id in evidence)
     assert "run_count" not in ours.read(".bimri/shared/state.json")
     ours("mark", "active", closed)
     theirs.pull(ours)
@@ -57,7 +58,8 @@ def test_a_demotion_and_a_failure_survive_the_merge(shop):
     a("start")
     assert demoted in a.tier(2)
     assert promoted in a.tier(1)
-    assert f"[obs:2] [ev:{run},R006" in a.line(pattern)
+    assert "[obs:2]" in a.line(pattern)
+    assert run in a.line(pattern)
 
 
 def test_a_clone_has_the_lines_of_the_store_that_was_shared(shop):

@@ -36,8 +36,8 @@ def worktree_of_a_submodule(main):
 
 
 def separate_git_folder(main):
-    main.git("init", "-q", "--separate-git-dir", main.root.parent / "project.git")
-    return main, main.worktree("tree")
+    main.git("clone", "-q", "--separate-git-dir", main.root.parent / "shop.git", ".", main.root.parent / "shop")
+    return main.at("shop"), main.at("shop").worktree("tree")
 
 
 LAYOUTS = [

@@ -167,7 +167,7 @@ def test_what_is_decided_while_a_stash_holds_the_store_outlasts_the_stash(tmp_pa
     assert "removed-by-hand" not in project.archive
 
 
-@pytest.mark.parametrize("command", ["reset -q --hard", "checkout -q .", "stash -qu", "checkout -qf HEAD~"])
+@pytest.mark.parametrize("command", ["reset -q --hard", "checkout -q .", "stash -qu", "reset -q --hard HEAD~"])
 def test_git_undoes_no_decision(shared, command):
     closed, replaced = shared.log("Deploy on Fridays.", "--core", "rule"), shared.log("Port 5432.", "--core", "fact")
     shared.commit()

@@ -132,7 +132,7 @@ def test_no_decision_on_an_entry_from_before_joining_leaks_it(bob, command):
     bob.hook("SessionEnd")
     bob.git("pull", "-q")
     bob.session = "s2"
-    bob(*(word.replace("_", " ") for word in command.split()), stdin="heron")
+    bob(*(word.replace("_", " ") for word in command.split()), stdin="heron rule")
     bob("maintain")
     assert "Precious" not in committed(bob)
 

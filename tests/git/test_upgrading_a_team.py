@@ -1,8 +1,11 @@
 """A team upgrades, each at their own pace, a store that the engine of release 4.0.0 or 4.1.0 shared."""
 
+from contextlib import suppress
+from unittest import mock
+
 import pytest
 from release import check_out_release
-from support import Project, copy_with_links, ids
+from support import Project, copy_with_links, engine, ids
 
 STANDING = ["Store amounts as cents.", "Never deploy on Fridays.", "The warehouse is in York.", "Port the labels."]
 RETIRED = ["The warehouse is in Leeds.", "Fix the staging banner."]
@@ -200,3 +203,45 @@ def test_an_entry_from_before_can_be_forgotten_for_everyone(ann):
     assert_brief(bob, STANDING[1:], STANDING[:1])
     bob("maintain")
     assert ann.holding(STANDING[0]) == bob.holding(STANDING[0]) == []
+
+
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_a_private_store_with_the_same_ids_as_the_teams_keeps_its_own(ann, is_converted):
+    bob = ann.at("bob")
+    bob.git("init", "-q")
+    bob.now += 60
+    bob.work(("log", "Precious heron rule.", "--core", "rule"))
+    if is_converted:
+        upgrade(ann)
+    bob.git("pull", "-q", ann.root, "main")
+    assert_brief(bob, [*STANDING, "Precious heron rule."])
+    assert bob.text_of("R001-E01") == "Precious heron rule."
+    bob("mark", "closed", id_of(bob, STANDING[0]))
+    bob("mark", "watch", "R001-E01")
+    upgrade(bob)
+    ann.pull(bob)
+    assert_brief(ann, STANDING[1:], [STANDING[0], "Precious"])
+    assert "Precious" not in bob.git("log", "-p")
+
+
+@pytest.mark.slow_fault
+def test_a_conversion_that_is_cut_short_at_any_file_is_simply_run_again(ann, tmp_path):
+    """An interrupt stands for the kill: the conversion itself cleans nothing up."""
+    ann.work()
+    whole = Project(copy_with_links(ann.root, tmp_path / "whole"))
+    upgrade(whole)
+    remove = engine.Folder.remove
+    for number, name in enumerate(ann.git("ls-files", "bimri.md", ".bimri").split()):
+        project = Project(copy_with_links(ann.root, tmp_path / f"cut{number}"))
+
+        def remove_until(files, removed, name=name):
+            if removed == name:
+                raise SystemExit
+            remove(files, removed)
+
+        with mock.patch.object(engine.Folder, "remove", remove_until), suppress(SystemExit):
+            project.attempt("init")
+        assert (project / name).exists()
+        assert_brief(project)
+        upgrade(project)
+        assert project.git("ls-tree", "-r", "HEAD", ".bimri") == whole.git("ls-tree", "-r", "HEAD", ".bimri")
