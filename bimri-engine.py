@@ -2800,7 +2800,7 @@ FRONT_FIELD = (
     r"|(.*(?:\n(?![ \t]*[\w-]+:\s)[ \t-].*)*))"  # or a value, with the lines that continue it
 )
 TEMPLATE_NAME = r"(?i)(?:adr|[\d_x-])*template\.\w+"
-ITEM_MARK = r"(?:[-*+]|\d{1,5}[.)])[ \t]+"
+ITEM_MARK = r"(?:[-*+]|\d{1,5}[.)])[ \t\xa0\u3000]+"
 FENCE = r"^[ \t]*(?P<fence>`{3,9}|~{3,9})[^`\n]*(?:\n(?![ \t]*(?P=fence)).*)*\n[ \t]*(?P=fence)[`~]*[ \t]*$"
 CLUTTER = (
     rf"(?m)({FENCE}|`[^`\n]+`)"  # code stays as it is
@@ -2808,7 +2808,7 @@ CLUTTER = (
     r"|^(?:[-=*_]{3,}"
     rf"|(?:{ITEM_MARK})?[*_]?(?:\([^()\n]*\)|\[(?=[A-Za-z]+ )[^\[\]\n]*\])[*_]?)[ \t]*$"  # a template's placeholder
 )
-HEADING = r"(#{1,6})[ \t]+(.*\S|)"
+HEADING = r"(#{1,6})[ \t\xa0\u3000]+(.*\S|)"
 DATE_LINE = r"(?im)^[-*#>|_ ]{0,6}(?:date|logged|last updated)[* ]{0,3}[:|\n]\s{0,3}(.*)"
 STATUS_LINE = (  # its first words, after any that are struck out
     r"(?im)(?:^[-*#>| ]{0,6}|[:;] (?=\w+[:;]))(?:status|statut|estado|статус|ステータス|状態|状态|狀態|상태)"
@@ -3560,10 +3560,10 @@ def long_fingerprint(text: str) -> str:
     return fingerprint(text) + fingerprint(text[::-1])
 
 
-def find_program(name: str, project: str = "") -> str:
+def find_program(name: str, project: str = "", endings: Sequence[str] = (".exe",)) -> str:
     """A program's full path, from PATH. It is never one of the project's, nor sought in the current folder."""
-    for folder in filter(os.path.isabs, os.get_exec_path()):
-        path = os.path.join(folder, f"{name}.exe" if sys.platform == "win32" else name)
+    names = [name + ending for ending in endings] if sys.platform == "win32" else [name]
+    for path in (os.path.join(folder, file) for folder in filter(os.path.isabs, os.get_exec_path()) for file in names):
         if os.path.isfile(path) and os.access(path, os.X_OK):
             is_projects = project and not is_home(project) and relative(project, path)
             if not is_projects:
@@ -3750,7 +3750,7 @@ def folders_up(start: str) -> list[str]:
     """A folder and those above it, as far as the top of its git checkout."""
     folder = os.path.abspath(start)
     folders = [folder]
-    while not os.path.exists(os.path.join(folder, ".git")):
+    while not any(os.path.isfile(os.path.join(folder, sign)) for sign in (".git/HEAD", ".git")):
         if os.path.dirname(folder) == folder:
             break
         folder = os.path.dirname(folder)
@@ -5030,6 +5030,9 @@ class Catalog:
             self.facts.folded.pop(id, None)
         lines = [fact.hot for fact in self.facts.each(decided) if fact.hot]
         cache.insert("placed", list(map(snapshot_of, lines)))
+        replaced = [fact.entry for fact in self.facts.each(decided) if fact.successor and fact.entry and not fact.hot]
+        scopes = [(line.id, 0, *snapshot_of(line)[2:-1], "") for line in replaced if line.scope]
+        cache.insert("placed", scopes)  # in no tier, for the branches where its successor does not count
         cache.insert("unindexed", [(id,) for id in ids])
         self.totals.is_indexed &= not ids
 
@@ -5830,6 +5833,7 @@ class Intake:
                 store.ledger.notices.append(notice)
         if not store.files.stamp(STORE_ID):
             store.files.write(STORE_ID, random_name(12) + "\n")
+        store.ledger.shown = {}  # git may have brought back older views
         store.config.save()
         self.hide()
         store.forget_what_was_read()
@@ -6723,6 +6727,9 @@ def command_line(command: list[str], environment: dict[str, str]) -> list[str] |
     import shutil
 
     program = shutil.which(command[0]) or command[0]
+    if sys.platform == "win32" and command[0] == os.path.basename(command[0]):  # `which` tries the current folder first
+        with suppress(OSError):
+            program = find_program(command[0], endings=(".exe", ".cmd", ".bat"))
     if sys.platform != "win32" or not program.lower().endswith((".cmd", ".bat")):
         return [program, *command[1:]]
     names = [f"BIMRI_WORD{place}" for place in range(len(command))]
@@ -7945,7 +7952,7 @@ def hold_back(project: Project, context: Context, ids: list[str], call: str, has
                 read.update(note.items)
     unread = project.store.facts.each(id for id in ids if id not in read)
     facts = map(project.branches.as_it_stands, unread)
-    rules = [fact for fact in facts if not project.is_guests(fact)]
+    rules = [fact for fact in facts if fact.hot and not project.is_guests(fact)]
     held = [fact.id for fact in rules]
     if not held or context.notes.claim(Note("held", [str(now), mark, *held])) is None:
         return []
@@ -10030,7 +10037,8 @@ class Briefing:
         doubts = Doubts() if line.tier == 3 else project.doubts(fact)
         labels += [line.confidence] if line.tier == 3 else project.labels(fact, doubts, aged)
         said = fact.statement if line.tier == RULE else line.statement
-        return Line(fact.id, labels, said[:MAX_QUERY], fact.guess, doubts.is_outdated)
+        was_only_edited = doubts.failed == {about_path(fact.claim("about")): "changed"}
+        return Line(fact.id, labels, said[:MAX_QUERY], fact.guess, doubts.is_outdated and not was_only_edited)
 
     def lines_of(self, facts: Iterable[Fact], aged: bool = True) -> list[Line]:
         """Keyed facts by key, then work in hand before what is only watched, the important and the recent first."""
@@ -10075,13 +10083,15 @@ class Briefing:
         facts = self.placed()
         faded = self.long_faded(facts)
         rules, count = store.facts.unscoped_rules(BRIEF_RULES)
+        left_out = count - len(rules)
+        rules += [old for rule in rules for old in project.branches.displaced_by(rule) if old.tier == RULE]
         shown = [fact for fact in facts + rules if fact.id not in faded and fact.tier in (*tiers, RULE)]
         own = [fact for fact in shown if not project.is_guests(fact)]
         for tier in tiers:
             brief.tiers[tier] = self.lines_of((fact for fact in own if fact.tier == tier), aged=2 in tiers)
         brief.rules = [self.line_of(fact, aged=False) for fact in own if fact.tier == RULE]
         brief.guests = self.lines_of(fact for fact in shown if fact not in own)
-        brief.more_rules = count - len(rules)
+        brief.more_rules = left_out
         brief.faded = len(faded) if 2 in tiers else 0
         self.step_back(brief)
         return brief
