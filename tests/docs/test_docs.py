@@ -233,6 +233,17 @@ def test_every_cron_line_runs(home_shop, lines):
         assert home_shop.open_runs() == []
 
 
+@pytest.mark.parametrize("flags", [[], ["--user"]], ids=["project install", "user install"])
+def test_a_store_is_carried_to_another_machine_as_setup_md_says(home_shop, tmp_path, flags):
+    home_shop.log("Never deploy on Fridays.", "--core", "rule")
+    there = Shop(tmp_path / "other-home")
+    there("init", "--user")
+    there.execute(["cp", "-R", home_shop / "bimri.md", home_shop / ".bimri", "."])
+    there("init", *flags)
+    assert "R001-E01 Never deploy on Fridays." in there.hook("SessionStart", "s1", *flags)
+    assert (there / "bimri.md").exists() == (not flags)
+
+
 def mcp_servers():
     """The command that each client's configuration in docs/mcp.md starts."""
     found = dict(fenced("docs/mcp.md", "sh", "toml", "json"))
