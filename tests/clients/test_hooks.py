@@ -21,7 +21,7 @@ START = json.dumps({"hook_event_name": "SessionStart", "session_id": "s1"})
         ("", [], "no JSON object"),
         ("[" * 99999, [], "no JSON object"),
         ('{"a": "' + "x" * (16 << 20), [], "over 16 MB"),
-        ("{}", ["--client", "vim"], "vim"),
+        ('{"hook_event_name": "Stop"}', ["--client", "vim"], "vim"),
     ],
     ids=lambda value: str(value)[:12],
 )

@@ -1,4 +1,4 @@
-"""What is particular to Copilot CLI, Cursor and Gemini CLI. Cursor's payloads are from its docs: it was not run."""
+"""What is particular to the clients other than Claude Code. Cursor's payloads are from its docs: it was not run."""
 
 import json
 import re
@@ -27,6 +27,14 @@ def test_copilots_patch_is_the_tools_whole_input(project):
     assert re.fullmatch(hooks_in(project)["PostToolUse"][0]["matcher"], "apply_patch")
     patch = "*** Begin Patch\n*** Update File: labels.py\n@@\n+x = 2\n*** End Patch\n"
     assert NOTE in project.hook("PostToolUse", tool_name="Edit", tool_input=patch, env={"COPILOT_CLI": "1"})
+
+
+def test_the_empty_git_folder_that_codexs_sandbox_mounts_begins_no_project(project):
+    project.git("init", "-q")
+    (project / "sub/.git").mkdir(parents=True)
+    id = project.log("Pallets hold 40 crates.", cwd=project / "sub")
+    assert project.recall("pallets") == [id]
+    assert not (project / "sub/.bimri").exists()
 
 
 def cursor(project, event, **fields):

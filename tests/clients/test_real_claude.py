@@ -111,7 +111,7 @@ def test_a_conversation_in_a_worktree_shares_the_memory(shop, agent):
     assert "integer cents" in seen[0]
     assert shop.recall("worktree")[0] == "R041-E01"
     assert shop.open_runs() == []
-    assert len(list(shop.root.rglob("bimri.md"))) == 1
+    assert [path for path in shop.root.rglob("bimri.md") if ".git" not in path.parts] == [shop / "bimri.md"]
 
 
 def test_the_documented_nightly_line(shop, agent):

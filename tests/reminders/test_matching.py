@@ -121,8 +121,8 @@ def cases(table):
 
 
 def runs(rule, line):
-    store = SimpleNamespace(facts=SimpleNamespace(rules_before=lambda program: [("id", rule)] * (program in rule)))
-    return bool(engine.rules_against(store, list(engine.simple_commands(line))))
+    store = SimpleNamespace(facts=SimpleNamespace(rules_before=lambda: [("id", rule)]))
+    return bool(engine.rules_against(store, line, is_tool=False))
 
 
 @pytest.mark.parametrize(("rule", "line"), cases(RUNS))
