@@ -3,9 +3,9 @@
     pip install atheris pytest
     python3 tests/bench/fuzz.py TARGET [SECONDS]        (default: 180)
 
-The targets are the checks of tests/support/parser_checks.py: hot, log, old, transcript, markdown, export, mcp, git,
-hook, remark and rulings. A failing input is left in the current folder as crash-*; once it is mended, shrink it by hand
-and add it to tests/grammar/test_any_bytes.py.
+The targets are the checks of tests/support/parser_checks.py: hot, rules, log, decisions, shared, old, markdown, export,
+remark, glob, shell, transcript, mcp, git and hook. A failing input is left in the current folder as crash-*; once it is
+mended, shrink it by hand and add it to tests/grammar/test_any_bytes.py.
 """
 
 import gc
@@ -86,7 +86,7 @@ DOCUMENTS = {
         event("UserPromptSubmit", prompt="Why must retry_upload stay idempotent?"),
         event("PostToolBatch", tool_calls=[{"tool_input": {"file_path": "up.py"}}, FAILED]),
         event("PostToolUse", tool_use_id="call_1", **FAILED),
-        event("PostCompact", compact_summary="So far."),
+        event("PreToolUse", tool_name="Bash", tool_input={"command": "cd . && make deploy"}),
         event("Stop"),
         event("SessionEnd", reason="error"),
     ],
@@ -100,9 +100,23 @@ FILES = {
 REMARKS = [
     "<!-- [BEGAN:topic@0123456789ab@fresh] -->\n<!-- [CAUSE:stderr] It broke. -->\n",
     "[ID:R001-E01] [I:3] Text.\n<!-- [FOR:R001-E01] [ON:topic@0123456789ab] [ANCHORS:up.py@src/up.py] -->\n",
-    f"<!-- [ERASED:{engine.erasure_of('a secret')}] [FORGOT:R001-E01] -->\n[ID:R001-E01] a secret\n",
     "<!-- [DONE:R002] -->\n",
 ]
+DECISIONS = [
+    "[ID:R002k3f9-E01] [I:4] [KEY:db] Use cents.\n[STANDS:R002k3f9-E01] [REV:1] [TIER:1] [STATUS:rule] [TAGS:locked]\n",
+    "[STANDS:R001-E01] [REV:2] [TIER:4] [WHEN:tax; sum] [IN:db/**] [BEFORE:make x] [AT:2026-07-02T09:00:00Z] Words.\n",
+    "[STANDS:R001-E01] [REV:1] [F:R001] [L:R002] [I:2]\n[STANDS:R001-E01] [REV:1] [LEFT:superseded:R002k3f9-E01]\n",
+    "[STANDS:P001] [REV:1] [TIER:3] [OBS:1] [EV:R001] Idea. | Falsify: No.\n[COUNTED:P001] [EV:R002]\n",
+    "[STANDS:R001-E01] [LEFT:decayed:0.1] [AUTO:decay]\n[USED:R001-E01]\n[REDACTED:R001-E02] <forgotten>\n",
+    "<!-- [AUTHOR:Ann] -->\n<!-- [JOB:wrapper] -->\n[OUTCOME:fail] It broke.\n[CLOSED:R002k3f9 2026-07-02]\n",
+]
+TEXTS = {
+    "decisions": DECISIONS,
+    "shared": DECISIONS + REMARKS,
+    "rules": ["[R001-E01] [I:4] [when: tax; sum] [in: db/**] [before: make x] [locked] Text.\n- [in: a/*] More.\n"],
+    "glob": ["src/**/*.{ts,tsx}\nsrc/app/[id]/page.tsx", "te?t_[a-z]*.py\ntests/test_a.py"],
+    "shell": ["cd x && A=1 git -C y push 'a b' 2>&1 | tee f", 'cat >f <<E\nrm x\nE\nsudo sh -c "sed -i s/a/b/ f" # no'],
+}
 
 
 def prefix_of(target, rng):
@@ -119,7 +133,7 @@ def seeds(target):
         return [b"\n".join(lines[at : at + 6]) for lines in files for at in range(0, len(lines), 4)]
     if target == "git":
         return [bytes([number]) + text.encode() for number, text in enumerate(GIT_FILES.values())]
-    return [text.encode() for text in REMARKS]
+    return [text.encode() for text in TEXTS.get(target, REMARKS)]
 
 
 def mutate_value(value, rng):

@@ -9,6 +9,9 @@ from support.parser_checks import CHECKS, TEXT_CHECKS
 FINDINGS = [
     ("hot", b"<!--\nx <!-- END BIMRI -->"),
     ("hot", b"[R0-E0][obs:6][obs:] x"),
+    ("hot", b"[R0-E1] [a # b] x"),
+    ("rules", b"[R0-E1] x \x16 y"),
+    ("old", b"[ID:R0-E1] [in: a] x"),
     ("old", b"[R0-E1] x\n[ID:] y"),
     ("git", b"\x04\0\0"),
     ("hook", b'\x01{"hook_event_name": "SessionStart", "session_id": "\\ud800", "source": "resume"}'),

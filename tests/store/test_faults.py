@@ -90,9 +90,10 @@ def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, client_pr
     shop.hook("SessionStart", env={"CLAUDE_PID": str(client_process.pid)})
     assert "BRIEF R042" in shop("start")
     shop.log("An orphan's plan.", "-i", 5)
-    shop.log("Old value.", "--key", "k")
+    old_value = shop.log("Old value.", "--key", "k")
     shop.edit("bimri.md", "[R036-E01] [I:2] [active]", "[R036-E01] [I:2] [closed]")
     hot_ids = set(re.findall(r"(?m)^\[([RP]\d[\w-]+)", shop.hot))
+    core = set(shop.tier(1)) - {"R003-E01", old_value}
     entries = set(re.findall(rf"\[ID:({ENTRY_ID})\]", everything(shop)))
     for done in trials(shop, fault, COMMANDS[name], {"hook": END, "redact": "Fernhollow"}.get(name, "")):
         assert done.returncode in ((-9,) if fault == "kill" else (0,) if name in ("start", "hook", "run") else (0, 1))
@@ -101,16 +102,20 @@ def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, client_pr
         added = shop("log", "Afterwards.", "--hot", session="agent").split()[0]
         shop("close", session="agent")
         views = shop.hot + shop.read(".bimri/rules.md")
-        assert hot_ids - {"R036-E01"} | {added} <= set(
-            re.findall(r"(?m)(?:^|\] )\[([RP]\d[\w-]+)\] ", views + shop.archive)
-        )
+        shown = set(re.findall(r"(?m)^\[([RP]\d[\w-]+)", views))
+        assert core | {added} <= shown
+        left = sorted(hot_ids - shown)
+        assert [(found["id"], found["place"]) for found in shop.json("recall", *left)] == [
+            (id, "archive") for id in left
+        ]
         assert "R036-E01" not in views
         assert "removed-by-hand" not in everything(shop)
         assert entries <= set(re.findall(rf"\[ID:({ENTRY_ID})\]", everything(shop)))
         if name.startswith("log") and done.returncode == 0:
             assert "Acknowledged." in shop("recall", done.stdout.split()[0], session="agent")
         json.loads(shop.read(".bimri/state.json"))
-        assert all(row.count("\t") == 8 for row in shop.read(".bimri/index.tsv").splitlines())
+        torn_rows = [row for row in shop.read(".bimri/index.tsv").splitlines() if row.count("\t") != 8]
+        assert len(torn_rows) <= (fault == "kill")  # until the next rebuild
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])

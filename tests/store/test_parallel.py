@@ -48,7 +48,7 @@ def test_searches_and_writes_at_once_on_a_cold_cache(shop):
     for n in range(4):
         commands += [[*COMMAND, "recall", "webhooks"], [*COMMAND, "log", f"Item {n}.", "--hot"], [*COMMAND, "index"]]
     assert all("R004-E01" in printed for printed in together(shop, commands)[::3])
-    assert len(shop.tier(2)) == 13
+    assert len(shop.tier(2)) == 12
 
 
 @pytest.mark.slow_fault

@@ -89,10 +89,16 @@ def check_takes_a_line(view, tier):
 
 
 def check_decision_reads_back(line):
-    """Or else the line that a person has typed would be written over."""
-    line = line.masked()
-    (record,) = engine.read_records(engine.Decision(line, revision=1).record(None).render())
-    assert engine.read_decision(record, None).line.outline == line.outline
+    """A record may tidy the spaces and tags that a person has typed, but only once."""
+
+    def recorded(line):
+        (record,) = engine.read_records(engine.Decision(line, revision=1).record(None).render())
+        return engine.read_decision(record, None).line
+
+    typed = line.masked()
+    first = recorded(typed)
+    assert (first.wording.split(), first.tier, first.scope) == (typed.wording.split(), typed.tier, typed.scope)
+    assert recorded(first).outline == first.outline
 
 
 def facts_in(text, path):
