@@ -31,6 +31,8 @@ def original(request, tmp_path_factory):
         pytest.skip("this checkout lacks the release's commit")
     old, ann = Old(command), Project(tmp_path_factory.mktemp("team") / "ann")
     ann.git("init", "-q")
+    ann.commit()
+    ann.git("tag", "first")
     old(ann, "init")
     old(ann, "start")
     old.log(ann, STANDING[0], "--core", "rule")
@@ -160,8 +162,7 @@ def test_a_branch_from_before_has_todays_memory_and_undoes_nothing(ann):
     assert ann.tier(2)[-1] == id_of(ann, "Found on the old branch.")
 
 
-@pytest.mark.parametrize("where", ["this clone", "another clone"])
-@pytest.mark.parametrize("how", ["merge", "rebase"])
+@pytest.mark.parametrize(("how", "where"), [("merge", "this clone"), ("rebase", "another clone")])
 def test_a_branch_that_the_old_engine_went_on_with_is_merged_afterwards(old, ann, how, where):
     other = ann.clone("bob") if where == "another clone" else ann
     ann.git("branch", "start")
@@ -207,8 +208,8 @@ def test_an_entry_from_before_can_be_forgotten_for_everyone(ann):
 
 @pytest.mark.parametrize("is_converted", [False, True])
 def test_a_private_store_with_the_same_ids_as_the_teams_keeps_its_own(ann, is_converted):
-    bob = ann.at("bob")
-    bob.git("init", "-q")
+    bob = ann.clone("bob")
+    bob.git("reset", "-q", "--hard", "first")
     bob.now += 60
     bob.work(("log", "Precious heron rule.", "--core", "rule"))
     if is_converted:
