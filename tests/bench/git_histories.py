@@ -386,6 +386,7 @@ def measure(seeds=24, steps=80):
             counts.update(first.keys())
             for promise, detail in first.items():
                 print(f"{kind} {seed}, {promise}: {' '.join(detail.split())[:200]}", flush=True)
+        print(f"Seed {seed} is done.", file=sys.stderr)
     print(f"Of {int(seeds) * len(KINDS)} histories of {steps} steps, these broke a promise:")
     for promise, words in PROMISES.items():
         print(f"{counts[promise]:4}  {words}")
