@@ -1830,7 +1830,7 @@ RUNNERS = ("uv", "poetry", "pipenv", "pdm", "bundle")
 INTERPRETERS = ("python", "py", "node", "ruby", "php")
 VALUED_FLAGS = ("-C", "-c", "-u", "-n", "--git-dir", "--work-tree")  # of git and of the prefixes
 SHELL_TOKEN = (
-    r"""(?s)(?<!<)<<-? *['"\\]?(?P<tag>[\w.-]+)['"]?|(?P<comment>\#[^\n]*)|\d*[<>]&[\d-]+|&>"""
+    r"""(?s)(?<!<)<<-? *['"\\]?(?P<tag>[A-Za-z_][\w.-]*)['"]?|(?P<comment>\#[^\n]*)|\d*[<>]&[\d-]+|&>"""
     r"""|(?P<end>[|;&()`\n])|\\\n|(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\[^\n]|[^\s|;&()`<>\\])+|>+)"""
 )
 QUOTED_DOCUMENT = r"""(?s)\$\(cat <<-? *['"]?(\w+)['"]?\n.*?(?:\n\1\s*\)|\Z)"""  # may stand inside double quotes
@@ -4263,6 +4263,7 @@ CREATE TABLE pending (path PRIMARY KEY, source, priority) WITHOUT ROWID;
 CREATE TABLE unindexed (id PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE totals (json);
 CREATE INDEX files_by_run ON files (run);
+CREATE INDEX pending_by_priority ON pending (priority);
 CREATE INDEX records_by_id ON records (id);
 CREATE INDEX records_by_kind ON records (kind, time);
 CREATE INDEX runs_by_number ON runs (number);
@@ -4940,12 +4941,18 @@ class Catalog:
             self.list_sources(with_notes, every_file)
             self.queue(self.changed(paths))
             if not self.totals.is_whole:
-                pending = self.cache.column("SELECT path FROM pending ORDER BY priority DESC")
-                done = self.take_in_all(within(seconds, pending))
-                self.cache.among("DELETE FROM pending WHERE path IN", done)
-                self.totals.is_whole = len(done) == len(pending)
+                for _ in within(seconds, iter(self.take_in_pending, 0)):
+                    pass
+                self.totals.is_whole = not self.cache.select("SELECT 1 FROM pending LIMIT 1")
 
         self.cache.change(work)
+
+    def take_in_pending(self) -> int:
+        """Take in a few, and return how many that was."""
+        paths = self.cache.column("SELECT path FROM pending ORDER BY priority DESC LIMIT 200")
+        done = self.take_in_all(within(STEP / 3, paths))
+        self.cache.among("DELETE FROM pending WHERE path IN", done)
+        return len(done)
 
     def follow(self, paths: Iterable[str]) -> None:
         """Take in files that we have just written, so that their folders need not be listed."""
@@ -5031,7 +5038,8 @@ class Catalog:
         lines = [fact.hot for fact in self.facts.each(decided) if fact.hot]
         cache.insert("placed", list(map(snapshot_of, lines)))
         replaced = [fact.entry for fact in self.facts.each(decided) if fact.successor and fact.entry and not fact.hot]
-        scopes = [(line.id, 0, *snapshot_of(line)[2:-1], "") for line in replaced if line.scope]
+        snapshots = [snapshot_of(line) for line in replaced if line.scope]
+        scopes = [(id, 0, *rest, "") for id, _, *rest, _ in snapshots]
         cache.insert("placed", scopes)  # in no tier, for the branches where its successor does not count
         cache.insert("unindexed", [(id,) for id in ids])
         self.totals.is_indexed &= not ids
@@ -11628,7 +11636,7 @@ CLIENTS = {
         ["settings.json", "settings.local.json"],  # in an untrusted folder only the rules of the second count
         "SessionStart SessionEnd SubagentStart UserPromptSubmit PreToolUse PostToolBatch PostToolUse Stop".split(),
         "claude -p",
-        "Bash|PowerShell|Shell|mcp__.*|.+-.+",  # the last is for Copilot CLI's MCP tools
+        "Bash|PowerShell|Shell|apply_patch|mcp__.*|.+-.+",  # the last is for Copilot CLI's MCP tools
         home="CLAUDE_CONFIG_DIR",
         directory="CLAUDE_PROJECT_DIR",
         allow=["permissions", "allow"],
@@ -11665,7 +11673,7 @@ CLIENTS = {
 TOOL_EVENTS = (b'"PostTool', b'"AfterTool"')
 TWIN_SECONDS = 10  # within which a second hook with the same event is taken for a twin
 PAYLOAD_SECONDS = 6  # for which a hook waits for its payload, well inside its own timeout
-READERS = "cat head tail sed less more nl bat awk grep rg type Get-Content".split()
+READERS = "ls cat head tail sed less more nl bat awk grep rg type Get-Content".split()
 CHANGERS = "rm mv tee touch cp".split()
 EDIT_TEXTS = ("new_string", "old_string", "content", "file_text", "new_str", "old_str", "new_source", "body")
 CURSOR_EVENTS = {"beforeSubmitPrompt": "UserPromptSubmit", "postToolUseFailure": "PostToolUse"}
@@ -11843,6 +11851,7 @@ class Hook:
         elif command:
             commands = list(simple_commands(command))
             read, changed = files_of_command(commands)
+            written = command if changed else ""  # as in `cat > FILE <<EOF`
             if "bimri" in command:
                 self.note_answer(command, answer)
             occasion.commands += [words for words in commands if "bimri" not in " ".join(words[:2])]
@@ -11853,7 +11862,7 @@ class Hook:
             changed = [path for path in read if os.path.isfile(self.path_of(path))] or strings_named_path(given)
         occasion.changed += map(self.path_of, changed)
         is_new = changed if call.get("tool_name") in ("Write", "write_file", "create") else []
-        occasion.paths += filter(os.path.isfile, map(self.path_of, read + changed))
+        occasion.paths += filter(os.path.exists, map(self.path_of, read + changed))
         occasion.paths += map(self.path_of, is_new)
         if written:
             occasion.written += f"\n{written[:100_000]}"
@@ -11927,7 +11936,9 @@ def on_prompt(hook: Hook) -> str:
 def on_command(hook: Hook) -> str:
     """The reason to hold a command back, if there is one. On any trouble there is none."""
     given, tool = hook.payload.get("tool_input"), hook.get("tool_name")
-    is_tool = tool.startswith("mcp_") or hook.is_copilot and "-" in tool
+    if isinstance(given, str):  # Copilot CLI calls its apply_patch Edit
+        tool = "apply_patch"
+    is_tool = tool.startswith(("mcp_", "apply_patch")) or hook.is_copilot and "-" in tool
     is_shell = tool.lower() in ("bash", "powershell", "shell", "run_shell_command") and isinstance(given, dict)
     call = text_of(given.get("command") or given.get("cmd")) if given and is_shell else tool
     has_steps = hook.client == "claude" and not hook.is_copilot and not hook.is_cursor
