@@ -8496,6 +8496,36 @@ def why_skipped(path: str, was_named: bool) -> str:
     return "it is not UTF-8 text" if b"\0" in (read_bytes(path, IMPORT_PIECE) or b"") else ""
 
 
+def json_pieces_of(path: str) -> Iterator[str]:
+    """A large JSON document as pieces of JSON lines: the objects of its array, or of an export's lists."""
+    decoder, opening = json.JSONDecoder(strict=False), re.compile(r'"(\w+)"\s*:\s*\[|\{')
+    with open(path, encoding="utf-8-sig") as file:
+        rest, wanted = file.read(IMPORT_PIECE).lstrip()[1:], True
+        while rest:
+            lines, at, more = [], 0, file.read(IMPORT_PIECE)
+            with suppress(ValueError, RecursionError):  # an object that the next piece completes
+                while found := opening.search(rest, at):
+                    if found[1]:
+                        wanted, at = found[1] in JSON_LISTS, found.end()
+                        continue
+                    value, at = decoder.raw_decode(rest, found.start())
+                    if wanted:
+                        lines.append(json.dumps(value))
+            rest = rest[at:]
+            if "{" in rest and (not more or len(rest) > 4 * IMPORT_PIECE):  # it is damaged, and is complained of
+                lines.append("?")
+                more = ""
+            yield "\n".join(lines)
+            rest = more and rest + more
+
+
+def is_large_document(path: str) -> bool:
+    """Whether it is one JSON value, too large to read at once, as against one to a line."""
+    if not path.lower().endswith(".json") or file_size(path) <= 4 * IMPORT_PIECE:
+        return False
+    return not read_object(read_text(path, IMPORT_PIECE).strip().partition("\n")[0])
+
+
 def pieces_of(path: str) -> Iterator[str]:
     """A file's text. A large one is cut between entries, and each piece repeats the front matter and heading."""
     lines: list[str] = []
@@ -8569,7 +8599,7 @@ class Importer:
         """Of an export of several projects only ours is taken."""
         name, complaints, count = os.path.basename(path), [], 0
         projects: set[str] = set()
-        for text in pieces_of(path):
+        for text in json_pieces_of(path) if is_large_document(path) else pieces_of(path):
             is_json = name.lower().endswith((".json", ".jsonl"))
             entries, faults = read_json_lines(text, name) if is_json else (read_markdown(text, name, siblings), [])
             complaints += faults
@@ -10786,11 +10816,10 @@ class Curator(Memory):
     def reindex(self) -> int:
         """Rebuild every cache, and return how many files there are."""
         store = self.store
-        with store.writing():
-            store.forget_what_was_read()
+        store.check()
+        with locked(store.files.path(LOCK), store.patience):
             discard_catalog(store.files)
             discard_catalog(store.captures.files)
-            store.is_whole = False
         with store.writing(thorough=True):
             pass
         rebuild_index(store)
