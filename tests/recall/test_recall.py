@@ -54,7 +54,9 @@ def test_results_are_short_and_say_age_and_place(shop):
     assert len(answer := shop("recall", "needle")) < 400
     assert "filler needle filler" in answer
     assert shop("recall", "idempotency", "-n", 1).startswith("R004-E01 (30d, archive, closed) Payment webhooks")
-    assert [(r["place"], r["file"]) for r in shop.json("recall", "customs")] == [("inbox", ".bimri/inbox/R040-note.md")]
+    assert [(r["place"], r["file"]) for r in shop.json("recall", "Switzerland", "-n", 1)] == [
+        ("inbox", ".bimri/inbox/R040-note.md")
+    ]
     assert "customs data" in shop("recall", ".bimri/inbox/R040-note.md")
     assert len(shop.recall("owner", "-n", 3)) == 3
     assert len(set(ids := shop.recall("owner"))) == len(ids) == 10
