@@ -249,8 +249,14 @@ def test_every_file_that_gives_nothing_is_named(bimri):
         ("a.md", "".join(f"- Tin {n}\n  ```\n# no heading\n- no item\n  ```\n" for n in range(20))),
         ("a.jsonl", "".join(f'{{"content": "Tin {n}"}}\n' for n in range(20))),
         ("a.json", "[\n" + ",\n".join(f'{{"content": "Tin {n}"}}' for n in range(20)) + "\n]\n"),
+        (
+            "a.json",
+            '{"version": 1, "prompts": [{"content": "Typed"}], "observations": ['
+            + ", ".join(f'{{"title": "Lid {{{n}}}", "content": "Tin {n}"}}' for n in range(20))
+            + "]}",
+        ),
     ],
-    ids=["items", "bugs", "a table", "fences", "lines", "an array"],
+    ids=["items", "bugs", "a table", "fences", "lines", "an array", "an export"],
 )
 def test_a_file_that_is_read_in_pieces_gives_the_same_entries(bimri, monkeypatch, name, content):
     bimri.write(name, content)
