@@ -127,9 +127,9 @@ def test_a_migration_that_is_cut_short_can_be_run_again(tmp_path, fault, store):
     project = Project(shutil.copytree(FIXTURES / store, tmp_path / "project"))
     for _ in trials(project, fault, ["migrate"]):
         project("migrate", session="agent")
+        assert json.loads(project("status", "--json", session="agent"))["tiers"] == tiers
         assert project.hot == clean.hot
         assert project.run_log("R000-migrated") == clean.run_log("R000-migrated")
-        assert json.loads(project("status", "--json", session="agent"))["tiers"] == tiers
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
@@ -156,9 +156,10 @@ def test_an_edit_saved_while_the_engine_writes_is_kept(shop):
     shop("start")
     lost = 0
     for _ in trials(shop, "edit", ["mark", "closed", "R022-E01"]):
-        assert shop.archive.count("[R022-E01]") == 1
-        assert "R022-E01" not in shop.hot
         if "Typed just now" not in shop.hot:  # saved between the last check and the rename
             assert "Typed just now" in max((shop / ".bimri/backups").iterdir()).read_text()
             lost += 1
+        shop("status")  # a view that was saved meanwhile is left for the next command
+        assert shop.archive.count("[R022-E01]") == 1
+        assert "R022-E01" not in shop.hot
     assert lost <= 2
