@@ -7533,9 +7533,11 @@ FIRST_PROMPT_BAR, LATER_BAR = 0.35, 0.5  # of the gate's, for a lead
 PATH_BAR, EDIT_BAR = 0.5, 0.5  # the same, for a place in the rankings of a step
 FUSED_BAR = 0.09  # the first of one ranking, or any that two rankings put early
 ERROR_SEGMENTS = 8
+ERROR_TELLING, ERROR_BAR = 2, 0.5
 GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 1000, 30  # for one query: its terms, postings read in full, candidates
 PER_FILE_POOL = 40  # the weightiest entries on one file that a hook looks at
 COMMON_NAME = 3  # a name that more entries hold says little about a file
+BINDING = r"(?i)\b(?:must|never|always|only|not|no|because|so that)\b|n't"  # marks a constraint, as against a diary
 DOUBTFUL_SHOWINGS = 2
 MODEL_SECONDS = 2  # the least that a model takes to read a denial and make another call
 PLAIN_PROGRAMS = frozenset("cd ls echo printf cat head tail sed less more nl bat awk grep rg find wc pwd".split())
@@ -7663,7 +7665,8 @@ def entries_at(
         sure = near or is_home or min(held, default=NEVER) <= COMMON_NAME and not is_elsewhere
         if sure or held:
             rareness = sum(1 / count for count in held)
-            ranks[id] = bool(sure), near >= 2, rareness, fact.recorded, id_order(id)
+            binds = bool(BINDING and re.search(BINDING, fact.wording[:REMINDER_LENGTH]))
+            ranks[id] = bool(sure), near >= 2, binds, rareness, fact.recorded, id_order(id)
     ordered = sorted(ranks, key=ranks.__getitem__, reverse=True)
     surely = [facts[id] for id in ordered if ranks[id][0]]
     return {"surely": surely, "perhaps": [facts[id] for id in ordered[len(surely) :]]}
@@ -7871,7 +7874,7 @@ class Reminding:
 
     def of_errors(self, outputs: list[str]) -> None:
         segments = unique(segment for output in outputs for segment in failure_segments(output))[:ERROR_SEGMENTS]
-        matches = best_matches(self.catalog, [unique(terms(segment)) for segment in segments], GATE_TELLING, LATER_BAR)
+        matches = best_matches(self.catalog, [unique(terms(segment)) for segment in segments], ERROR_TELLING, ERROR_BAR)
         facts = [fact for fact in self.load(matches) if not names_other_subject(fact.wording, segments)]
         self.of_matches("error", "".join(segments[:1]), matches, facts, LEADS_PER_STEP)
 
