@@ -1837,10 +1837,15 @@ QUOTED_DOCUMENT = r"""(?s)\$\(cat <<-? *['"]?(\w+)['"]?\n.*?(?:\n\1\s*\)|\Z)""" 
 MAX_COMMAND = 200_000  # characters of a shell line that are read
 
 
+class Quoted(str):
+    """A word that stood in quotes, and so is text."""
+
+
 def unquoted(word: str) -> str:
     if "'" not in word and '"' not in word:
         return word
-    return re.sub(r"""(?s)'([^']*)'|"((?:\\.|[^"\\])*)["]""", r"\1\2", word)
+    text = re.sub(r"""(?s)'([^']*)'|"((?:\\.|[^"\\])*)["]""", r"\1\2", word)
+    return Quoted(text) if word[0] in "'\"" else text
 
 
 def shell_words(line: str) -> Iterator[list[str]]:
@@ -1905,6 +1910,8 @@ def runs_command(words: list[str], wanted: list[str]) -> bool:
     rest = iter(words[1:])
 
     def is_word(word: str, target: str) -> bool:
+        if isinstance(word, Quoted) and not isinstance(target, Quoted) and word is not words[1]:
+            return False
         return target in (word, word.partition("=")[0], word.removeprefix("./"))
 
     in_order = all(any(is_word(word, target) for word in rest) for target in wanted[1:])
@@ -7533,11 +7540,9 @@ FIRST_PROMPT_BAR, LATER_BAR = 0.35, 0.5  # of the gate's, for a lead
 PATH_BAR, EDIT_BAR = 0.5, 0.5  # the same, for a place in the rankings of a step
 FUSED_BAR = 0.09  # the first of one ranking, or any that two rankings put early
 ERROR_SEGMENTS = 8
-ERROR_TELLING, ERROR_BAR = 2, 0.5
 GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 1000, 30  # for one query: its terms, postings read in full, candidates
 PER_FILE_POOL = 40  # the weightiest entries on one file that a hook looks at
 COMMON_NAME = 3  # a name that more entries hold says little about a file
-BINDING = r"(?i)\b(?:must|never|always|only|not|no|because|so that)\b|n't"  # marks a constraint, as against a diary
 DOUBTFUL_SHOWINGS = 2
 MODEL_SECONDS = 2  # the least that a model takes to read a denial and make another call
 PLAIN_PROGRAMS = frozenset("cd ls echo printf cat head tail sed less more nl bat awk grep rg find wc pwd".split())
@@ -7665,8 +7670,7 @@ def entries_at(
         sure = near or is_home or min(held, default=NEVER) <= COMMON_NAME and not is_elsewhere
         if sure or held:
             rareness = sum(1 / count for count in held)
-            binds = bool(BINDING and re.search(BINDING, fact.wording[:REMINDER_LENGTH]))
-            ranks[id] = bool(sure), near >= 2, binds, rareness, fact.recorded, id_order(id)
+            ranks[id] = bool(sure), near >= 2, rareness, fact.recorded, id_order(id)
     ordered = sorted(ranks, key=ranks.__getitem__, reverse=True)
     surely = [facts[id] for id in ordered if ranks[id][0]]
     return {"surely": surely, "perhaps": [facts[id] for id in ordered[len(surely) :]]}
@@ -7834,7 +7838,9 @@ class Reminding:
         shapes = {shape_of(fact.wording): fact for fact in reversed(unheard)}
         distinct = [fact for fact in unheard if fact in shapes.values()]
         lines, size = [], REMINDER_FRAME
-        for _, line in islice(self.ranked(distinct[: most + most // 2]), most):
+        reach = most + most // 2  # beyond it an entry is too unlikely for its importance to count, unless it is a rule
+        likely = distinct[:reach] + [fact for fact in distinct[reach:] if fact.tier == RULE]
+        for _, line in islice(self.ranked(likely), most):
             line.text = point_of(presentable(line.text, line.guess))
             length = len(line.render(REMINDER_LENGTH)) + 1
             if size + length > min(context.room, context.room_for_leads):
@@ -7869,12 +7875,14 @@ class Reminding:
         telling, bar = (1, FIRST_PROMPT_BAR) if is_first else (GATE_TELLING, LATER_BAR)
         request.clear()
         request.add(Note("ranking", list(matches)))
-        likely = [id for id, match in matches.items() if match.telling >= telling and match.score >= bar]
-        self.of_matches("request", prompt[: 4 * GATE_LINE], matches, self.load(likely), LEADS_PER_PROMPT)
+        facts = self.load(id for id, match in matches.items() if match.telling >= telling)
+        bars = {RULE: bar / 2} if is_first else {}  # a rule's situation was written to be met by a word or two
+        likely = [fact for fact in facts if matches[fact.id].score >= bars.get(fact.tier, bar)]
+        self.of_matches("request", prompt[: 4 * GATE_LINE], matches, likely, LEADS_PER_PROMPT)
 
     def of_errors(self, outputs: list[str]) -> None:
         segments = unique(segment for output in outputs for segment in failure_segments(output))[:ERROR_SEGMENTS]
-        matches = best_matches(self.catalog, [unique(terms(segment)) for segment in segments], ERROR_TELLING, ERROR_BAR)
+        matches = best_matches(self.catalog, [unique(terms(segment)) for segment in segments], 1, FIRST_PROMPT_BAR)
         facts = [fact for fact in self.load(matches) if not names_other_subject(fact.wording, segments)]
         self.of_matches("error", "".join(segments[:1]), matches, facts, LEADS_PER_STEP)
 
@@ -8584,6 +8592,7 @@ class Importer:
         self.earlier: dict[int, str] = {}  # the IDs of earlier imports, by the hash of their words
         self.seen = {hash("")}  # control codes alone make no entry
         self.unwanted: list[Record] = []
+        self.scopes: dict[str, list[str]] = defaultdict(list)  # what their sources now say of earlier imports
 
     def remember_earlier(self) -> None:
         """A source may go back to an old wording, so what a later import has replaced does not count."""
@@ -8635,17 +8644,19 @@ class Importer:
     def draft_of(self, entry: Imported, file: str) -> Draft | None:
         text = clip_bytes(presentable(entry.text).strip(), MAX_ENTRY)
         words = one_line(text)
+        globs = [glob for glob in entry.globs if not leaves_project(glob) and mask(glob) == glob]
         scoped = hash(words and " ".join([words, *entry.globs]))
         if scoped in self.seen:
             return None
         self.seen.update((scoped, hash(words)))
         if hash(words) in self.earlier or any(holds_unwanted(words, erasure) for erasure in self.unwanted):
             self.result.unchanged += 1
+            if globs and hash(words) in self.earlier:
+                self.scopes[self.earlier[hash(words)]] += globs
             return None
         source = relative(self.store.work, file) or file.replace(os.path.expanduser("~"), "~", 1)
         when = min(entry.time or os.path.getmtime(file), self.store.now)
         tags = [tag for tag in entry.tags if tag != "locked" and mask(tag) == tag]
-        globs = [glob for glob in entry.globs if not leaves_project(glob) and mask(glob) == glob]
         more = {"source": quote(source), "at": iso_time(when), "on": ""}
         return Draft(text, tags=tags[:20], scope={"in": globs} if globs else {}, more=more)
 
@@ -8676,6 +8687,13 @@ class Importer:
                     records.append(old.decide(None, f"superseded:{same_source[0]}"))
             store.record(run_of(new[-1]), records)
 
+    def follow_scopes(self) -> None:
+        """A rule whose source now names other files comes with those too."""
+        with self.store.writing():
+            rules = [fact for fact in self.store.facts.each(self.scopes) if fact.tier == RULE]
+            widened = [(fact, as_rule(fact.new_line(), fact.scope, {"in": self.scopes[fact.id]})) for fact in rules]
+            self.store.record("", [fact.decide(line) for fact, line in widened if line.scope != fact.scope])
+
     def take_in(self, paths: list[str], dry_run: bool) -> Imports:
         if self.store.exists:
             self.store.refresh(thorough=True)
@@ -8687,6 +8705,8 @@ class Importer:
         while batch := list(islice(drafts, IMPORT_BATCH)):
             self.journal(batch)
         self.supersede_reworded()
+        if self.scopes:
+            self.follow_scopes()
         return self.result
 
 
