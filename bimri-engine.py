@@ -7838,8 +7838,7 @@ class Reminding:
         shapes = {shape_of(fact.wording): fact for fact in reversed(unheard)}
         distinct = [fact for fact in unheard if fact in shapes.values()]
         lines, size = [], REMINDER_FRAME
-        reach = most + most // 2  # beyond it an entry is too unlikely for its importance to count, unless it is a rule
-        likely = distinct[:reach] + [fact for fact in distinct[reach:] if fact.tier == RULE]
+        likely = distinct[: most + most // 2]  # any further one is too unlikely for its importance to count
         for _, line in islice(self.ranked(likely), most):
             line.text = point_of(presentable(line.text, line.guess))
             length = len(line.render(REMINDER_LENGTH)) + 1
@@ -7875,10 +7874,8 @@ class Reminding:
         telling, bar = (1, FIRST_PROMPT_BAR) if is_first else (GATE_TELLING, LATER_BAR)
         request.clear()
         request.add(Note("ranking", list(matches)))
-        facts = self.load(id for id, match in matches.items() if match.telling >= telling)
-        bars = {RULE: bar / 2} if is_first else {}  # a rule's situation was written to be met by a word or two
-        likely = [fact for fact in facts if matches[fact.id].score >= bars.get(fact.tier, bar)]
-        self.of_matches("request", prompt[: 4 * GATE_LINE], matches, likely, LEADS_PER_PROMPT)
+        likely = [id for id, match in matches.items() if match.telling >= telling and match.score >= bar]
+        self.of_matches("request", prompt[: 4 * GATE_LINE], matches, self.load(likely), LEADS_PER_PROMPT)
 
     def of_errors(self, outputs: list[str]) -> None:
         segments = unique(segment for output in outputs for segment in failure_segments(output))[:ERROR_SEGMENTS]
@@ -8691,8 +8688,8 @@ class Importer:
         """A rule whose source now names other files comes with those too."""
         with self.store.writing():
             rules = [fact for fact in self.store.facts.each(self.scopes) if fact.tier == RULE]
-            widened = [(fact, as_rule(fact.new_line(), fact.scope, {"in": self.scopes[fact.id]})) for fact in rules]
-            self.store.record("", [fact.decide(line) for fact, line in widened if line.scope != fact.scope])
+            lines = [as_rule(fact.new_line(), fact.scope, {"in": self.scopes[fact.id]}) for fact in rules]
+            self.store.record("", [fact.decide(line) for fact, line in zip(rules, lines) if line.scope != fact.scope])
 
     def take_in(self, paths: list[str], dry_run: bool) -> Imports:
         if self.store.exists:
