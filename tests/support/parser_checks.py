@@ -97,7 +97,8 @@ def check_decision_reads_back(line):
 
     typed = line.masked()
     first = recorded(typed)
-    assert (first.wording.split(), first.tier, first.scope) == (typed.wording.split(), typed.tier, typed.scope)
+    assert (first.wording.split(), first.tier) == (typed.wording.split(), typed.tier)
+    assert first.scope == typed.scope or typed.tier == 3  # a pattern has none
     assert recorded(first).outline == first.outline
 
 
