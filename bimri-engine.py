@@ -2181,7 +2181,9 @@ class Fact:
             return FORGOTTEN
         body = self.record.text if self.record else ""
         head = self.entry.text if self.entry else ""
-        is_clipped = head.endswith("…") and one_line(body).startswith(head[:-1])
+        first = min(self.decisions, key=attrgetter("revision", "time"), default=None)
+        was_written_so = bool(first and first.line.text == head)
+        is_clipped = (was_written_so or head.endswith("…")) and one_line(body).startswith(head.rstrip("…"))
         return body if is_clipped or head in ("", one_line(body)) else head
 
     @cached_property
@@ -5889,14 +5891,17 @@ class Intake:
         return not changed or not store.archive.changed()
 
     def lines_without_logs(self) -> list[Record]:
-        """A line outlives a log that is deleted or cannot be read."""
-        store, view = self.store, self.store.views[0]
-        if store.ledger.shown.get(HOT) == store.facts.signature(VIEW_TIERS[HOT]):
-            return []
-        ours = {line.id: line for line in view.now.entries() if line.pointer and line.id in view.before}
+        """A line outlives a log that is deleted or cannot be read. Under git, one with no pointer may be the team's."""
+        store = self.store
+        views = [view for view in store.views if store.ledger.shown.get(view.name) != self.signature_of(view)]
+        lines = [line for view in views for line in view.now.entries() if line.id in view.before]
+        ours = {line.id: line for line in lines if line.pointer or not store.site.git}
         unknown = sorted(ours.keys() - store.facts.of(ours))
-        lost = [ours[id] for id in unknown if not store.logs.text(ours[id].pointer)]
+        lost = [ours[id] for id in unknown if not store.logs.text(log_path(run_of(id)))]
         return [Decision(line.masked(), revision=1).record(None) for line in lost]
+
+    def signature_of(self, view: View) -> str:
+        return self.store.facts.signature(VIEW_TIERS[view.name])
 
     def keep_unmasked(self, ids: set[str]) -> None:
         """Masking can err, so what it guessed at in a person's own lines stays in the backups."""
@@ -5958,7 +5963,7 @@ class Intake:
     def show_views(self) -> None:
         store, ledger = self.store, self.store.ledger
         for view in store.views:
-            signature = store.facts.signature(VIEW_TIERS[view.name])
+            signature = self.signature_of(view)
             if view.is_edited or ledger.shown.get(view.name) != signature:
                 lines = [fact.hot for fact in store.facts.placed(*VIEW_TIERS[view.name]) if fact.hot]
                 ledger.shown[view.name] = signature if view.show(lines, store.adopted, store.now) else ""
@@ -8689,7 +8694,8 @@ class Importer:
         with self.store.writing():
             rules = [fact for fact in self.store.facts.each(self.scopes) if fact.tier == RULE]
             lines = [as_rule(fact.new_line(), fact.scope, {"in": self.scopes[fact.id]}) for fact in rules]
-            self.store.record("", [fact.decide(line) for fact, line in zip(rules, lines) if line.scope != fact.scope])
+            widened = [fact.decide(line) for fact, line in zip(rules, lines) if line.scope != fact.scope]
+            self.store.record("", widened)
 
     def take_in(self, paths: list[str], dry_run: bool) -> Imports:
         if self.store.exists:
