@@ -182,7 +182,7 @@ class Year:
             for proposal in proposals:
                 lesson = next((LESSONS[cause] for cause in LESSONS if cause in proposal["text"]), None)
                 if proposal["kind"] == "pattern" and lesson:
-                    command = proposal["command"].replace("HYPOTHESIS", lesson)
+                    command = proposal["command"].replace("HYPOTHESIS", lesson).replace("CONDITION", "It recurs.")
                     self.ids.add(self.curator(*shlex.split(command)[2:]).split()[0])
                 elif proposal["kind"] in ("graduate", "promote", "remove"):
                     self.curator("maintain", "--apply", proposal["n"])

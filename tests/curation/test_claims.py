@@ -98,6 +98,14 @@ def test_a_note_that_states_no_value_that_holds_has_none_to_lose(repo, note):
     assert repo.labels(id) == []
 
 
+def test_a_value_is_followed_from_a_named_file_that_only_imports_it(repo):
+    repo.under_git({"net.py": "from limits import RETRY_LIMIT\n", "limits.py": LIMIT})
+    id = repo.log("RETRY_LIMIT in net.py is 25.")
+    assert repo.labels(id) == []
+    repo.write("limits.py", "RETRY_LIMIT = 40\n")
+    assert repo.labels(id) == CHANGED
+
+
 def test_each_name_has_its_own_value(repo):
     id = repo.under_git({"net.py": f"{LIMIT}WAIT_SECONDS = 3\n"}).log("RETRY_LIMIT is 25 and WAIT_SECONDS is 3.")
     repo.edit("net.py", "3", "9")
