@@ -7275,6 +7275,8 @@ class Claims:
             homes = [path for path in named if holds_word(self.source(path), name)]
             if not homes and name in names:
                 homes = self.holders(name) or []
+            elif name in names and re.search(LITERAL, text):  # the file that it names may only import it
+                homes += [path for path in self.holders(name) or () if not re.search(TEST_FILE, path)]
             literals = re.findall(LITERAL, re.sub(DIGIT_GROUP, "", text)) if homes else []
             values = [value for value in unique(literals) if value != name]
             claims = [Anchor(name, path, value) for path in homes[:5] for value in values[:MAX_ANCHORS]]
