@@ -118,7 +118,7 @@ def save_bytecode(cache: str, key: int, saved: bytes) -> None:
 
 
 import time
-from _json import make_scanner
+from _json import encode_basestring_ascii, make_encoder, make_scanner
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
@@ -3190,6 +3190,11 @@ def read_object(text: str) -> dict[str, Any]:
     return {}
 
 
+def as_json(value: object) -> str:
+    """As `json.dumps`, with an object as its attributes, and without the import."""
+    return "".join(make_encoder(None, vars, encode_basestring_ascii, None, ": ", ", ", False, False, True)(value, 0))
+
+
 def file_stamp(path: str) -> str:
     """Something that changes whenever the file does, or nothing if it is missing."""
     try:
@@ -4385,7 +4390,7 @@ class Cache:
             with self.database:
                 self.database.execute("BEGIN")
                 work()
-                if (totals := json.dumps(vars(self.totals))) != self.saved:
+                if (totals := as_json(self.totals)) != self.saved:
                     self.database.execute("UPDATE totals SET json = ?", [totals])
             self.saved = totals
         except self.sqlite.DatabaseError as error:
@@ -5034,7 +5039,7 @@ class Catalog:
                 for name in fields.keys() - {record.kind, "i", "at", "rev", "tier", "outcome"}:
                     fields[name] = presentable(fields[name], record.guess)
                 text, time = presentable(record.text, record.guess), parse_time(record.get("at")) or when
-                rows.append((doc, record.kind, fields[record.kind], time, record.line, json.dumps(fields), text))
+                rows.append((doc, record.kind, fields[record.kind], time, record.line, as_json(fields), text))
         return rows
 
     def refold(self, ids: set[str]) -> None:
@@ -5954,7 +5959,7 @@ class Intake:
                 safe.keep_inbox()
                 self.is_in_step &= safe.keep(map(log_path, unique([*ledger.runs, *store.read_logs])))
             ledger.stamp = outer_stamp(store.root) if self.is_in_step else ""
-            text = json.dumps({**vars(ledger), **vars(store.queue)}, default=vars)
+            text = as_json({**vars(ledger), **vars(store.queue)})
             if text != store.saved:
                 store.files.write(LEDGER, text, sync=False)
             if safe:
@@ -6258,7 +6263,7 @@ class Notes:
     def add(self, note: Note) -> None:
         with suppress(*TROUBLES):
             if self.files.stamp(LOCAL):
-                self.files.append(self.name, json.dumps(vars(note)) + "\n", sync=False)
+                self.files.append(self.name, as_json(note) + "\n", sync=False)
 
     def claim(self, note: Note) -> list[str] | None:
         """Add a note, and return those of its items that no earlier one of its kind has. None if that fails."""
@@ -7199,10 +7204,6 @@ class Claims:
     def git(self) -> Git | None:
         return own_git(self.store, SEARCH_PATIENCE)
 
-    def allow(self, seconds: float) -> None:
-        """For a command that nobody's work waits for."""
-        self.git = own_git(self.store, seconds)
-
     def on_disk(self, path: str) -> str:
         """A path of the project as the system spells it, or nothing if there is no such file or folder."""
         spellings = [os.path.join(self.work, path)]
@@ -7490,6 +7491,10 @@ class Project:
         if latest and fact.recorded and local_date(fact.vouched) <= latest < local_date(store.now):
             doubts.passed = latest if local_date(fact.recorded) < latest else ""
         return doubts
+
+    def allow(self, seconds: float) -> None:
+        """More time for git, in a command that nobody's work waits for."""
+        self.claims.git, self.branches.git = own_git(self.store, seconds), own_git(self.store, seconds)
 
     def is_guests(self, fact: Fact) -> bool:
         """Whether it came with a repository that its user has not joined."""
@@ -7886,7 +7891,7 @@ class Reminding:
 
     def of_errors(self, outputs: list[str]) -> None:
         segments = unique(segment for output in outputs for segment in failure_segments(output))[:ERROR_SEGMENTS]
-        matches = best_matches(self.catalog, [unique(terms(segment)) for segment in segments], 1, FIRST_PROMPT_BAR)
+        matches = best_matches(self.catalog, [unique(terms(segment)) for segment in segments], GATE_TELLING, LATER_BAR)
         facts = [fact for fact in self.load(matches) if not names_other_subject(fact.wording, segments)]
         self.of_matches("error", "".join(segments[:1]), matches, facts, LEADS_PER_STEP)
 
@@ -9216,7 +9221,7 @@ def find_promotions(survey: Survey) -> Iterator[Proposal]:
 
 def find_stale(survey: Survey) -> Iterator[Proposal]:
     """A note that tells of the removal itself still holds."""
-    survey.project.claims.allow(60)
+    survey.project.allow(60)
     for fact, doubts in doubtful_entries(survey.project, survey.recent):
         about = about_path(fact.claim("about"))
         failed = {token: how for token, how in doubts.failed.items() if (token, how) != (about, "changed")}
@@ -10770,6 +10775,7 @@ class Reader(Memory):
 
     def doubtful_lines(self) -> list[str]:
         project = self.project
+        project.allow(10)
         found = doubtful_entries(project, self.store.facts.placed(1, 2, RULE)[: 2 * MAX_SHOWN])
         labels = {fact.id: ", ".join(project.labels(fact, doubts)) for fact, doubts in found}
         return [f"{id}: {excerpt(said, 200)}" for id, said in labels.items()]
@@ -10786,7 +10792,7 @@ class Reader(Memory):
     def owners_list(self) -> tuple[list[Result], int]:
         """Every rule and the newest current notes, and how many entries are older than those."""
         store = self.store
-        self.project.claims.allow(30)
+        self.project.allow(30)
         ids = [id for id in store.facts.written_between(0, NEVER) if kind_of(id) == "entry"]
         notes: list[Fact] = []
         at = 0
@@ -11268,8 +11274,8 @@ def render_record(result: Result, details: Details) -> str:
     return "\n".join([result_line(result), *map(defuse, lines)])
 
 
-def render_recalled(recalled: Recalled, as_json: bool) -> str:
-    if as_json:
+def render_recalled(recalled: Recalled, in_json: bool) -> str:
+    if in_json:
         whole = [{**vars(result), **vars(details)} for result, details in zip(recalled.results, recalled.details)]
         return to_json(whole or recalled.results)
     if recalled.details:
@@ -11730,7 +11736,7 @@ CLIENTS = {
 TOOL_EVENTS = (b'"PostTool', b'"AfterTool"')
 TWIN_SECONDS = 10  # within which a second hook with the same event is taken for a twin
 PAYLOAD_SECONDS = 6  # for which a hook waits for its payload, well inside its own timeout
-READERS = "ls cat head tail sed less more nl bat awk grep rg type Get-Content".split()
+READERS = "cat head tail sed less more nl bat awk grep rg type Get-Content".split()
 CHANGERS = "rm mv tee touch cp".split()
 EDIT_TEXTS = ("new_string", "old_string", "content", "file_text", "new_str", "old_str", "new_source", "body")
 CURSOR_EVENTS = {"beforeSubmitPrompt": "UserPromptSubmit", "postToolUseFailure": "PostToolUse"}
@@ -11780,6 +11786,8 @@ def files_of_command(commands: list[list[str]]) -> tuple[list[str], list[str]]:
             changed += paths
         elif program in READERS:
             read += paths
+        elif program == "ls":  # of a folder, in which a file may be about to be made
+            read += [os.path.join(path, "") for path in paths]
         pairs = zip_longest(words, words[1:], fillvalue="")
         targets = [after for word, after in pairs if word in (">", ">>")]
         changed += [os.path.join(folder, target) for target in targets if target and target != os.devnull]
@@ -12101,7 +12109,7 @@ def act_on(hook: Hook) -> str:
     output: dict[str, object] = {"hookSpecificOutput": {"hookEventName": hook.event, "additionalContext": told}}
     if hook.is_copilot:
         output["additionalContext"] = told
-    return json.dumps({"additional_context": told} if hook.is_cursor else output)
+    return as_json({"additional_context": told} if hook.is_cursor else output)
 
 
 # ======================================================================================================================
