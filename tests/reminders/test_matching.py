@@ -140,7 +140,7 @@ def test_a_line_that_does_not(rule, line):
     [
         ("cat a.py", ["a.py"], []),
         ("cd src && cd deep && nl -ba a.py", ["src/deep/a.py"], []),
-        ("ls a.py; git add a.py; echo cat a.py", [], []),
+        ("ls src; git add a.py; echo cat a.py", ["src/"], []),
         ("echo x > a.py", [], ["a.py"]),
         ("echo x >>a.py", [], ["a.py"]),
         ("echo x>a.py", [], ["a.py"]),

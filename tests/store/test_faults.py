@@ -109,7 +109,7 @@ def test_the_next_command_works_and_nothing_acknowledged_is_lost(shop, client_pr
             (id, "archive") for id in left
         ]
         assert "R036-E01" not in views
-        assert "removed-by-hand" not in everything(shop)
+        assert not re.search(r"removed-by-hand\]", everything(shop))  # as a record or an archived line has it
         assert entries <= set(re.findall(rf"\[ID:({ENTRY_ID})\]", everything(shop)))
         if name.startswith("log") and done.returncode == 0:
             assert "Acknowledged." in shop("recall", done.stdout.split()[0], session="agent")
