@@ -211,7 +211,8 @@ def many_runs(meter, runs, rng):
 def fresh_clone(meter, runs, rng):
     """A teammate's first conversations, in a store where each run has left a file."""
     origin = meter.project.wired("--shared")
-    for _ in range(runs):
+    for number in range(runs):
+        origin.session = f"agent{number}"
         origin.cycle(("log", sentence(rng)))
     origin.work(("log", "render_label in labels.py must emit A6."))
     origin.commit(SOURCES)
