@@ -99,11 +99,15 @@ def test_a_run_that_makes_its_branch_after_it_starts_belongs_to_that_branch(repo
     assert "R001 (branch labels): partial (Half ported.)" in brief(repo)
 
 
-def test_a_shelved_branchs_handoff_is_asked_about_and_then_told_only_there(repo):
+def shelve_labels_for_20_days(repo):
     commit_on(repo, "labels")
     leave_unfinished(repo, "Labels half ported.")
     repo.git("checkout", "-q", "main")
     repo.now += 20 * DAY
+
+
+def test_a_shelved_branchs_handoff_is_asked_about_and_then_told_only_there(repo):
+    shelve_labels_for_20_days(repo)
     assert "If nobody will take it up: python3 bimri-engine.py mark closed R001" in brief(repo)
     repo.now += 20 * DAY
     assert "Labels half ported." not in brief(repo)
@@ -113,10 +117,7 @@ def test_a_shelved_branchs_handoff_is_asked_about_and_then_told_only_there(repo)
 
 
 def test_an_old_handoff_is_not_asked_about_afresh_when_newer_ones_have_hidden_it(repo):
-    commit_on(repo, "labels")
-    leave_unfinished(repo, "Labels half ported.")
-    repo.git("checkout", "-q", "main")
-    repo.now += 20 * DAY
+    shelve_labels_for_20_days(repo)
     briefs = []
     for _ in range(3):
         briefs += [brief(repo) for _ in range(8)]
