@@ -3596,6 +3596,11 @@ GIT_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTI
 GIT_UNSET = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_LITERAL_PATHSPECS", "GIT_DIFF_OPTS")
 
 
+def short_commit(text: str) -> str:
+    """Nothing, if it is no commit's name."""
+    return text[:COMMIT_DIGITS] if text.strip().isalnum() else ""
+
+
 @dataclass
 class Move:
     """One line of a reflog."""
@@ -3652,11 +3657,21 @@ class Git:
         finally:
             self.patience -= time.monotonic() - started
         self.failure = decode(done.stderr).partition("\n")[0]
-        return decode(done.stdout) if done.returncode in (0, 1) else None
+        if done.returncode not in (0, 1):
+            return None
+        return decode(done.stdout)
 
     def files(self, folder: str, *words: str) -> list[str] | None:
         listed = self.ask("ls-files", "-z", *words, folder=folder)
         return None if listed is None else listed.split("\0")[:-1]
+
+    def below(self, folder: str) -> str:
+        return os.path.relpath(folder, self.top)
+
+    @property
+    def id(self) -> str:
+        """What a user install has named this repository, if anything."""
+        return self.read(self.common, "bimri", "id")
 
     @cached_property
     def packed_refs(self) -> str:
@@ -3664,12 +3679,13 @@ class Git:
 
     def resolve(self, ref: str) -> str:
         if os.path.isdir(os.path.join(self.common, "reftable")):
-            return (self.ask("rev-parse", "-q", "--verify", ref) or "")[:COMMIT_DIGITS]
-        commit = "" if ".." in ref else self.read(self.common, ref)
-        if not commit:
-            before, found, _ = self.packed_refs.partition(f" {ref}\n")
-            commit = before.rpartition("\n")[2] if found else ""
-        return commit[:COMMIT_DIGITS] if commit.isalnum() else ""
+            return short_commit(self.ask("rev-parse", "-q", "--verify", ref) or "")
+        if ".." in ref:
+            return ""
+        if loose := self.read(self.common, ref):
+            return short_commit(loose)
+        before, found, _ = self.packed_refs.partition(f" {ref}\n")
+        return found and short_commit(before.rpartition("\n")[2])
 
     def reflog(self, folder: str, ref: str) -> list[Move]:
         moves = []
@@ -3685,7 +3701,7 @@ class Git:
         if head.endswith("/.invalid"):  # the refs are in a table that only git reads
             head = f"ref: {self.ask('symbolic-ref', '-q', 'HEAD') or 'HEAD'}".strip()
         if not head.startswith("ref: "):
-            return Position("", head[:COMMIT_DIGITS] if head.isalnum() else "")
+            return Position("", short_commit(head))
         ref = head.removeprefix("ref: ")
         commit = self.resolve(ref)
         birth = ""
@@ -3704,31 +3720,34 @@ class Git:
         if named := re.search(r'(?m)^\s*worktree\s*=\s*"?([^"\r\n]+)', config):
             return os.path.normpath(os.path.join(self.common, named[1]))
         bare = re.search(r"(?m)^\s*bare\s*=\s*true", config + self.read(self.common, "config.worktree"))
-        return os.path.dirname(self.common) if os.path.basename(self.common) == ".git" and not bare else ""
+        if bare or os.path.basename(self.common) != ".git":
+            return ""
+        return os.path.dirname(self.common)
 
     def home_of(self, folder: str) -> str:
         """Where the repository keeps the store for a folder of this checkout. The safe knows it, if git does not."""
-        below = os.path.relpath(folder, self.top)
+        below = self.below(folder)
         if self.main:
             return os.path.normpath(os.path.join(self.main, below))
         worktrees = os.path.join(self.common, "worktrees")
         places = [self.read(self.safe_for(folder), "home")]
-        for name in sorted(os.listdir(worktrees)) if os.path.isdir(worktrees) else ():
-            link = os.path.join(worktrees, name, self.read(worktrees, name, "gitdir"))
-            places.append(os.path.normpath(os.path.join(os.path.dirname(link), below)))
+        with suppress(OSError):
+            for name in sorted(os.listdir(worktrees)):
+                link = os.path.join(worktrees, name, self.read(worktrees, name, "gitdir"))
+                places.append(os.path.normpath(os.path.join(os.path.dirname(link), below)))
         return next(filter(is_store, present(*places)), folder)
 
     def safe_for(self, folder: str) -> str:
         """Each store of the repository has a folder in git's own."""
-        below = os.path.relpath(folder, self.top).replace(os.sep, "/")
+        below = self.below(folder).replace(os.sep, "/")
         return os.path.join(self.common, "bimri", "top" if below == "." else fingerprint(below))
 
-    def exclude(self, root: str, hidden: bool) -> None:
-        """Hide a store from git on every branch, or take that rule out, without touching a tracked file."""
+    def exclude(self, root: str) -> None:
+        """Hide a store from git on every branch, without touching a tracked file."""
         path = os.path.join(self.common, "info", "exclude")
         prefix = f"/{relative(self.top, root)}/".replace("//", "/")
         prefix = prefix.translate({ord(sign): f"\\{sign}" for sign in "[]*?\\"})
-        names = (HOT, ".bimri", f".{HOT}.tmp") if hidden else ()
+        names = HOT, ".bimri", f".{HOT}.tmp"
         rules = "".join(f"{prefix}{name}\n" for name in names)
         with suppress(*TROUBLES):
             old = read_text(path)
@@ -3774,7 +3793,9 @@ def folders_up(start: str) -> list[str]:
 
 def find_git(start: str) -> Git | None:
     git = Git(folders_up(start)[-1])
-    return git if os.path.isfile(os.path.join(git.folder, "HEAD")) else None
+    if not os.path.isfile(os.path.join(git.folder, "HEAD")):
+        return None
+    return git
 
 
 # ---- Finding the store
@@ -3826,6 +3847,44 @@ def tracked_store(git: Git, folder: str) -> list[str]:
     return [name for name in names if encode(name) in index]
 
 
+class Landmarks:
+    """How a folder without a repository is known again: by two of its path, its inode, and a file that it held.
+
+    One alone proves nothing. Another folder may take the path, the system reuses inodes, and files get copied.
+    """
+
+    NAME = f"{LOCAL}/landmarks"
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.path = f"folder {os.path.realpath(folder)}"
+        self.keys = [self.path]
+        with suppress(OSError):
+            self.keys.append(f"inode {os.stat(folder).st_ino}")
+
+    def contents(self) -> list[str]:
+        """Times are whole seconds, which a backup keeps."""
+        found = []
+        with suppress(OSError):
+            found.append(str(version_of(os.stat(self.folder))))  # so that an empty one has something too
+            for name in sorted(os.listdir(self.folder))[:50]:
+                stat = os.lstat(os.path.join(self.folder, name))
+                found.append(long_fingerprint(f"{name} {stat.st_size} {stat.st_mtime:.0f}"))
+        return found
+
+    def fit(self, store: Folder) -> bool:
+        noted = set(store.text(self.NAME).splitlines())
+        matches = len(noted.intersection(self.keys))
+        if not noted or matches == 2:
+            return True
+        return matches == 1 and not noted.isdisjoint(self.contents())
+
+    def note(self, store: Folder) -> None:
+        text = "\n".join(self.keys + self.contents())
+        if text != store.text(self.NAME):
+            store.write(self.NAME, text, sync=False)
+
+
 class Registry:
     """The stores in the user's data folder, and the keys by which a project finds its own."""
 
@@ -3833,37 +3892,38 @@ class Registry:
         self.folder, self.home, self.git = folder, home, git
         self.files = Folder(os.path.join(data_folder(), "stores"))
 
-    @property
-    def by_path(self) -> str:
-        return f"folder {os.path.realpath(self.home)}"
+    @cached_property
+    def landmarks(self) -> Landmarks:
+        return Landmarks(self.home)
 
-    def keys(self, repository: str) -> list[str]:
-        """A path is a key only until there is a repository, and never for one that was cloned there."""
+    def keys(self) -> list[str]:
+        """A folder's landmarks are keys only until there is a repository, and never for one that was cloned there."""
         git = self.git
         if not git:
-            return [self.by_path]
-        below = os.path.relpath(self.folder, git.top)
-        names = {"repository": repository, "origin": git.origin}
+            return self.landmarks.keys
+        names = {"repository": git.id, "origin": git.origin}
+        below = git.below(self.folder)
         keys = [f"{kind} {name} {below}" for kind, name in names.items() if name]
-        if repository:
+        if names["repository"]:
             return keys
         birth = git.read(git.common, "logs", "HEAD").partition("\n")[0]
         if "\tclone: " in birth:
-            return keys or [f"{self.by_path} {long_fingerprint(birth)}"]
-        return [*keys, self.by_path]
-
-    @property
-    def repository(self) -> str:
-        return self.git.read(self.git.common, "bimri", "id") if self.git else ""
+            return keys or [f"{self.landmarks.path} {long_fingerprint(birth)}"]
+        return keys + self.landmarks.keys
 
     def look_up(self, key: str) -> str:
-        name, _, known = self.files.text(f"keys/{long_fingerprint(key)}").partition("\n")
+        name, _, known = self.files.text(key_file(key)).partition("\n")
         root = os.path.join(self.files.root, name)
-        return root if known == key and is_store(root) else ""
+        if known != key or not is_store(root):
+            return ""
+        if key in self.landmarks.keys and not self.landmarks.fit(Folder(root)):
+            return ""
+        return root
 
     def find(self) -> str:
-        keys = self.keys(self.repository) if os.path.isdir(self.files.root) else []
-        return next(filter(None, map(self.look_up, keys)), "")
+        if not os.path.isdir(self.files.root):
+            return ""
+        return next(filter(None, map(self.look_up, self.keys())), "")
 
     def place_for(self, id: str) -> str:
         name = os.path.basename(self.home)[:60]
@@ -3871,7 +3931,7 @@ class Registry:
 
     def new_place(self) -> str:
         """The same for all who ask at once, and never that of a store which is another project's."""
-        place = self.place_for(fingerprint(self.keys(self.repository)[0]))
+        place = self.place_for(fingerprint(self.keys()[0]))
         while os.path.exists(os.path.join(place, STATE)):
             place = self.place_for(fingerprint(place))
         return self.find() or place
@@ -3879,27 +3939,33 @@ class Registry:
     def claim(self, keys: list[str], root: str) -> None:
         for key in keys:
             owner = self.look_up(key)
-            if owner != root and not (owner and key.startswith("origin")):  # another clone may have its own
-                name = os.path.basename(root)
-                self.files.write(f"keys/{long_fingerprint(key)}", f"{name}\n{key}")
+            is_another_clones = owner and key.startswith("origin")
+            if owner != root and not is_another_clones:
+                self.files.write(key_file(key), f"{os.path.basename(root)}\n{key}")
 
     def bind(self, root: str) -> None:
         """Let the project find this store. A sandbox may forbid writing to git's folder, and a hook then does."""
-        git, repository = self.git, self.repository
-        keys, store = self.keys(repository), Folder(root)
+        git, keys, store = self.git, self.keys(), Folder(root)
         self.claim(keys, root)
+        if self.landmarks.path in keys:
+            self.landmarks.note(store)
         origin = "".join(key for key in keys if key.startswith("origin"))
         former = store.text(f"{LOCAL}/origin")
         if origin != former:  # as when a project has begun as a template's clone
             if self.look_up(former) == root:
-                self.files.remove(f"keys/{long_fingerprint(former)}")
+                self.files.remove(key_file(former))
             store.write(f"{LOCAL}/origin", origin, sync=False)
-        if git and not repository and os.access(git.common, os.W_OK):
-            repository = random_name(12)
-            self.claim(self.keys(repository), root)
+        if git and not git.id and os.access(git.common, os.W_OK):
+            id = random_name(12)
+            self.claim([f"repository {id} {git.below(self.folder)}"], root)
             with suppress(Refusal):
-                replace(os.path.join(git.common, "bimri", "id"), encode(repository))
-                self.files.remove(f"keys/{long_fingerprint(self.by_path)}")
+                replace(os.path.join(git.common, "bimri", "id"), encode(id))
+                for key in self.landmarks.keys:
+                    self.files.remove(key_file(key))
+
+
+def key_file(key: str) -> str:
+    return f"keys/{long_fingerprint(key)}"
 
 
 class Site:
@@ -3949,8 +4015,10 @@ def find_site(start: str, exact: bool = False, whole_checkout: bool = False) -> 
     bimri.md, which may be a page of the project's docs; else `start` or the `whole_checkout`.
     """
     folders, git = folders_up(start), find_git(start)
+    if exact:
+        del folders[1:]
     sites = []
-    for folder in folders[:1] if exact else folders:
+    for folder in folders:
         site = Site(folder, git)
         if site.locate():
             return site
@@ -3961,8 +4029,10 @@ def find_site(start: str, exact: bool = False, whole_checkout: bool = False) -> 
         if has_view(site.work) and not site.tracked:
             site.root = site.work
             return site
-    whole = git and (whole_checkout or is_users_engine()) and not is_home(git.top)
-    return sites[-1 if whole else 0].choose_root()
+    wants_top = whole_checkout or is_users_engine()
+    if wants_top and git and not is_home(git.top):
+        return sites[-1].choose_root()
+    return sites[0].choose_root()
 
 
 class Whereabouts:
@@ -4241,6 +4311,11 @@ class Captures:
         name = self.name_for(log.run)
         text = self.files.text(name) or log_header(log.run, log.started, "note")
         self.files.write(name, text + render_records(record for record in records if record.render() not in text))
+
+    def copy_to(self, other: Captures, runs: Iterable[str]) -> None:
+        for name in filter(self.files.stamp, map(self.name_for, runs)):
+            other.make_folder()
+            other.files.write(name, self.files.text(name))
 
     def jot(self, line: str) -> None:
         with suppress(Refusal):
@@ -5223,6 +5298,7 @@ class Queue:
 class Ledger:
     runs: dict[str, Run] = field(default_factory=dict)
     stamp: str = ""  # the store as we left it; if it differs, git, a person or a kill came between
+    home: str = ""  # where it then was
     archives: dict[str, int] = field(default_factory=dict)  # each archive's version, when it was last taken in
     shown: dict[str, str] = field(default_factory=dict)  # view: the signature of its lines
     strays: dict[str, bool] = field(
@@ -5855,6 +5931,8 @@ class Intake:
                 store.ledger.notices.append(notice)
         if not store.files.stamp(STORE_ID):
             store.files.write(STORE_ID, random_name(12) + "\n")
+        with suppress(*TROUBLES):
+            self.part_from_original()
         store.ledger.shown = {}  # git may have brought back older views
         store.config.save()
         self.hide()
@@ -5865,14 +5943,23 @@ class Intake:
             return not store.backing or store.backing.restore_logs()
         return False
 
+    def part_from_original(self) -> None:
+        """A copy of a store takes an ID and captures of its own, or each would be told the other's prompts."""
+        store, home = self.store, self.store.ledger.home
+        own = store.files.text(STORE_ID)
+        if home and not same_file(home, store.root) and Folder(home).text(STORE_ID) == own:
+            id = own[:3] + random_name(9)  # its start is in what the store has published
+            store.captures.copy_to(Captures(id), map(log_name, store.logs.versions()))
+            store.files.write(STORE_ID, f"{id}\n")
+        store.ledger.home = store.root
+
     def hide(self) -> None:
         """On every branch, whatever its own ignore files say."""
         store, name = self.store, ".bimri/.gitignore"
         if store.safe:
-            store.safe.git.exclude(store.root, True)
+            store.safe.git.exclude(store.root)
             with suppress(Refusal):
-                if store.safe.git.common != os.path.realpath(os.path.join(store.safe.git.top, ".git")):
-                    store.safe.own.write("home", store.root)
+                store.safe.own.write("home", store.root, sync=False)
         is_stashed = store.files is not store.tree and not store.tracked
         if not is_stashed and name not in store.tracked and store.tree.text(name) != SELF_IGNORE:
             store.tree.write(name, SELF_IGNORE, sync=False)

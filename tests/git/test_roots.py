@@ -116,3 +116,9 @@ def test_naming_a_worktree_as_the_root_reaches_the_one_store(main, layout):
     assert "init --shared" not in brief
     assert "vanished" not in brief
     assert home.tier(1) == [first, second]
+
+
+def test_a_worktree_finds_the_store_after_gits_folder_has_been_moved_out(repo):
+    id = repo.log("Store amounts as integer cents.")
+    repo.git("init", "-q", "--separate-git-dir", repo.root.parent / "elsewhere.git")
+    assert repo.worktree("side").recall("cents") == [id]

@@ -64,6 +64,36 @@ def test_after_a_move_and_not_by_what_takes_its_place(user):
     assert there.notes() == [RULE]
 
 
+@pytest.mark.parametrize("files", [[], ["plan.txt"]])
+def test_a_plain_folder_after_a_move_and_not_by_what_takes_its_place(user, files):
+    for name in files:
+        user.write(name, "Paint the shed.")
+    user.log(RULE)
+    there = moved(user, "elsewhere")
+    newcomer = user.at("project")
+    newcomer.write("plan.txt", "Another plan altogether.")
+    assert newcomer.notes() == []
+    newcomer.log("Another project.")
+    assert there.notes() == [RULE]
+    assert newcomer.notes() == ["Another project."]
+
+
+def test_a_plain_folder_whose_files_have_all_changed(user):
+    user.write("plan.txt", "Paint the shed.")
+    user.log(RULE)
+    (user / "plan.txt").rename(user / "done.txt")
+    assert user.notes() == [RULE]
+
+
+def test_a_plain_folder_that_is_restored_from_a_backup_but_not_the_backup(user):
+    user.write("plan.txt", "Paint the shed.")
+    user.log(RULE)
+    shutil.copytree(user.root, user.root.parent / "backup")
+    assert user.at("backup").notes() == []
+    shutil.rmtree(user.root)
+    assert moved(user.at("backup"), "project").notes() == [RULE]
+
+
 def test_after_git_init_and_then_a_move(user):
     user.log(RULE)
     make_repository(user).hook("SessionStart")

@@ -1,6 +1,7 @@
 """What a person typed is never inside the project: not in the work tree, a cache there, or git's folder."""
 
 import json
+import shutil
 
 import pytest
 from support import HOUR
@@ -103,6 +104,23 @@ def test_one_projects_prompts_are_not_found_from_another(repo):
     other = repo.at("other")
     other.converse("second", "Something else.")
     assert other.recall(CANARY) == []
+
+
+def test_a_copy_of_a_project_keeps_the_prompts_so_far_and_shares_no_later_one(repo):
+    repo.converse("before", PROMPT)
+    shutil.copytree(repo.root, repo.root.parent / "copy")
+    copy = repo.at("copy")
+    repo.converse("here", "Mend the walnut report.")
+    copy.converse("there", "Mend the hazel report.")
+    found = [[project.recall(word) for word in (CANARY, "walnut", "hazel")] for project in (repo, copy)]
+    assert found == [[["R001-C01"], ["R002-C01"], []], [["R001-C01"], [], ["R002-C01"]]]
+
+
+def test_a_project_that_has_only_moved_keeps_its_one_folder_of_prompts(repo):
+    repo.converse("before", PROMPT)
+    repo.root.rename(repo.root.parent / "moved")
+    assert repo.at("moved").recall(CANARY) == ["R001-C01"]
+    assert len(list(repo.home.glob(".local/share/bimri/typed/*"))) == 1
 
 
 @pytest.mark.parametrize("how", ["forget", "redact"])
