@@ -122,7 +122,7 @@ from _json import encode_basestring_ascii, make_encoder, make_scanner
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import accumulate, combinations, groupby, islice, takewhile, zip_longest
+from itertools import accumulate, combinations, groupby, islice, product, takewhile, zip_longest
 from operator import attrgetter
 
 TYPE_CHECKING = False
@@ -285,6 +285,7 @@ class Settings:
 
 UNWRITTEN = ("shared", "capture", "reminders", "enabled", "python")  # a new state.json leaves these out
 SWITCHES = ("capture", "reminders", "enabled")  # whoever says off wins
+CAUTIOUS = {"capture": False, "enabled": False}  # what stands in for a bad value, where the default is less private
 DEFAULTS = {name: value for name, value in vars(Settings()).items() if name not in UNWRITTEN}
 
 HOT_TEMPLATE = """\
@@ -388,7 +389,7 @@ def read_settings(state: dict[str, Any], text: str) -> tuple[Settings, list[Prob
         if rule := broken_rule(name, value, settings):
             problem = f"{name} is {json.dumps(value)[:40]}"
             problems.append(Problem(STATE, line_of(text, name), problem, f"make it {rule}"))
-            value = False if type(default) is bool and name != "reminders" else default
+            value = CAUTIOUS.get(name, default)
         setattr(settings, name, value)
     settings.tier2_hard = max(settings.tier2_hard, settings.tier2_max)
     return settings, problems
@@ -446,7 +447,9 @@ def clip(text: str, limit: int) -> str:
 
 def clip_bytes(text: str, limit: int) -> str:
     data = encode(text)
-    return text if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "…"
+    if len(data) <= limit:
+        return text
+    return data[: limit - 3].decode(errors="ignore") + "…"
 
 
 def both_ends(text: str, size: int) -> str:
@@ -470,16 +473,25 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("s" if count != 1 else "")
 
 
+def count_in(text: str) -> int:
+    """A number as it is stored. One that is damaged counts nothing."""
+    digits = text[:9]
+    return int(digits) if digits.isdecimal() else 0
+
+
+def percent_coded(text: str, signs: str) -> str:
+    return text.translate({ord(sign): f"%{ord(sign):04X}" for sign in signs})
+
+
 def quote(name: str) -> str:
     """A path or branch as one word that can stand in a field, a tag or a comment."""
-    for char in sorted(set(name), key=lambda char: char != "%"):  # % first, since the others bring more of it
-        if char.isspace() or char in ",;[]@%*`>":
-            name = name.replace(char, f"%{ord(char):04X}")
-    return name
+    return percent_coded(name, ",;[]@%*`>" + "".join(filter(str.isspace, name)))
 
 
 def unquote(word: str) -> str:
-    return re.sub("%([0-9A-F]{2,4});?", lambda match: chr(int(match[1], 16)), word) if "%" in word else word
+    if "%" not in word:
+        return word
+    return re.sub("%([0-9A-F]{2,4});?", lambda match: chr(int(match[1], 16)), word)
 
 
 def parse_time(text: str, local: bool = False) -> float | None:
@@ -491,12 +503,14 @@ def parse_time(text: str, local: bool = False) -> float | None:
     text = text.strip().upper().replace("Z", "+00:00")
     if "." in text or "," in text:
         text = re.sub(r"(?<=:\d\d)[.,]\d+", "", text)
-    try:
+    with suppress(ValueError, OverflowError, OSError):
         moment = datetime.fromisoformat(text)
-        seconds: float = (moment if moment.tzinfo or local else moment.replace(tzinfo=timezone.utc)).timestamp()
-    except (ValueError, OverflowError, OSError):
-        return None
-    return seconds if 0 <= seconds < 3e10 else None
+        if not local:
+            moment = moment.replace(tzinfo=moment.tzinfo or timezone.utc)
+        seconds: float = moment.timestamp()
+        if 0 <= seconds < 3e10:
+            return seconds
+    return None
 
 
 def iso_time(seconds: float) -> str:
@@ -510,9 +524,10 @@ def iso_date(seconds: float) -> str:
 def local_time(seconds: float) -> str:
     """The time with its offset, so that it opens with the day that the person saw."""
     moment = time.localtime(seconds)
-    offset = time.strftime("%z", moment)
-    zone = f"{offset[:3]}:{offset[3:]}" if moment.tm_gmtoff else "Z"
-    return time.strftime("%Y-%m-%dT%H:%M:%S", moment) + zone
+    if not moment.tm_gmtoff:
+        return iso_time(seconds)
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%S%z", moment)
+    return f"{stamp[:-2]}:{stamp[-2:]}"
 
 
 def local_date(seconds: float) -> str:
@@ -520,7 +535,9 @@ def local_date(seconds: float) -> str:
 
 
 def dates_in(text: str) -> list[str]:
-    return re.findall(r"(?<![\w/.-])20\d\d-[01]\d-[0-3]\d(?![\d-])", text) if "20" in text else []
+    if "20" not in text:
+        return []
+    return re.findall(r"(?<![\w/.-])20\d\d-[01]\d-[0-3]\d(?![\d-])", text)
 
 
 def parse_when(text: str, now: float, end_of_day: bool = False) -> float:
@@ -529,7 +546,9 @@ def parse_when(text: str, now: float, end_of_day: bool = False) -> float:
     if span := re.fullmatch(r"(\d{1,4}) ?([hdwy])", text.lower()):
         return max(0.0, now - int(span[1]) * SPANS[span[2]])
     bare = bool(re.fullmatch(ISO_DATE, text))
-    moment = parse_time(f"{text}T23:59:59" if bare and end_of_day else text, local=bare)
+    moment = parse_time(text, local=bare)
+    if bare and end_of_day:
+        moment = parse_time(f"{text}T23:59:59", local=True)
     if moment is None or not re.match(ISO_DATE, text):
         raise Refusal(f"{text!r} is not a clear date. Write 2026-06-10, 2026-06-10T09:00:00Z, 12h, 3d, 2w or 1y.", 2)
     return moment
@@ -696,7 +715,9 @@ def mask(text: str, guess: bool = True) -> str:
     if "<private" in outline:
         text = mask_private(text)
     text = mask_keys(text)
-    return apply_rules(GUESS_RULES, text, outline) if guess else text
+    if guess:
+        text = apply_rules(GUESS_RULES, text, outline)
+    return text
 
 
 # ---- Stored text is data
@@ -726,7 +747,9 @@ def defuse(text: str) -> str:
     lowered = text.lower()
     if "==" in text or "</" in text or any(word in lowered for word in ("judgment", "<system", "<hook")):
         text = re.sub(MARKER, lambda match: DEFUSED[match[0][0]], text)
-    return re.sub(OUR_LINE, "\n  ", text) if "\n" in text else text
+    if "\n" in text:
+        text = re.sub(OUR_LINE, "\n  ", text)
+    return text
 
 
 def excerpt(text: str, limit: int, guess: bool = True) -> str:
@@ -751,13 +774,17 @@ def parse_id(text: str) -> str:
         return ""
     letter, number, suffix, part, serial = match.groups("")
     head = f"{letter.upper()}{int(number):03}{suffix.lower()}"
-    return f"{head}-{part.upper()}{int(serial):02}" if part else head
+    if not part:
+        return head
+    return f"{head}-{part.upper()}{int(serial):02}"
 
 
 def kind_of(id: str) -> str:
     """A `run` (R047), `entry` (R047-E02), `capture` (R047-C01) or `pattern` (P003); a `note`, for a file's path."""
-    if not id or parse_id(id) != id:
-        return "note" if id else ""
+    if not id:
+        return ""
+    if parse_id(id) != id:
+        return "note"
     if id[0] == "P":
         return "pattern"
     return {"": "run", "E": "entry", "C": "capture"}[id.partition("-")[2][:1]]
@@ -773,10 +800,9 @@ def id_order(id: str) -> tuple[int, str, int]:
     head, _, part = id.partition("-")
     suffix = head[1:].lstrip("0123456789")
     digits = head[1 : len(head) - len(suffix)]
-    serial = part[1:10]
     if not digits or head[0] not in "RP":
         return 0, id, 0
-    return int(digits[:9]), suffix, int(serial) if serial.isdecimal() else 0
+    return count_in(digits), suffix, count_in(part[1:])
 
 
 def number_of(id: str) -> int:
@@ -844,42 +870,54 @@ def name_field(body: str, names: Collection[str], seen: dict[str, str]) -> tuple
     if "id" not in seen and kind_of(parse_id(body)) in ("entry", "capture", "pattern"):
         return "id", parse_id(body)
     in_hot_line = names is HOT_FIELDS
-    if body.strip().lower() in STATUS_WORDS and "status" not in seen and (in_hot_line or "id" in seen):
+    takes_status = "status" not in seen and (in_hot_line or "id" in seen)
+    if takes_status and body.strip().lower() in STATUS_WORDS:
         return "status", label
-    if not in_hot_line or "tags" in seen and label not in ("locked", *PROPERTIES):
+    takes_tags = "tags" not in seen or label in ("locked", *PROPERTIES)
+    if not (in_hot_line and takes_tags):
         return "", ""
     tags = f"{seen.get('tags', '')},{body}"
-    return "tags", re.sub(": +", ":", tags) if ": " in tags else tags
+    return "tags", re.sub(": +", ":", tags)
 
 
 def unformatted(line: str) -> str:
     """Some Markdown editors save a backslash before each bracket and star. An escaped first bracket gives them away."""
-    return re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", line) if line.partition("[")[0].endswith("\\") else line
+    if not line.partition("[")[0].endswith("\\"):
+        return line
+    return re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", line)
 
 
 def read_fields(line: str, names: Collection[str]) -> tuple[dict[str, str], str]:
     """A line's leading fields, in any order or decoration, and the text after them."""
     fields: dict[str, str] = {}
     line = unformatted(line)
-    opens_with_field = line.startswith("[") and line[2:3] != "]"  # as against a check box
-    bullet = None if opens_with_field else re.match(BULLET, line)
-    at = bullet.end() if bullet else 0
-    pattern = re.compile(FIELD)
+    if not line.startswith("[") or line[2:3] == "]":  # a check box is no field
+        line = re.sub(BULLET, "", line, count=1)
+    at, pattern = 0, re.compile(FIELD)
     while match := pattern.match(line, at):
-        body = match[1].strip("*`") if match[1].startswith(("*", "`")) else match[1]  # a glob may end in stars
+        body = match[1]
+        if body.startswith(("*", "`")):  # only then, since a glob may end in stars
+            body = body.strip("*`")
         name, value = name_field(body, names, fields)
         if not name:
             break
         fields[name] = value
         at = match.end()
     text = line[at:].lstrip("*_`:").lstrip()
-    escaped = text.startswith("\\") and re.match(LIKE_A_FIELD, text)
-    return fields, text[1:] if escaped else text
+    if is_like_a_field(text):
+        text = text.removeprefix("\\")
+    return fields, text
+
+
+def is_like_a_field(text: str) -> bool:
+    return "[" in text and bool(re.match(LIKE_A_FIELD, text))
 
 
 def escape(text: str) -> str:
     """Keep text that opens with a bracket from being read as a field."""
-    return "\\" + text if "[" in text and re.match(LIKE_A_FIELD, text) else text
+    if is_like_a_field(text):
+        return "\\" + text
+    return text
 
 
 def tier_heading(line: str) -> int:
@@ -890,7 +928,9 @@ def tier_heading(line: str) -> int:
     before, number, after = match.groups()
     decorated = any(sign in before for sign in ("#", "**", "__", "=="))
     bare = not before and after.strip()[:1] in ":(–—-"
-    return TIER_WORDS.get(number.strip("_"), 0) if decorated or bare else 0
+    if not decorated and not bare:
+        return 0
+    return TIER_WORDS.get(number.strip("_"), 0)
 
 
 def hidden_lines(lines: Sequence[str], hot: bool) -> dict[int, str]:
@@ -903,19 +943,20 @@ def hidden_lines(lines: Sequence[str], hot: bool) -> dict[int, str]:
     hidden: dict[int, str] = {}
     searched = dict.fromkeys(OPENERS, -1)  # how far each kind is known to have no closer
     for start, line in enumerate(lines):
-        comment = line.startswith("<!--")
-        opener = line[: 4 if comment else 3]
-        if opener not in OPENERS or start in hidden or start < searched[opener]:
+        if not line.startswith(OPENERS) or start in hidden:
             continue
-        for end in range(start if comment else start + 1, len(lines)):
+        opener = next(filter(line.startswith, OPENERS))
+        if start < searched[opener]:
+            continue
+        for end in range(start, len(lines)):
             later = lines[end]
             searched[opener] = end
-            if comment:
-                abandoned, closed = end > start and later.startswith("<!--"), "-->" in later
+            if opener == "<!--":
+                abandoned, closed = later.startswith(opener), "-->" in later
             else:
                 abandoned = later.startswith(SEAL) or hot and tier_heading(later) > 0
-                closed = later.startswith(opener) and not later.strip("`~")
-            if abandoned:
+                closed = end > start and later.startswith(opener) and not later.strip("`~")
+            if abandoned and end > start:
                 break
             if closed:
                 hidden.update(dict.fromkeys(range(start, end + 1), opener))
@@ -927,7 +968,9 @@ def seal_for(log: str) -> str:
     """A line to put before the next record if something above it is unclosed, so that no later closer can hide it."""
     lines = log.rpartition(SEAL)[2].split("\n")
     opening = {number for number, line in enumerate(lines) if line.startswith(OPENERS)}
-    return f"{SEAL}\n" if opening and opening - set(hidden_lines(lines, hot=False)) else ""
+    if opening <= hidden_lines(lines, hot=False).keys():
+        return ""
+    return f"{SEAL}\n"
 
 
 # ---- Logs
@@ -935,7 +978,18 @@ def seal_for(log: str) -> str:
 FORGOTTEN = "<forgotten>"
 
 
-class Record:
+class Maskable:
+    """A record, a line or a fact. Each keeps its properties in a way of its own, and gives them by name."""
+
+    get: Callable[[str], str]
+
+    @property
+    def guess(self) -> bool:
+        """Whether masking may guess at secrets in its text by their names."""
+        return self.get("masking") != "verbatim"
+
+
+class Record(Maskable):
     """A marker at the start of a log line, with its fields and text. Loose prose is a record of kind `prose`."""
 
     def __init__(self, fields: dict[str, str], text: str = "", line: int = 0) -> None:
@@ -966,14 +1020,7 @@ class Record:
         return {"1": 1, "2": 2, "4": 4, "5": 5}.get(self.get("i")[:1], 3)
 
     def number(self, name: str) -> int:
-        """A field that counts something. One that is damaged counts nothing."""
-        digits = self.get(name)[:9]
-        return int(digits) if digits.isdecimal() else 0
-
-    @property
-    def guess(self) -> bool:
-        """Whether masking may guess at secrets in its text by their names."""
-        return self.get("masking") != "verbatim"
+        return count_in(self.get(name))
 
     def render(self) -> str:
         """Continuation lines are indented, so that nothing in the text can pass for a marker."""
@@ -989,7 +1036,9 @@ class Record:
                 said = re.sub("(?<!-)-+>", "->", said)  # an arrow of any length would end the comment
             return f"<!-- {remark}{said}".rstrip() + " -->\n"
         line = (head + escape(self.text)).rstrip().replace("\n", "\n  ") + "\n"
-        return f"{line}<!-- [FOR:{self.value}] {remark}-->\n" if remark else line
+        if remark:
+            line += f"<!-- [FOR:{self.value}] {remark}-->\n"
+        return line
 
 
 def render_records(records: Iterable[Record]) -> str:
@@ -1000,10 +1049,9 @@ def read_records(text: str) -> list[Record]:
     """Every record of a log, or of a file in an old format. Lines that follow a marker belong to it."""
     lines = text.split("\n")
     hidden = hidden_lines(lines, hot=False)
-    records: list[Record] = []
-    bodies: list[list[str]] = []
+    bodies: dict[Record, list[str]] = {}
     latest: dict[str, Record] = {}  # what a remark can be for
-    continues = False
+    above = None  # the record that the next line may belong to
     for number, line in enumerate(lines):
         line = line.rstrip("\r")
         commented = hidden.get(number) == "<!--"
@@ -1016,22 +1064,20 @@ def read_records(text: str) -> list[Record]:
         if record.kind == "for" and record.value in latest:
             latest[fields.pop("for")].fields.update(fields)
         elif record.is_marker or record.kind in REMARK_FIELDS:
-            records.append(record)
-            bodies.append([rest])
-            latest[record.value] = record
-            continues = True
+            above = latest[record.value] = record
+            bodies[record] = [rest]
         elif commented or number not in hidden and line.startswith("#"):
-            continues = False
-        elif continues and records[-1].takes(line):
-            bodies[-1].append(line.removeprefix("  "))
+            above = None
+        elif above and above.takes(line):
+            bodies[above].append(line.removeprefix("  "))
         elif line.strip():
-            records.append(Record({}, "", number + 1))
-            bodies.append([line])
-            continues = True
-        continues = continues and not commented
-    for record, body in zip(records, bodies):
+            above = Record({}, "", number + 1)
+            bodies[above] = [line]
+        if commented:
+            above = None
+    for record, body in bodies.items():
         record.text = "\n".join(body).strip()
-    return records
+    return list(bodies)
 
 
 def split_blocks(text: str) -> list[str]:
@@ -1053,8 +1099,10 @@ class Position:
     def render(self) -> str:
         if not self.branch and not self.commit:
             return ""
-        flag = "@fresh" if self.fresh else ""
-        return f"{quote(self.branch)}@{self.commit}{flag}"
+        place = f"{quote(self.branch)}@{self.commit}"
+        if self.fresh:
+            place += "@fresh"
+        return place
 
 
 def read_position(text: str) -> Position:
@@ -1068,8 +1116,9 @@ class Log:
     def __init__(self, run: str, text: str) -> None:
         self.run = run
         self.records = read_records(text)
-        header = re.search(r"Run R\w+ *\|([^|\n]*)(?:\| *(\w+))?", text[:200])
-        started, cadence = header.groups("") if header else ("", "")
+        started = cadence = ""
+        if header := re.search(r"Run R\w+ *\|([^|\n]*)(?:\| *(\w+))?", text[:200]):
+            started, cadence = header.groups("")
         self.cadence = cadence.lower()
         self.started = self.ended = parse_time(started) or 0.0
         self.is_note = self.cadence == "note"
@@ -1180,11 +1229,12 @@ FALSIFY = r"(?is)(?:\||\n|(?<=\. ))[ *_]{0,4}falsif(?:y|ied)(?: if| by| when)?[*
 LIST_ITEM = r"(?:[-*+•]|\d{1,3}[.)]) +(?=\S*\w)"
 NO_TAGS = "general"  # the grammar has no empty tag field
 ESTABLISHED = 6  # observations
-
-
-def quote_item(item: str) -> str:
-    """One glob, command or situation, fit to stand in a field beside others."""
-    return item.translate({ord(char): f"%{ord(char):04X}" for char in "%[];"})
+LINE_HEADS = {  # by tier: what stands between a line's ID and its wording
+    1: "[{status}] [{tags}] ",
+    2: "[I:{i}] [{status}] [F:{f}] [L:{l}] [{tags}] ",
+    3: "[{confidence}] [obs:{obs}] [ev:{ev}] ",
+    RULE: "[I:{i}] ",
+}
 
 
 def split_items(text: str) -> list[str]:
@@ -1201,7 +1251,7 @@ def read_scope(fields: dict[str, str]) -> dict[str, list[str]]:
     return {name: list(map(unquote, items)) for name, items in scope.items() if items}
 
 
-class Entry:
+class Entry(Maskable):
     """One line of hot memory, or one rule."""
 
     def __init__(self, id: str, tier: int, text: str, status: str = "", importance: int = 3) -> None:
@@ -1241,20 +1291,17 @@ class Entry:
     def runs(self) -> tuple[str, str]:
         """Its first run and the last in which it mattered. For a pattern, both are that of its latest evidence."""
         if self.tier == 3 and self.evidence:
-            return run_of(self.evidence[-1]), run_of(self.evidence[-1])
+            latest = run_of(self.evidence[-1])
+            return latest, latest
         return self.first, self.last
 
     @property
     def statement(self) -> str:
-        return f"{self.key}: {self.text}" if self.key else self.text
+        return ": ".join(present(self.key, self.text))
 
     @property
     def locked(self) -> bool:
         return "locked" in map(str.lower, self.tags)
-
-    @property
-    def guess(self) -> bool:
-        return self.get("masking") != "verbatim"
 
     @property
     def confidence(self) -> str:
@@ -1264,22 +1311,16 @@ class Entry:
 
     def render(self) -> str:
         fields = self.fields()
-        tags = fields.get("tags", "")
+        tags = fields.pop("tags", "")
         if name_field(tags, HOT_FIELDS, {"id": "", "status": ""})[0] != "tags":  # `obs:x` would pass for a field
             tags = f"{NO_TAGS},{tags}"
-        if self.tier == 1:
-            shown = [self.status, tags]
-        elif self.tier == 2:
-            runs = f"F:{self.first}", f"L:{self.last}"
-            shown = [f"I:{self.importance}", self.status, *runs, tags]
-        elif self.tier == 3:
-            shown = [self.confidence, f"obs:{self.observations}", f"ev:{fields['ev']}"]
-        else:
-            shown = [f"I:{self.importance}"]
-            shown += (f"{name}: {fields[name]}" for name in self.scope)
-            shown += {tags} - {NO_TAGS}
-        head = "".join(f"[{part}] " for part in (self.id, *shown))
-        return " -> ".join(present(head + escape(self.wording), self.pointer))
+        head = LINE_HEADS[self.tier].format(confidence=self.confidence, tags=tags, **fields)
+        if self.tier == RULE:
+            head += "".join(f"[{name}: {fields[name]}] " for name in self.scope)
+            if tags != NO_TAGS:
+                head += f"[{tags}] "
+        line = f"[{self.id}] {head}{escape(self.wording)}"
+        return " -> ".join(present(line, self.pointer))
 
     def copy(self) -> Entry:
         """Its lists are replaced and never changed, so the two can share them."""
@@ -1289,7 +1330,9 @@ class Entry:
 
     @property
     def wording(self) -> str:
-        return f"{self.text} | Falsify: {self.falsify or 'not stated'}" if self.tier == 3 else self.text
+        if self.tier != 3:
+            return self.text
+        return f"{self.text} | Falsify: {self.falsify or 'not stated'}"
 
     def fields(self) -> dict[str, str]:
         """All that its line says, besides the ID and the wording."""
@@ -1304,7 +1347,7 @@ class Entry:
         if self.tier == 2:
             fields.update(f=self.first, l=self.last)
         for name, items in self.scope.items():
-            fields[name] = "; ".join(map(quote_item, items))
+            fields[name] = "; ".join(percent_coded(item, "%[];") for item in items)
         return fields
 
     @property
@@ -1326,8 +1369,8 @@ class Entry:
 
 def read_pattern(entry: Entry, fields: dict[str, str], text: str) -> None:
     entry.evidence = [parse_id(item) or item for item in split_list(fields.get("ev", ""))]
-    entry.observations = int(fields["obs"][:9]) if "obs" in fields else len(entry.evidence)
-    if restored := "(restored:" in text and re.search(r" \(restored:(\d{1,6})\)$", text):
+    entry.observations = count_in(fields.get("obs", str(len(entry.evidence))))
+    if restored := re.search(r" \(restored:(\d{1,6})\)$", text):
         text = text[: restored.start()]
         entry.set("restored", restored[1])
     claim, *conditions = re.split(FALSIFY, text)
@@ -1347,17 +1390,19 @@ def build_entry(fields: dict[str, str], text: str, tier: int = 0) -> Entry:
     if kind_of(id) not in ("entry", "pattern"):
         raise Refusal("it has no ID such as [R012-E01]")
     if fields.get("status") and not status:
-        raise Refusal("its status is not one of " + ", ".join(dict.fromkeys(STATUSES + KINDS)))
+        raise Refusal("its status is not one of " + ", ".join(unique(STATUSES + KINDS)))
     if fields.get("i", "3") not in ("1", "2", "3", "4", "5"):
         raise Refusal("its importance is not 1 to 5")
     if not fields.get("obs", "0").isdecimal():
         raise Refusal("its obs is not a number")
+    scope = read_scope(fields)
     if kind_of(id) == "pattern":
         tier = 3
-    elif tier == RULE or read_scope(fields):
+    elif scope:
         tier = RULE
-    elif tier not in (1, 2):
-        tier = 1 if status in KINDS and not {"i", "f", "l"} & set(fields) else 2
+    elif tier not in (1, 2, RULE):
+        is_core = status in KINDS and fields.keys().isdisjoint(("i", "f", "l"))
+        tier = 1 if is_core else 2
     if status not in ((*KINDS, "closed") if tier == 1 else STATUSES):
         status = ""
 
@@ -1366,7 +1411,7 @@ def build_entry(fields: dict[str, str], text: str, tier: int = 0) -> Entry:
 
     entry = Entry(id, tier, one_line(text), status, int(fields.get("i", 3)))
     entry.tags = [tag.lstrip("#") for tag in split_list(fields.get("tags", "")) if tag != NO_TAGS]
-    entry.scope = read_scope(fields)
+    entry.scope = scope
     entry.first = run_in("f") or entry.first
     entry.last = run_in("l") or entry.first
     if tier == 3:
@@ -1386,16 +1431,23 @@ def read_entry(source: str, tier: int = 0) -> Entry:
 
 
 def role_of(line: str, opener: str | None) -> str:
-    """A line of the hot file is `hidden`, the `end`, `plain`, or an `entry`: a field, ID or list item opens it."""
+    """A line of the hot file is the `end`, `hidden` by what opened a comment or a fence, an `entry` or `plain`."""
+    if opener == "<!--" and line.upper().lstrip(" \t<!-=*#").startswith("END BIMRI"):
+        return "end"
     if opener:
-        return "end" if opener == "<!--" and line.upper().lstrip(" \t<!-=*#").startswith("END BIMRI") else "hidden"
+        return "hidden"
+    return "entry" if opens_entry(line) else "plain"
+
+
+def opens_entry(line: str) -> bool:
+    """A field, an ID or a list item does. An indented line needs an ID, or it may be the rest of the one above."""
     if not line.strip() or tier_heading(line) or line.startswith("# "):
-        return "plain"
+        return False
     if line.startswith(("[R", "[P")) and "](" not in line:  # most lines, so worth a short cut
-        return "entry"
+        return True
     if re.match(rf"\s*{BULLET}[*_`]*(?:\\?\[(?![^\]]*\]\()|[Rr]\d+\w*-[Ee]\d|P\d{{3}}\b)", line):
-        return "entry" if line[0] not in " \t" or "id" in read_fields(line.strip(), HOT_FIELDS)[0] else "plain"
-    return "entry" if re.match(LIST_ITEM, line) else "plain"
+        return line[0] not in " \t" or "id" in read_fields(line.strip(), HOT_FIELDS)[0]
+    return bool(re.match(LIST_ITEM, line))
 
 
 def wraps(line: str, before: str) -> bool:
@@ -1407,7 +1459,7 @@ def wraps(line: str, before: str) -> bool:
 
 def hot_blocks(text: str) -> Iterator[tuple[int, str, str]]:
     """The hot file as (line number, role, text). An entry comes whole, however it is wrapped."""
-    lines = text.split("\n")
+    lines = re.split("(?<=\n)", text)
     hidden = hidden_lines(lines, hot=True)
     roles = [role_of(line, hidden.get(number)) for number, line in enumerate(lines)]
     start = 0
@@ -1417,8 +1469,7 @@ def hot_blocks(text: str) -> Iterator[tuple[int, str, str]]:
             if roles[end] != "plain" or not wraps(lines[end], lines[end - 1]):
                 break
             end += 1
-        newline = "\n" if end < len(lines) else ""
-        yield start + 1, roles[start], "\n".join(lines[start:end]) + newline
+        yield start + 1, roles[start], "".join(lines[start:end])
         start = end
 
 
@@ -1469,10 +1520,11 @@ class Hot:
             self.read_rules()
         else:
             self.read_tiers()
+        self.parts.append(0)
 
     def read_rules(self) -> None:
         for number, role, source in hot_blocks(self.text):
-            self.parts.append(self.read_line(source, RULE, False, number) if role == "entry" else source)
+            self.parts.append(self.read_block(number, role, source, RULE, aside=False))
         self.parts.append(RULE)
 
     def read_tiers(self) -> None:
@@ -1487,15 +1539,18 @@ class Hot:
             elif role == "plain" and (tier_heading(source) or source.startswith("## ")):
                 tier = tier_heading(source)
                 aside = not tier
-            self.parts.append(self.read_line(source, tier, aside, number) if role == "entry" else source)
+            self.parts.append(self.read_block(number, role, source, tier, aside))
             if role == "entry":
                 filled.add(tier)
-            if tier and (role == "entry" or tier not in filled and source.strip("-*_ \r\n")):
+            introduces_tier = tier not in filled and source.strip("-*_ \r\n")
+            if tier and (role == "entry" or introduces_tier):
                 ends[tier] = len(self.parts)
         for tier in sorted(ends, key=ends.__getitem__, reverse=True):
             self.parts.insert(ends[tier], tier)
 
-    def read_line(self, source: str, tier: int, aside: bool, number: int) -> Entry | str:
+    def read_block(self, number: int, role: str, source: str, tier: int, aside: bool) -> Entry | str:
+        if role != "entry":
+            return source
         try:
             entry = read_entry(source, tier)
             first = self.first.setdefault(entry.id, entry)
@@ -1519,12 +1574,12 @@ class Hot:
 
     def problems(self) -> list[Problem]:
         strays = [stray.problem for stray in self.strays if not stray.bullet]  # the next `start` adopts a bullet
-        return [self.fault, *strays] if self.fault else strays
+        return list(filter(None, [self.fault, *strays]))
 
     def add(self, entry: Entry) -> None:
         """Put `entry` at the end of its tier."""
         if entry.tier not in self.parts:
-            at = self.parts.index(0) if 0 in self.parts else len(self.parts)
+            at = self.parts.index(0)
             heading = f"\n## Tier {entry.tier}: {TIER_NAMES[entry.tier]}\n\n"
             self.parts[at:at] = [heading.replace("\n", self.newline), entry.tier]
         self.parts.insert(self.parts.index(entry.tier), entry)
@@ -1537,9 +1592,10 @@ class Hot:
                 line = wanted.get(part.id)
                 if not line or line.tier != part.tier:
                     self.parts[place] = ""
-                else:
-                    self.parts[place] = part if part.agrees_with(line) else line
-                    del wanted[part.id]
+                    continue
+                del wanted[part.id]
+                if not part.agrees_with(line):
+                    self.parts[place] = line
             elif isinstance(part, str) and part in adopted:
                 self.parts[place] = wanted.pop(adopted[part], "")
         for line in wanted.values():
@@ -1552,16 +1608,21 @@ class Hot:
         return any(f"[{line.id}]" in slip or line.text in slip for slip in slips)
 
     def render(self) -> str:
-        chunks, above = [], ""
+        text = above = ""
         for part in self.parts:
+            if isinstance(part, int) or not part:
+                continue
+            if text and not text.endswith("\n"):
+                text += self.newline
             if isinstance(part, Entry):
-                chunks.append(above := part.source or part.render() + self.newline)
-            elif isinstance(part, str) and part:
-                would_join = bool(above) and role_of(part, None) == "plain" and wraps(part, above)
-                chunks.append(self.newline * would_join + part)
+                above = part.source or part.render() + self.newline
+                text += above
+            else:
+                if above and not opens_entry(part) and wraps(part, above):  # it would join that entry
+                    text += self.newline
+                text += part
                 above = ""
-        ended = [chunk if chunk.endswith("\n") else chunk + self.newline for chunk in chunks[:-1]]
-        return "".join(ended + chunks[-1:])
+        return text
 
 
 # ---- Decisions, and the archive that tells of them
@@ -1587,22 +1648,28 @@ class Decision:
     @property
     def outline(self) -> str:
         """What two decisions share if they agree."""
-        return self.successor or ("closed" if self.left else self.line.outline)
+        if self.left:
+            return self.successor or "closed"
+        return self.line.outline
 
     def record(self, body: Record | None) -> Record:
         """It leaves out what the entry's own record implies."""
-        usual = headline(body) if body else Entry(self.line.id, 2, "")
+        usual = headline(self.line.id, body)
         implied = usual.fields()
-        fields = {name: value for name, value in self.line.fields().items() if value != implied.get(name)}
-        head = {"stands": self.line.id, "rev": str(self.revision), "left": self.left, "auto": self.auto}
-        masking = "" if self.line.guess else "verbatim"
-        wording = "" if self.line.wording == usual.wording else self.line.wording
-        return Record({**head, **fields, "masking": masking if wording else ""}, wording)
+        fields = {"stands": self.line.id, "rev": str(self.revision), "left": self.left, "auto": self.auto}
+        fields |= {name: value for name, value in self.line.fields().items() if value != implied.get(name)}
+        if self.line.wording == usual.wording:
+            return Record(fields)
+        if not self.line.guess:
+            fields["masking"] = "verbatim"
+        return Record(fields, self.line.wording)
 
 
-def headline(body: Record) -> Entry:
-    """The Tier 2 line that a journaled entry would have."""
-    entry = Entry(body.value, 2, clip(body.text, MAX_HEADLINE), "active", body.importance)
+def headline(id: str, body: Record | None) -> Entry:
+    """The Tier 2 line that an entry has by its own record, if it has one."""
+    if not body:
+        return Entry(id, 2, "")
+    entry = Entry(id, 2, clip(body.text, MAX_HEADLINE), importance=body.importance)
     entry.tags = split_list(body.get("tags"))
     for name in ("key", "type", "about", "masking"):
         if body.get(name):
@@ -1611,7 +1678,7 @@ def headline(body: Record) -> Entry:
 
 
 def read_decision(record: Record, body: Record | None) -> Decision:
-    line = headline(body) if body else Entry(record.value, 2, "")
+    line = headline(record.value, body)
     line.tier = {"1": 1, "4": RULE}.get(record.get("tier"), 2)
     if record.value.startswith("P"):
         line.tier = 3
@@ -1656,7 +1723,12 @@ def read_archive(text: str) -> tuple[list[Decision], str]:
 
 def times_restored(line: Entry) -> int:
     """How often an earlier release has brought a line back from the archive."""
-    return int(line.get("restored")) if line.get("restored").isdecimal() else 0
+    return count_in(line.get("restored"))
+
+
+def has_come_back(line: Entry, archived: Entry) -> bool:
+    was_locked_since = line.locked and not archived.locked
+    return was_locked_since or times_restored(line) > times_restored(archived)
 
 
 def last_retirements(archive: str) -> dict[str, Decision]:
@@ -1666,9 +1738,10 @@ def last_retirements(archive: str) -> dict[str, Decision]:
 
 def retirement_record(decision: Decision, body: Record | None) -> Record:
     """What an archive's line says, as a log would have recorded it."""
-    decision.line = decision.line.masked()
-    record = decision.record(body)
-    record.fields.update(at=iso_time(decision.time) if decision.time else "", source=decision.run or "R000")
+    record = Decision(decision.line.masked(), decision.left, decision.revision, decision.auto).record(body)
+    record.fields["source"] = decision.run or "R000"
+    if decision.time:
+        record.fields["at"] = iso_time(decision.time)
     return record
 
 
@@ -1684,7 +1757,7 @@ def read_tracked_store(hot: str, archive: str) -> list[Record]:
     records = read_rulings(archive)
     for line in Hot(hot).entries():
         end = retired.get(line.id)
-        if not end or times_restored(line) > times_restored(end.line) or line.locked and not end.line.locked:
+        if not end or has_come_back(line, end.line):
             retired.pop(line.id, None)
             left = "status:closed" if line.status == "closed" else ""
             records.append(Decision(line, left, 1).record(None))
@@ -1710,10 +1783,12 @@ def composed(path: str) -> str:
 
 def paths_in(text: str) -> list[str]:
     """The words that could name a file, a folder or a glob: with a slash, an extension, or as in Makefile."""
-    chunks = [chunk for chunk in text[:MAX_QUERY].split() if not chunk.isalpha() or chunk.endswith("file")]
+    chunks = text[:MAX_QUERY].split()
     chunks = [chunk for chunk in chunks if not chunk.rstrip(".,:;").isalpha() or "file" in chunk]
+    if not chunks:
+        return []
     marked = composed(" ".join(chunks))
-    words = re.findall(PATH_WORD, marked.replace("\\", "/")) if marked else []
+    words = re.findall(PATH_WORD, marked.replace("\\", "/"))
     if not marked.isascii():  # where a script has no spaces, a name may run into the words around it
         words += re.findall(r"[\w./@+-]+", re.sub(UNSPACED, " ", marked))
         words += re.findall(r"[!-~]*/[^\s/]*?\.[a-z]+", marked)
@@ -1724,8 +1799,9 @@ def paths_in(text: str) -> list[str]:
         if word.startswith("**") and word.endswith("**") and word[2:3] != "/":  # bold, and no glob
             word = word.strip("*")
         _, dot, extension = word.rpartition(".")
-        is_name = bool(dot) and extension[:1].isalpha()
-        if len(word) > 3 and (is_name or "/" in word or word.endswith("file") and word.istitle()):
+        has_extension = dot and extension[:1].isalpha()
+        is_like_makefile = word.endswith("file") and word.istitle()
+        if len(word) > 3 and (has_extension or is_like_makefile or "/" in word):
             found.append(word)
     return unique(found)
 
@@ -1733,13 +1809,13 @@ def paths_in(text: str) -> list[str]:
 def is_identifier(word: str) -> bool:
     """Four characters or more, with an underscore or a camel hump."""
     has_hump = word[1:] != word[1:].lower() and not word.isupper()
-    return len(word) >= 4 and ("_" in word.strip("_") or has_hump)
+    return len(word) >= 4 and (has_hump or "_" in word.strip("_"))
 
 
 def identifiers_in(text: str) -> list[str]:
     """The distinctive names in prose, or in the code of any language."""
     words = unique(text.encode("ascii", "replace").decode().translate(NAME_BREAKS).split())
-    return [word for word in words if ("_" in word or not word.islower()) and is_identifier(word)]
+    return list(filter(is_identifier, words))
 
 
 def names_in(text: str) -> list[str]:
@@ -1771,10 +1847,11 @@ def glob_folder(glob: str) -> str:
 
 def part_matches(part: str, name: str) -> bool:
     """Brackets mean themselves too, as in app/[id]/page.tsx. The usual globs need no pattern compiled."""
+    if part == name:
+        return True
     head, star, tail = part.partition("*")
-    if part == name or not any(sign in head + tail for sign in "*?["):
-        has_both_ends = name.startswith(head) and name[len(head) :].endswith(tail)
-        return has_both_ends if star else part == name
+    if not any(sign in head + tail for sign in "*?["):
+        return bool(star) and name.startswith(head) and name[len(head) :].endswith(tail)
     from fnmatch import fnmatchcase
 
     return fnmatchcase(name, part)
@@ -1786,7 +1863,9 @@ def glob_matches(glob: str, path: str) -> bool:
         spellings = [glob.replace(choice[0], option, 1) for option in choice[1].split(",")]
         return glob.count("{") <= 3 and any(glob_matches(spelling, path) for spelling in spellings)
     names = path.split("/")
-    reached = {0} if "/" in glob else set(range(len(names)))  # how many names are used up
+    reached = {0}  # how many names are used up
+    if "/" not in glob:
+        reached.update(range(len(names)))
     for part in glob.strip("/").split("/"):
         if not reached:
             return False
@@ -1870,7 +1949,9 @@ def shell_words(line: str) -> Iterator[list[str]]:
             words = []
         while tags and token["end"] == "\n":
             closing = re.compile(rf"(?m)^[ \t]*{re.escape(tags.pop(0))}\r?$").search(line, at)
-            at = closing.end() if closing else len(line)
+            if not closing:
+                return
+            at = closing.end()
 
 
 def only_leads_up(word: str) -> bool:
@@ -1883,7 +1964,7 @@ def simple_commands(line: str, depth: int = 3) -> Iterator[list[str]]:
     for words in shell_words(line):
         at = 0
         while at < len(words) and only_leads_up(words[at]):
-            at += 1 + (words[at] in VALUED_FLAGS)
+            at += 2 if words[at] in VALUED_FLAGS else 1
         if at >= len(words):
             continue
         program, *rest = words[at:]
@@ -1897,12 +1978,15 @@ def simple_commands(line: str, depth: int = 3) -> Iterator[list[str]]:
 
 def started_by(words: list[str]) -> list[str]:
     """The script or program that an interpreter or a runner starts; otherwise the command itself."""
-    is_runner = words[0] in RUNNERS and words[1:2] in (["run"], ["exec"])
-    is_interpreter = words[0] in SHELLS or words[0].rstrip("0123456789.") in INTERPRETERS
-    rest = words[1 + is_runner :] if is_runner or is_interpreter else []
-    while rest and rest[0].startswith("-"):
+    program, *rest = words
+    if program in RUNNERS and rest[:1] in (["run"], ["exec"]):
         del rest[0]
-    return started_by([base_name(rest[0]), *rest[1:]]) if rest else words
+    elif program not in SHELLS and program.rstrip("0123456789.") not in INTERPRETERS:
+        return words
+    for at, word in enumerate(rest):
+        if not word.startswith("-"):
+            return started_by([base_name(word), *rest[at + 1 :]])
+    return words
 
 
 def runs_command(words: list[str], wanted: list[str]) -> bool:
@@ -1942,9 +2026,11 @@ def unaccented(text: str) -> str:
     import unicodedata
 
     def plain(char: str) -> str:
+        if char.isascii():
+            return char
         if "\u0300" <= char <= "\u036f":
             return ""
-        group = "" if char.isascii() else unicodedata.category(char)[0]
+        group = unicodedata.category(char)[0]
         return {"P": " ", "C": " ", "S": f" {char} "}.get(group, char)
 
     decomposed = unicodedata.normalize("NFKD", text.replace("’", "'"))
@@ -1962,8 +2048,7 @@ def stem(word: str) -> str:
     word = re.sub(r"(?<![su])s$", "", word)
     word = re.sub(r"(?<=...)(?:ing|(?<!e)ed)$|(?<=....)(?:ly|ment|(?<=[st])ion|er|or|al|ful|nes)$", "", word)
     word = re.sub(r"(?<=....)ate?$|(?<=...)e$", "", word)
-    doubled = len(word) > 3 and word[-1] == word[-2]
-    return word[:-1] if doubled else word
+    return re.sub(r"(?<=..(.))\1$", "", word)  # a doubled last letter
 
 
 def compound_tails(term: str) -> list[str]:
@@ -1990,7 +2075,9 @@ def chunk_terms(chunk: str) -> tuple[str, ...]:
     """The terms of one run of non-blank text."""
     word = chunk.rstrip(".,").lower()
     if word.isascii() and word.isalpha() and chunk[1:] == chunk[1:].lower():  # most chunks, so worth a short cut
-        return () if word in STOPWORDS else (stem(word[:64]),)
+        if word in STOPWORDS:
+            return ()
+        return (stem(word[:64]),)
     found = []
     for piece in unaccented(chunk).split():
         if not piece.isascii():
@@ -2051,7 +2138,8 @@ def fold(decisions: Sequence[Decision]) -> Decision | None:
     highest = max(decision.revision for decision in decisions)
     arithmetic = [decision for decision in decisions if decision.revision == highest and decision.auto]
     rivals = contenders(decisions)
-    if rivals and (len(rivals) > 1 or rivals[0].left or not arithmetic):
+    is_beyond_arithmetic = len(rivals) > 1 or any(rival.left for rival in rivals)  # a question, or a retirement
+    if is_beyond_arithmetic or not arithmetic:
         return rivals[0]
     return max(reversed(arithmetic), key=attrgetter("time"))
 
@@ -2066,7 +2154,7 @@ class Event:
 
 
 @dataclass
-class Fact:
+class Fact(Maskable):
     """All the records of one ID. Every part of the engine asks this how an entry stands."""
 
     id: str
@@ -2084,9 +2172,16 @@ class Fact:
     score: float = 0.0
     coverage: float = 1.0  # the share of a query's words that it holds; 0 means that only its neighbours matched
 
+    @property
+    def body(self) -> Record:
+        """Its own record, which is an empty one for a line that was never journaled."""
+        return self.record or Record({})
+
     @cached_property
     def standing(self) -> Decision | None:
-        return None if self.is_forgotten else fold(self.decisions)
+        if self.is_forgotten:
+            return None
+        return fold(self.decisions)
 
     @cached_property
     def entry(self) -> Entry | None:
@@ -2099,13 +2194,16 @@ class Fact:
                 line.refresh(event.run)
             elif line.tier == 3:
                 add_evidence(line, split_list(event.record.get("ev")))
-        line.pointer = self.path if self.record and self.is_own and line.tier < 3 else ""
+        if self.record and self.is_own and line.tier < 3:
+            line.pointer = self.path
         return line
 
     @property
     def hot(self) -> Entry | None:
         """Its line, if a view shows it."""
-        return self.entry if self.standing and not self.standing.left else None
+        if self.standing and self.standing.left:
+            return None
+        return self.entry
 
     @property
     def tier(self) -> int:
@@ -2126,7 +2224,9 @@ class Fact:
 
     @property
     def successor(self) -> str:
-        return self.standing.successor if self.standing else self.get("repeats")
+        if self.standing:
+            return self.standing.successor
+        return self.get("repeats")
 
     @property
     def state(self) -> str:
@@ -2137,7 +2237,9 @@ class Fact:
             return "superseded"
         if self.standing and self.standing.left and not self.standing.auto:
             return "closed"
-        return "blocked" if self.get("blocked") and not self.standing else "current"
+        if self.get("blocked") and not self.standing:
+            return "blocked"
+        return "current"
 
     @property
     def is_current(self) -> bool:
@@ -2145,11 +2247,14 @@ class Fact:
 
     def new_line(self) -> Entry:
         """A line to make the next decision from."""
-        return self.entry.copy() if self.entry else headline(self.record or Record({"id": self.id}))
+        if self.entry:
+            return self.entry.copy()
+        return headline(self.id, self.record)
 
     def decide(self, line: Entry | None = None, left: str = "", auto: str = "") -> Record:
         """The record of its next decision, one revision above the highest that is known."""
-        return Decision(line or self.new_line(), left, self.revision + (not auto), auto).record(self.record)
+        revision = self.revision if auto else self.revision + 1
+        return Decision(line or self.new_line(), left, revision, auto).record(self.record)
 
     def before_successor(self) -> Fact:
         """This entry as it stood until it was superseded."""
@@ -2161,14 +2266,16 @@ class Fact:
     def get(self, name: str) -> str:
         """A property, from its line if that has it, and otherwise as journaled."""
         for source in (self.entry, self.record):
-            if source and source.get(name):
-                return source.get(name)
+            if source and (value := source.get(name)):
+                return value
         return ""
 
     def claim(self, name: str) -> str:
         """Its `anchors` or `about`, as last vouched for."""
-        renewed = [event.record.get(name) for event in self.events if event.record.get(name)]
-        return renewed[-1] if renewed else self.get(name)
+        for event in reversed(self.events):
+            if renewed := event.record.get(name):
+                return renewed
+        return self.get(name)
 
     @cached_property
     def anchors(self) -> list[Anchor]:
@@ -2179,27 +2286,27 @@ class Fact:
         """The full record or else, if someone has reworded it, its line."""
         if self.is_forgotten:
             return FORGOTTEN
-        body = self.record.text if self.record else ""
-        head = self.entry.text if self.entry else ""
-        first = min(self.decisions, key=attrgetter("revision", "time"), default=None)
-        was_written_so = bool(first and first.line.text == head)
-        is_clipped = (was_written_so or head.endswith("…")) and one_line(body).startswith(head.rstrip("…"))
-        return body if is_clipped or head in ("", one_line(body)) else head
+        if not self.entry:
+            return self.body.text
+        head, whole = self.entry.text, one_line(self.body.text)
+        first = min(self.decisions, key=attrgetter("revision", "time"))
+        may_be_clipped = first.line.text == head or head.endswith("…")
+        is_clipped = may_be_clipped and whole.startswith(head.rstrip("…"))
+        if is_clipped or head in ("", whole):
+            return self.body.text
+        return head
 
     @cached_property
     def text(self) -> str:
-        if self.record and self.record.text != self.wording:
-            rest = self.record.text.removeprefix(f"{self.wording} ")
-            return f"{self.wording}\nJournaled {'as' if rest == self.record.text else 'with'}: {rest}"
-        return self.wording
+        if not self.record or self.record.text == self.wording:
+            return self.wording
+        rest = self.record.text.removeprefix(f"{self.wording} ")
+        how = "as" if rest == self.record.text else "with"
+        return f"{self.wording}\nJournaled {how}: {rest}"
 
     @property
     def statement(self) -> str:
-        return f"{self.key}: {self.wording}" if self.key else self.wording
-
-    @property
-    def guess(self) -> bool:
-        return self.get("masking") != "verbatim"
+        return ": ".join(present(self.key, self.wording))
 
     @cached_property
     def terms(self) -> frozenset[str]:
@@ -2207,37 +2314,50 @@ class Fact:
 
     @property
     def place(self) -> str:
+        if self.tier == RULE:
+            return "rule"
         if self.hot:
-            return "rule" if self.tier == RULE else f"tier{self.tier}"
+            return f"tier{self.tier}"
         if self.is_forgotten or any(decision.revision or decision.auto for decision in self.decisions):
             return "archive"
-        return self.path.removeprefix(".bimri/").partition("/")[0] if kind_of(self.id) == "note" else "log"
+        if kind_of(self.id) == "note":
+            return self.path.removeprefix(".bimri/").partition("/")[0]
+        return "log"
 
     @property
     def tags(self) -> list[str]:
-        tags = self.entry.tags if self.entry else []
-        written = split_list(self.record.get("tags")) if self.record else []
-        return [tag for tag in unique(tags + written) if tag.partition(":")[0] not in PROPERTIES]
+        tags = split_list(self.body.get("tags"))
+        if self.entry:
+            tags = unique(self.entry.tags + tags)
+        return [tag for tag in tags if tag.partition(":")[0] not in PROPERTIES]
 
     @property
     def importance(self) -> int:
-        source = self.entry if self.tier in (2, RULE) else self.record or self.entry
-        return source.importance if source else 3
+        line_tells = self.tier in (2, RULE) or not self.record
+        if self.entry and line_tells:
+            return self.entry.importance
+        return self.body.importance
 
     @property
     def weight(self) -> int:
         """What comes first among reminders: rules, and then the important."""
-        return self.importance + 5 * (self.tier == RULE)
+        if self.tier == RULE:
+            return self.importance + 5
+        return self.importance
 
     @property
     def type(self) -> str:
         if self.get("type") in HALF_LIVES:
             return self.get("type")
-        return "semantic" if self.entry and self.entry.tier in (1, RULE) else "episodic"
+        if self.entry and self.entry.tier in (1, RULE):
+            return "semantic"
+        return "episodic"
 
     @property
     def key(self) -> str:
-        return "" if self.get("blocked") else self.get("key").lower()
+        if self.get("blocked"):
+            return ""
+        return self.get("key").lower()
 
     @property
     def valid(self) -> float:
@@ -2324,7 +2444,8 @@ def moved(old: Entry, tier: int, status: str = "active") -> Entry:
     line = old.copy()
     line.tier, line.status = tier, status
     if old.tier == 1 and tier != 1:
-        line.set("kind", old.status if old.status != "rule" or tier == 2 else "")
+        goes_without_saying = old.status == "rule" and tier != 2
+        line.set("kind", "" if goes_without_saying else old.status)
         line.importance = 5 if tier == RULE else 4
     elif tier == 1:
         line.set("kind", "")
@@ -2347,6 +2468,7 @@ def add_evidence(pattern: Entry, ids: Iterable[str]) -> None:
 # ---- Outcomes
 
 UNENDED = "unended"  # all that some clients show of a failure: a conversation that ends in the middle of a turn
+SHOWN_FAILURES = {"overflow": "the turn limit was reached", "fail": "the API returned an error"}
 CUT_SHORT = (124, 129, 130, 137, 143)  # how `timeout` exits, and how a shell reports HUP, INT, KILL and TERM
 
 
@@ -2362,8 +2484,8 @@ class Ending:
 
 def infer_ending(shown: str, status: int | None, finished: bool, cadence: str) -> Ending:
     """From what its client showed, or else its exit status, which is negative for a signal or a timeout."""
-    if shown in FAILURES:
-        return Ending(shown, "the turn limit was reached" if shown == "overflow" else "the API returned an error")
+    if shown in SHOWN_FAILURES:
+        return Ending(shown, SHOWN_FAILURES[shown])
     if status is not None and (status < 0 or status in CUT_SHORT):
         return Ending("overflow", "the agent was killed or timed out")
     if shown == UNENDED:
@@ -2428,7 +2550,7 @@ def strength(fact: Fact, now: float, settings: Settings) -> float:
 
 def overlap(a: frozenset[str], b: frozenset[str]) -> float:
     shared = len(a & b)
-    return shared / (len(a) + len(b) - shared) if shared else 0.0
+    return shared / max(1, len(a) + len(b) - shared)
 
 
 # ---- Likeness. Wording only ever suggests: a rule and its negation are as alike as two copies.
@@ -2509,7 +2631,9 @@ def likeness(first: str, second: str) -> str:
         return ""
     if NEGATIONS.isdisjoint(old) != NEGATIONS.isdisjoint(new):
         return "contradict"
-    return "near" if set(filter(has_digit, old)) == set(filter(has_digit, new)) else ""
+    if any(map(has_digit, set(old) ^ set(new))):
+        return ""
+    return "near"
 
 
 # Words too common in a journal to make a theme, and words that mark an entry as a lesson rather than as work done
@@ -2580,10 +2704,9 @@ def themes(texts: dict[str, str], failed: Collection[str]) -> Iterator[tuple[fro
 
     Work on one feature shares its words too, so a report of work counts only if it tells of trouble.
     """
-    common = frozenset(terms(COMMONPLACE))
     troubled = {id for id, text in texts.items() if tells_of_trouble(id, text, failed)}
     telling = [id for id, text in texts.items() if id in troubled or not reports_work(text)]
-    topics = {id: topic_words(texts[id]) - common for id in telling}
+    topics = {id: topic_words(texts[id]) - terms_in(COMMONPLACE) for id in telling}
     found = [Theme(ids, topics) for ids in share_rare_words(topics)]
     taken: set[str] = set()
     told: list[frozenset[str]] = []
@@ -2715,7 +2838,9 @@ def point_of(text: str) -> str:
     is_english = not ENGLISH.isdisjoint(words) or reports_work(text)  # elsewhere a negation may come last
     if is_english and not re.search(REVERSAL, whole[len(short) - 1 :]):
         return short
-    return text if whole == text else f"{whole} …"
+    if whole == text:
+        return text
+    return f"{whole} …"
 
 
 def prompt_segments(text: str) -> list[str]:
@@ -2755,7 +2880,7 @@ class Imported:
 DISOWNED = ("superseded", "deprecated", "rejected")  # how a tag starts with which another tool retires an entry
 MAX_TAG = 64
 DATE_REACH = 200  # how far into a text a date is sought
-SHORT_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+SHORT_MONTHS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
 YEAR = r"(?P<year>(?:19|20)\d\d)"
 MONTH_NAME = rf"(?P<month>{'|'.join(SHORT_MONTHS)})[a-z]{{0,6}}\.?"
 DATE_FORMS = (
@@ -2772,11 +2897,9 @@ AT_OPENING = r"[\W_]{0,8}(?:x\] [\W_]{0,4})?"  # after emphasis, a bracket or a 
 def find_date(text: str, place: str = ANYWHERE) -> float:
     """The day that `text` names at `place`, or 0.0. One like 03/04/2026 could be either of two, so it is none."""
     for form in DATE_FORMS:
-        found = re.match(rf"(?i){place}(?<![0-9]){form}(?![0-9])", text[:DATE_REACH])
-        if found:
-            month = found["month"].lower()
-            number = SHORT_MONTHS.index(month) + 1 if month in SHORT_MONTHS else month
-            year, day = found["year"], found["day"]
+        if found := re.match(rf"(?i){place}(?<![0-9]){form}(?![0-9])", text[:DATE_REACH]):
+            year, month, day = found.group("year", "month", "day")
+            number = SHORT_MONTHS.get(month.lower(), month)
             return parse_time(f"{year}-{number:0>2}-{day:0>2}") or 0.0
     return 0.0
 
@@ -2885,8 +3008,7 @@ def first_group(pattern: str, text: str) -> str:
 def cut_sections(body: str) -> list[Section]:
     sections = [Section(0, "", [])]
     for line in re.finditer(rf"(?m){FENCE}|^.*", body):
-        heading = re.match(HEADING, line[0])
-        if heading:
+        if heading := re.match(HEADING, line[0]):
             sections.append(Section(len(heading[1]), heading[2], []))
         else:
             sections[-1].lines.append(line[0].rstrip())
@@ -2911,9 +3033,10 @@ def join_parts(sections: list[Section]) -> Iterator[Section]:
 def is_withdrawn(status: str) -> bool:
     """In `Accepted, replaces 2` the word tells of another decision, and in `Accepted, replaced by 9` of this one."""
     found = re.search(WITHDRAWN, status)
-    if not found or re.match(r"\w* (?:by|durch|par|por) ", status[found.end() :]):
-        return bool(found)
-    return not re.search("[.,;(，、（]", status[: found.start()])
+    if not found:
+        return False
+    is_passive = re.match(r"\w* (?:by|durch|par|por) ", status[found.end() :])
+    return bool(is_passive) or not re.search("[.,;(，、（]", status[: found.start()])
 
 
 def with_plain_markup(body: str) -> str:
@@ -2981,17 +3104,27 @@ def is_decision_record(sections: list[Section], body: str) -> bool:
     return decisions == 1 and len(re.findall(STATUS_LINE, body)) == 1
 
 
+def is_lesson(text: str) -> bool:
+    """Whether labels make one whole of its parts: a decision with its status, or a symptom with its fix."""
+    is_decision = re.search(LABEL % DECISION, text) and len(re.findall(STATUS_LINE, text)) == 1
+    lists_fixes = re.search(rf"{LABEL % PARTS}.*\n\W*\1\W", text)
+    return bool(is_decision or re.search(LESSON_LABEL, text) and not lists_fixes)
+
+
+def lessons_in(text: str) -> list[str]:
+    """Another begins wherever the first symptom's label recurs."""
+    symptoms = list(re.finditer(LABEL % SYMPTOM, text))
+    cuts = [found.start() for found in symptoms[1:] if found[1] == symptoms[0][1]]
+    spans = zip([0, *cuts], [*cuts, None])
+    lessons = [text[start:end].strip() for start, end in spans]
+    return [lesson for lesson in lessons if not re.fullmatch(NO_FACT, lesson)]
+
+
 def section_facts(section: Section) -> Iterator[tuple[str, str]]:
     """Each top-level list item with what is under it, then the remaining text. Each follows its label, if any."""
     whole = "\n".join(section.lines)
-    is_decision = re.search(LABEL % DECISION, whole) and len(re.findall(STATUS_LINE, whole)) == 1
-    if is_decision or re.search(LESSON_LABEL, whole) and not re.search(rf"{LABEL % PARTS}.*\n\W*\1\W", whole):
-        symptoms = list(re.finditer(LABEL % SYMPTOM, whole))
-        repeats = [found for found in symptoms[1:] if found[1] == symptoms[0][1]]
-        cuts = [0, *(found.start() for found in repeats), len(whole)]
-        for start, end in zip(cuts, cuts[1:]):
-            if not re.fullmatch(NO_FACT, whole[start:end].strip()):
-                yield "", whole[start:end]
+    if is_lesson(whole):
+        yield from (("", lesson) for lesson in lessons_in(whole))
         return
     rest = [""]
     items = []
@@ -3000,14 +3133,16 @@ def section_facts(section: Section) -> Iterator[tuple[str, str]]:
         indent = len(line) - len(line.lstrip())
         bullet = re.match(rf"\s*{ITEM_MARK}|(?=\[{ISO_DATE})", line)
         wrapped = current[-1] and re.match(r"[a-z`]", line)
-        if not line or (current is not rest and (indent > depth or wrapped)):
+        continues_item = current is not rest and (indent > depth or wrapped)
+        if not line or continues_item:
             current.append(line)
         elif bullet:
             current, depth = [line[bullet.end() :]], indent
             items.append((label, current))
         else:
-            current = rest
-            label = f"{line} " if re.fullmatch(BOLD_LINE, line) or re.fullmatch(WARNING_LINE, line) else ""
+            current, label = rest, ""
+            if re.fullmatch(BOLD_LINE, line) or re.fullmatch(WARNING_LINE, line):
+                label = f"{line} "
             rest.append(line)
     for label, lines in [*items, ("", rest)]:
         if not all(re.fullmatch(NO_FACT, line) for line in lines):
@@ -3026,15 +3161,16 @@ def read_markdown(text: str, name: str, siblings: Container[str]) -> list[Import
         return [read_whole(fields, body, name)]
     sections = list(join_parts(sections))
     place_sections(sections, field_time(fields) or find_date(name))
-    tags = source_tags(fields, name)
+    tags, globs = source_tags(fields, name), globs_in(fields)
     entries = []
     for section in sections:
         for label, fact in section_facts(section):
             if first_group(OPENING_LINK, fact) not in siblings:
                 time = find_date(fact, AT_OPENING) or section.time
-                text = titled(section.heading, label + fact.strip())
-                retired = is_withdrawn(first_group(STATUS_LINE, fact)) and re.search(f"(?i){DECISION}", text)
-                entries.append(Imported(text, time, ["deprecated", *tags] if retired else tags, globs=globs_in(fields)))
+                entry = Imported(titled(section.heading, label + fact.strip()), time, tags, globs=globs)
+                if is_withdrawn(first_group(STATUS_LINE, fact)) and re.search(f"(?i){DECISION}", entry.text):
+                    entry.tags = ["deprecated", *tags]
+                entries.append(entry)
     return entries
 
 
@@ -3052,25 +3188,32 @@ def decision_first(body: str) -> str:
 def read_whole(fields: dict[str, str], body: str, name: str) -> Imported:
     """A topic file or a decision record, as one entry."""
     parts = [fields.get("description") or fields.get("title"), decision_first(body).strip().lstrip("# ")]
-    if fields.get("status"):
-        parts.append(f"Status: {fields['status']}")
+    if status := fields.get("status"):
+        tag = status
+        parts.append(f"Status: {status}")
+    else:
+        status = first_group(STATUS_LINE, body)
+        tag = first_group(r"(\w+)", status)
+    if is_withdrawn(status) and not first_group(r"(\w+)", tag).lower().startswith(DISOWNED):
+        tag = "deprecated"
     time = field_time(fields) or find_date(first_group(DATE_LINE, body)) or find_date(name)
-    status = fields.get("status") or first_group(STATUS_LINE, body)
-    word = first_group(r"(\w+)", status)
-    retired = is_withdrawn(status) and not word.lower().startswith(DISOWNED)
-    tags = source_tags({**fields, "status": "deprecated" if retired else fields.get("status") or word}, name)
+    tags = source_tags({**fields, "status": tag}, name)
     return Imported("\n\n".join(filter(None, parts)), time, tags, globs=globs_in(fields))
 
 
 def titled(title: str, text: str) -> str:
     if not title:
         return text
-    return title.rstrip(":") + (":\n" if text.startswith(("```", "|", "- ")) else ": ") + text
+    gap = "\n" if text.startswith(("```", "|", "- ")) else " "
+    return f"{title.rstrip(':')}:{gap}{text}"
 
 
 # ---- JSON
 
-JSON_CHUNK = r".*(?:\n(?![^\s\]}]).*)*\n?"  # a line, with the indented and closing lines of a pretty-printed value
+JSON_CHUNK = (
+    r"\A\s*\[\s*\n(?s:.*)"  # the whole of an array, whose items need not be indented
+    r"|.*(?:\n(?![^\s\]}]).*)*\n?"  # or a line, with the indented and closing lines of a pretty-printed value
+)
 JSON_LISTS = "observations entities relations".split()
 JSON_TEXTS = "content text description rationale resolution".split()
 
@@ -3078,9 +3221,8 @@ JSON_TEXTS = "content text description rationale resolution".split()
 def json_values(text: str) -> Iterator[tuple[int, object]]:
     """Each value in `text`, even if several share a line, after its line's number. What is no JSON gives None."""
     decoder = json.JSONDecoder(strict=False)
-    is_array = re.match(r"\s*\[\s*\n", text)  # whose items need not be indented
     number = 1
-    for chunk in [text] if is_array else re.findall(JSON_CHUNK, text):
+    for chunk in re.findall(JSON_CHUNK, text):
         end = 0
         while start := re.compile(r"[^\s,]").search(chunk, end):
             try:
@@ -3121,8 +3263,10 @@ def object_entries(source: dict[str, object], name: str) -> list[Imported]:
         facts[0] += f"\nFiles: {one_line(fields['files'])}"
     facts.append(" ".join(filter(None, map(fields.get, "from relationType to".split()))))
     observations = source.get("observations")
-    if observations:
-        facts += map(json_text, observations if isinstance(observations, list) else [observations])
+    if observations and isinstance(observations, list):
+        facts += map(json_text, observations)
+    elif observations:
+        facts.append(fields["observations"])
     elif not any(facts):
         title, facts = "", [fields.get("title", "")]
     written = field_time(fields)
@@ -3210,14 +3354,18 @@ def version_of(stat: os.stat_result) -> int:
 
 
 def file_size(path: str) -> int:
-    return os.path.getsize(path) if os.path.isfile(path) else 0
+    if not os.path.isfile(path):
+        return 0
+    return os.path.getsize(path)
 
 
 def relative(root: str, path: str) -> str:
     """The name of `path` below `root`, through any links, or nothing if it lies elsewhere."""
     prefix = os.path.join(os.path.realpath(root), "")
     path = os.path.realpath(path)
-    return path.removeprefix(prefix).replace(os.sep, "/") if path.startswith(prefix) else ""
+    if not path.startswith(prefix):
+        return ""
+    return path.removeprefix(prefix).replace(os.sep, "/")
 
 
 def same_file(first: str, second: str) -> bool:
@@ -3317,25 +3465,6 @@ def sync_folder(path: str) -> None:
             os.close(descriptor)
 
 
-def append(path: str, text: str, sync: bool = True) -> None:
-    """Add whole lines in one write, starting on a line of their own. A failed write is taken back."""
-    with writing_to(path), open(path, "a+b", buffering=0) as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - 2))
-        tail = file.read(2)
-        if tail and not tail.endswith(b"\n"):
-            text = "\n" + text
-        if tail == b"\r\n":
-            text = text.replace("\n", "\r\n")
-        try:
-            write_all(file.fileno(), encode(text), sync)
-        except OSError:
-            file.truncate(size)
-            raise
-    if sync and not size:
-        sync_folder(path)
-
-
 def temporary_for(path: str) -> str:
     """A free name beside `path`. Whatever had it was left by a kill."""
     folder, name = os.path.split(path)
@@ -3367,7 +3496,9 @@ def replace(path: str, data: bytes, sync: bool = True, ready: Callable[[], bool]
 def duplicate(source: str, target: str) -> None:
     """Give a file a second name. A hard link needs no space, and follows every append; failing that, copy."""
     with writing_to(target):
-        link = temporary_for(target) if os.path.lexists(target) else target
+        link = target
+        if os.path.lexists(target):
+            link = temporary_for(target)
         try:
             os.link(os.path.realpath(source), link)
         except OSError:  # another file system, or one without hard links
@@ -3381,10 +3512,11 @@ def duplicate(source: str, target: str) -> None:
 
 def rename(source: str, target: str) -> None:
     """Windows refuses to rename over a file while any process reads it, so wait a moment for the reader."""
-    for _ in range(40 if sys.platform == "win32" else 0):
-        with suppress(PermissionError):
-            return os.replace(source, target)
-        time.sleep(0.01)
+    if sys.platform == "win32":
+        for _ in range(40):
+            with suppress(PermissionError):
+                return os.replace(source, target)
+            time.sleep(0.01)
     return os.replace(source, target)
 
 
@@ -3447,14 +3579,33 @@ class Folder:
         found = []
         with suppress(*TROUBLES), os.scandir(self.path(folder)) as items:
             for item in items:
-                if item.name[0] != "." and item.is_file(follow_symlinks=False):
-                    found.append(f"{folder}/{item.name}")
-                elif deep and item.name[0] != "." and item.is_dir(follow_symlinks=False):
-                    found += self.names(f"{folder}/{item.name}", deep)
+                if item.name[0] == ".":
+                    continue
+                name = f"{folder}/{item.name}"
+                if item.is_file(follow_symlinks=False):
+                    found.append(name)
+                elif deep and item.is_dir(follow_symlinks=False):
+                    found += self.names(name, deep)
         return found
 
     def append(self, name: str, text: str, sync: bool = True) -> None:
-        append(self.path(name), text, sync)
+        """Add whole lines in one write, starting on a line of their own. A failed write is taken back."""
+        path = self.path(name)
+        with writing_to(path), open(path, "a+b", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - 2))
+            tail = file.read(2)
+            if tail and not tail.endswith(b"\n"):
+                text = "\n" + text
+            if tail == b"\r\n":
+                text = text.replace("\n", "\r\n")
+            try:
+                write_all(file.fileno(), encode(text), sync)
+            except OSError:
+                file.truncate(size)
+                raise
+        if sync and not size:
+            sync_folder(path)
 
     def write(self, name: str, text: str, sync: bool = True) -> None:
         replace(self.path(name), encode(text), sync)
@@ -3487,9 +3638,7 @@ class Folder:
         """Keep a view as it is now, and rotate."""
         stem = f"{BACKUPS}/{base_name(name).removesuffix('.md')}-"
         prefix = stem + time.strftime("%Y%m%d-%H%M%S-", time.gmtime(now))
-        length = len(f"{prefix}0000.md")
-        dated = [path for path in self.names(BACKUPS) if path.startswith(stem) and len(path) == length]
-        ours = sorted(path for path in dated if path[-7:-3].isdecimal())
+        ours = sorted(path for path in self.names(BACKUPS) if re.fullmatch(stem + r"\d{8}-\d{6}-\d{4}\.md", path))
         serials = [int(path[-7:-3]) for path in ours if path.startswith(prefix)]
         serial = max(serials, default=-1) + 1
         duplicate(self.path(name), self.path(f"{prefix}{serial:04}.md"))
@@ -3533,12 +3682,16 @@ def with_block(text: str, body: str, comment: str = "<!-- {} -->") -> str:
     """A user's file with BIMRI's marked block set to `body`, or taken out. A stray marker encloses nothing."""
     newline = newline_of(text)
     begin, end = comment.format("BIMRI:START"), comment.format("BIMRI:END")
-    block = f"{begin}\n{body}{end}\n".replace("\n", newline) if body else ""
+    block = ""
+    if body:
+        block = f"{begin}\n{body}{end}\n".replace("\n", newline)
     found = re.search(rf"(?ms)^{begin}[ \r]*\n(?:(?!{begin}).)*?^{end}[ \r]*(?:\n|\Z)", text)
     if not found:
-        return text + newline + block if text and block else text + block
+        return newline.join(present(text, block))
     before, after = text[: found.start()], text[found.end() :]
-    return before + block + after if body or after else before.removesuffix(newline)
+    if not body and not after:
+        return before.removesuffix(newline)
+    return before + block + after
 
 
 # ---- The user's own folder, where `init --user` puts the engine
@@ -3576,8 +3729,10 @@ def long_fingerprint(text: str) -> str:
 
 def find_program(name: str, project: str = "", endings: Sequence[str] = (".exe",)) -> str:
     """A program's full path, from PATH. It is never one of the project's, nor sought in the current folder."""
-    names = [name + ending for ending in endings] if sys.platform == "win32" else [name]
-    for path in (os.path.join(folder, file) for folder in filter(os.path.isabs, os.get_exec_path()) for file in names):
+    if sys.platform != "win32":
+        endings = [""]
+    for folder, ending in product(filter(os.path.isabs, os.get_exec_path()), endings):
+        path = os.path.join(folder, name + ending)
         if os.path.isfile(path) and os.access(path, os.X_OK):
             is_projects = project and not is_home(project) and relative(project, path)
             if not is_projects:
