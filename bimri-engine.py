@@ -402,6 +402,7 @@ def read_settings(state: dict[str, Any], text: str) -> tuple[Settings, list[Prob
 # ---- Plain text and time
 
 ISO_DATE = r"\d{4}-\d\d-\d\d"
+PERCENT_CODE = "%(00[0-9A-F]{2}|1680|200[0-9A]|202[89F]|205F|3000)"  # of a sign or a space; any other % is as typed
 SPANS = {"h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
 
 
@@ -491,7 +492,7 @@ def quote(name: str) -> str:
 def unquote(word: str) -> str:
     if "%" not in word:
         return word
-    return re.sub("%([0-9A-F]{2,4});?", lambda match: chr(int(match[1], 16)), word)
+    return re.sub(PERCENT_CODE, lambda match: chr(int(match[1], 16)), word)
 
 
 def parse_time(text: str, local: bool = False) -> float | None:

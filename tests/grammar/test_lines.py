@@ -121,6 +121,7 @@ def test_the_outcome_of_a_log(log, outcome):
         ("- [r1-e1] [IN:db/**] [Before: make deploy] Text.", {"in": ["db/**"], "before": ["make deploy"]}),
         ("[R001-E01] [in: **/*.py; ;] Text.", {"in": ["**/*.py"]}),
         ("[R001-E01] [in: app/%005Bid%005D/*] Text.", {"in": ["app/[id]/*"]}),
+        ("[R001-E01] [in: My%20Docs/caf%C3%A9/%D8A7] Text.", {"in": ["My%20Docs/caf%C3%A9/%D8A7"]}),
         (r"\[R001-E01\] \[in: db/\*\*\] Text.", {"in": ["db/**"]}),
     ],
 )

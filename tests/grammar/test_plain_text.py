@@ -100,3 +100,9 @@ def test_clipping_cuts_between_words_where_that_costs_little(text, limit, clippe
 def test_a_name_is_quoted_as_one_word_and_back(name, word):
     assert engine.quote(name) == word
     assert engine.unquote(word) == name
+
+
+def test_every_kind_of_space_is_quoted_and_back():
+    spaces = "".join(filter(str.isspace, map(chr, range(0x110000))))
+    assert engine.quote(spaces).isascii()
+    assert engine.unquote(engine.quote(spaces)) == spaces
