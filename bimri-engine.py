@@ -1908,6 +1908,7 @@ SHELLS = frozenset("sh bash zsh dash ash ksh fish busybox cmd powershell pwsh".s
 PREFIXES = "sudo env time nohup command exec nice timeout xargs npx ! { if then else elif do while until".split()
 RUNNERS = ("uv", "poetry", "pipenv", "pdm", "bundle")
 INTERPRETERS = ("python", "py", "node", "ruby", "php")
+WITH_SUBCOMMANDS = ("git", "hg", "svn", "kubectl", "helm", "terraform")  # the first plain word says what these do
 VALUED_FLAGS = ("-C", "-c", "-u", "-n", "--git-dir", "--work-tree")  # of git and of the prefixes
 SHELL_TOKEN = (
     r"""(?s)(?<!<)<<-? *['"\\]?(?P<tag>[A-Za-z_][\w.-]*)['"]?|(?P<comment>\#[^\n]*)|\d*[<>]&[\d-]+|&>"""
@@ -1990,6 +1991,22 @@ def started_by(words: list[str]) -> list[str]:
     return words
 
 
+def has_other_subcommand(words: list[str], wanted: list[str]) -> bool:
+    """`git stash push` is no `git push`. Only the program tells that from `make build deploy`, which does deploy.
+
+    A word that may be a flag's value or a variable is passed over: to hold a command back in vain costs only a retry.
+    """
+    if wanted[0] not in WITH_SUBCOMMANDS or len(wanted) < 2 or wanted[1].startswith("-"):
+        return False
+    for before, word in zip(words, words[1:]):
+        may_be_value = before.startswith("-") and "=" not in before
+        if word == wanted[1]:
+            return False
+        if not may_be_value and not word.startswith(("-", "$")):
+            return True
+    return False
+
+
 def runs_command(words: list[str], wanted: list[str]) -> bool:
     """Whether a simple command has the wanted program, and its other words in order."""
     rest = iter(words[1:])
@@ -2000,7 +2017,7 @@ def runs_command(words: list[str], wanted: list[str]) -> bool:
         return target in (word, word.partition("=")[0], word.removeprefix("./"))
 
     in_order = all(any(is_word(word, target) for word in rest) for target in wanted[1:])
-    return words[0] == wanted[0] and in_order
+    return words[0] == wanted[0] and in_order and not has_other_subcommand(words, wanted)
 
 
 # ---- Search terms
