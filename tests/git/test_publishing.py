@@ -1,7 +1,9 @@
 """What a shared store writes under .bimri/shared/, when, and what it makes of the files that others put there."""
 
+import os
+
 import pytest
-from support import DAY, Project, labels_in
+from support import DAY, Project, engine, labels_in
 
 SHARED = ".bimri/shared"
 
@@ -58,6 +60,24 @@ def test_any_name_arrives_whole_and_no_address_is_published(tmp_path, name):
     assert "example.invalid" not in all_published(ann)
 
 
+@pytest.mark.parametrize(("length", "shown"), [(40, "x" * 40), (41, "x" * 39 + "…")])
+def test_a_name_is_cut_to_forty_characters(tmp_path, length, shown):
+    ann = Project(tmp_path / "ann")
+    ann.git("init", "-q")
+    ann.git("config", "user.name", "x" * length)
+    id = ann.wired("--shared").log("Zebra.")
+    assert clone_of(ann).json("recall", id)[0]["author"] == shown
+
+
+def test_someone_without_a_name_is_shown_as_nobody(tmp_path):
+    ann = Project(tmp_path / "ann")
+    ann.git("init", "-q")
+    ann("init", "--shared", env={"GIT_CONFIG_SYSTEM": os.devnull})
+    id = ann.log("Zebra.", env={"GIT_CONFIG_SYSTEM": os.devnull})
+    assert "[AUTHOR:unknown]" in all_published(ann)
+    assert clone_of(ann).labels(id) == []
+
+
 # ---- What is published
 
 
@@ -96,6 +116,43 @@ def test_a_run_keeps_to_one_file_until_git_may_have_seen_it(ann, seen_by):
     assert len(published(ann)) == 2
 
 
+def test_two_runs_that_write_by_turns_keep_to_a_file_each(ann):
+    for session in ("s1", "s2"):
+        ann.hook("SessionStart", session)
+    for text, session in (("Otters swim.", "s1"), ("Herons nest.", "s2"), ("Otters dive.", "s1")):
+        ann.log(text, session=session)
+    assert sorted(text.count("Otters") for text in published(ann).values()) == [0, 2]
+
+
+def test_a_file_that_was_removed_in_mid_run_is_not_written_to_again(ann):
+    ann.session = "s1"
+    ann.hook("SessionStart")
+    ann.log("Otters swim.")
+    (name,) = published(ann)
+    (ann / SHARED / name).unlink()
+    id = ann.log("Herons nest.")
+    assert name not in published(ann)
+    assert clone_of(ann).text_of(id) == "Herons nest."
+
+
+def test_a_published_use_counts_once_for_its_writer_and_reaches_the_team(ann):
+    id = ann.log("Zebra labels print at 203 dpi.")
+    ann.work(("mark", "failed", id))
+    assert [project.json("recall", id)[0]["failures"] for project in (ann, clone_of(ann))] == [1, 1]
+
+
+def test_a_write_that_cannot_be_published_is_kept_and_maintain_publishes_it(ann, monkeypatch):
+    def refuse(*_):
+        raise OSError("the folder is read-only")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(engine.SharedFiles, "write", refuse)
+        id = ann.log("Otters swim.")
+    assert published(ann) == {}
+    ann("maintain")
+    assert clone_of(ann).text_of(id) == "Otters swim."
+
+
 def test_a_conversation_that_wrote_nothing_leaves_a_worktree_removable(ann):
     tree = ann.worktree("tree")
     tree.converse("s1", "Hello.")
@@ -106,6 +163,22 @@ def test_a_conversation_that_wrote_nothing_leaves_a_worktree_removable(ann):
 def test_an_unfinished_run_is_handed_to_a_teammate(ann):
     ann.cycle(("log", "Ported the labels."), outcome="partial", why="Printing is untested.")
     assert "Printing is untested." in clone_of(ann).work()
+
+
+def test_an_unfinished_run_is_not_published_until_it_has_ended(ann):
+    ann.session = "s1"
+    ann("start")
+    ann("outcome", "partial", "Printing is untested.")
+    assert published(ann) == {}
+    ann("close")
+    ann("maintain")
+    assert all_published(ann).count("Printing is untested.") == 1
+
+
+def test_closing_a_handed_over_run_reaches_the_team(ann):
+    run = ann.cycle(("log", "Ported the labels."), outcome="partial", why="Printing is untested.")[1].split("-")[0]
+    ann("mark", "closed", run)
+    assert "Printing is untested." not in clone_of(ann).work()
 
 
 @pytest.mark.parametrize(("command", "outcome"), [("true", "success"), ("false", "fail")])
@@ -189,6 +262,51 @@ def test_what_another_branch_has_committed_is_not_published_again(ann):
     ann.git("checkout", "-qb", "side")
     ann.log("Otters on the side.")
     ann.commit()
+    ann.git("checkout", "-q", "main")
+    ann("maintain")
+    assert ann.changes() == ""
+
+
+def test_of_a_run_that_is_partly_committed_elsewhere_only_the_rest_is_published_again(ann):
+    ann.session = "s1"
+    ann.hook("SessionStart")
+    ann.log("Otters swim.")
+    ann.git("checkout", "-qb", "side")
+    ann.commit()
+    ann.git("checkout", "-q", "main")
+    ann.log("Herons nest.")
+    ann.git("clean", "-qfd")
+    ann("maintain")
+    assert ("Otters" in all_published(ann), "Herons" in all_published(ann)) == (False, True)
+
+
+def test_nothing_is_published_again_while_git_cannot_say_what_is_committed(ann):
+    ann.log("Otters swim.")
+    ann.git("clean", "-qfd")
+    ann("maintain", env={"PATH": ""})
+    assert published(ann) == {}
+
+
+def test_an_outcome_that_git_took_is_published_again_once_its_branchs_work_is_here(ann):
+    ann.git("checkout", "-qb", "side")
+    ann.commit({"labels.py": ""})
+    ann.cycle(outcome="partial", why="Printing is untested.")
+    ann.git("clean", "-qfd")
+    ann.git("checkout", "-q", "main")
+    ann("maintain")
+    assert published(ann) == {}
+    ann.git("merge", "-q", "side")
+    ann("maintain")
+    assert "Printing is untested." in all_published(ann)
+
+
+def test_a_successor_on_another_branch_retires_nothing_for_the_team_here(ann):
+    id = ann.log("Use npm.", "--core", "rule")
+    ann.commit()
+    ann.git("checkout", "-qb", "side")
+    ann.commit({"pnpm-lock.yaml": ""})
+    ann.log("Use pnpm.", "--supersedes", id)
+    ann.git("clean", "-qfd")
     ann.git("checkout", "-q", "main")
     ann("maintain")
     assert ann.changes() == ""
