@@ -87,6 +87,51 @@ def test_a_tool_that_is_no_shell_runs_no_command(project):
     assert ids(reason(project, tool_name="PowerShell")) == [ID]
 
 
+@pytest.mark.parametrize("given", [{"cmd": "make deploy"}, {"command": ["make deploy"]}])
+def test_a_command_is_found_in_each_form_of_input(project, given):
+    assert ids(reason(project, client="codex", tool_input=given)) == [ID]
+
+
+def test_a_patch_is_a_tool_that_a_rule_can_name(project):
+    id = project.log("Ask before any edit.", "--before", "apply_patch")
+    patch = "*** Begin Patch\n*** End Patch"
+    assert ids(reason(project, patch, "codex", tool_name="apply_patch")) == [id]
+    assert ids(reason(project, client="copilot", session="other", tool_name="Edit", tool_input=patch)) == [id]
+
+
+def test_only_an_mcp_tool_is_held_by_its_name(project):
+    project.log("Mind the editor.", "--before", "edit")
+    assert answer(project, tool_name="multi-edit") == ""
+    assert answer(project, client="copilot", tool_name="edit") == ""
+
+
+def test_above_several_repositories_a_command_meets_the_rules_of_the_one_that_it_enters(bimri):
+    for name in ("api", "web"):
+        bimri.at(f"project/{name}").under_git({"Makefile": ""}).log(f"Ask {name} first.", "--before", "make deploy")
+    bimri.log("There are two repositories here.")
+    assert reason(bimri, "ls api && make deploy") == ""
+    assert "Ask web first." in reason(bimri, "cd -P web && make deploy")
+    assert "Ask api first." in reason(bimri, "cd api && make deploy")
+
+
+# ---- Many rules
+
+
+def test_the_person_is_told_of_the_first_five(project):
+    rules = [project.log(f"Check {name}.", "--before", "git push") for name in "abcdef"]
+    assert json.loads(answer(project, "git push"))["systemMessage"].endswith(f" {', '.join(rules[:5])}.")
+
+
+@pytest.mark.parametrize(("excess", "in_full"), [(0, 5), (1, 4)])
+def test_rules_past_8000_bytes_are_only_named(project, excess, in_full):
+    frame = len(f"{ID} (rule) \n")
+    lengths = [1600 - frame] * 4 + [1600 - frame + excess, 10]
+    rules = [project.log(name * length, "--before", "git push") for name, length in zip("uvwxyz", lengths)]
+    lines = reason(project, "git push").split("\n")
+    assert ids("\n".join(lines[:-2])) == rules[:in_full]
+    assert lines[-2].split() == rules[in_full:]
+
+
 # ---- What is a retry
 
 
@@ -114,6 +159,30 @@ def test_elsewhere_a_retry_is_the_same_call_or_a_later_one(project, client, monk
     assert reason(project, "make deploy", client, "other")
     now[0] += 10
     assert reason(project, "make deploy ENV=eu", client, "other") == ""
+
+
+@pytest.mark.parametrize(("seconds", "is_held"), [(2, True), (2.5, False)])
+def test_a_model_takes_over_two_seconds_to_answer(project, monkeypatch, seconds, is_held):
+    now = [float(int(time.time()))]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    assert reason(project, "make deploy", "codex")
+    now[0] += seconds
+    assert bool(reason(project, "make deploy ENV=eu", "codex")) == is_held
+
+
+def test_a_step_that_ended_before_a_denial_does_not_let_its_parallel_call_pass(project):
+    id = project.log("Push the tags too.", "--before", "git push")
+    assert ids(reason(project)) == [ID]
+    end_step(project)
+    assert [ids(reason(project, line)) for line in ("git push", "git push origin")] == [[id], [id]]
+    end_step(project)
+    assert reason(project, "git push upstream") == ""
+
+
+def test_the_end_of_one_call_is_not_the_end_of_the_step(project):
+    assert reason(project)
+    project.hook("PostToolUse", "s", tool_name="Bash", tool_input={"command": "true"})
+    assert reason(project, "make deploy ENV=eu")
 
 
 def test_each_rule_is_read_once_and_the_important_come_first(project):

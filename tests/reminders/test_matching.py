@@ -1,5 +1,6 @@
-"""Tables for what needs no store: shell lines, globs, the gate, and the cutting of leads."""
+"""Tables of what a rule matches: shell lines and globs."""
 
+import shlex
 from types import SimpleNamespace
 
 import pytest
@@ -93,6 +94,12 @@ RUNS = {
     "terraform apply": ["terraform -chdir=infra apply -auto-approve"],
     "rm -rf": ["rm -rf build", "sudo rm -rf build"],
     "7z a": ["7z a out.7z src"],
+    "rspec": ["bundle exec rspec", "poetry run rspec", "ruby -w -v bin/rspec", "rspec"],
+    "uv sync": ["uv sync", "uv sync --frozen"],
+    "psql -c 'drop table'": ["psql shop -c 'drop table'", 'psql -c "drop table"'],
+    "helm upgrade --wait": ['helm upgrade --wait="true"', "helm 'upgrade' shop --wait"],
+    "gcc": ["gcc -c main.c"],
+    "docker run run": ["docker run --rm run"],
 }
 DOES_NOT_RUN = {
     "git push": [
@@ -125,13 +132,23 @@ DOES_NOT_RUN = {
         'git commit -m "$(cat <<\'EOF\'\nSay "no; git push now" less\nEOF\n)"',
         "python3 bimri-engine.py log 'Ask first.' --before 'git push'",
         "legit push",
+        "git commit -m 'push'",
+        'git commit -m "push"',
+        "git tag 'push'",
+        "sudo",
+        "sudo -u",
+        "bash -x 'git push'",
+        "python3 -c 'git push'",
     ],
     "git push --force": ["git push", "git push --force-with-lease", "git --force push", "git push; rm --force x"],
     "make deploy": ["make", "make deploy-docs", "make test && echo deploy", "cmake deploy"],
     "./deploy.sh": ["cat deploy.sh", "chmod +x ./deploy.sh", "bash other.sh deploy.sh"],
     "7z a": ["a"],
     "terraform destroy": ["terraform workspace select destroy"],
-    "pytest": ["pip install pytest", "python report.py pytest"],
+    "pytest": ["pip install pytest", "python report.py pytest", "uv add pytest", "uv pytest", "docker run pytest"],
+    "uv sync": ["uv lock", "sync"],
+    "psql -c 'drop table'": ["psql -c 'select 1' # drop table", "psql -c drop table"],
+    "docker run run": ["docker run"],
     "npm run deploy": ["npm run build", "make deploy"],
 }
 
@@ -155,6 +172,14 @@ def test_a_line_that_does_not(rule, line):
     assert not runs(rule, line)
 
 
+@pytest.mark.parametrize(("depth", "is_read"), [(1, True), (3, True), (4, False)])
+def test_a_shell_inside_a_shell_is_read_three_deep(depth, is_read):
+    line = "deploy now"
+    for _ in range(depth):
+        line = "sh -c " + shlex.quote(line)
+    assert runs("deploy", line) == is_read
+
+
 @pytest.mark.parametrize(
     ("line", "read", "changed"),
     [
@@ -169,6 +194,15 @@ def test_a_line_that_does_not(rule, line):
         ("cd db && tee 002.sql <<EOF\ncat b.py\nEOF", [], ["db/002.sql"]),
         ("git mv a.py b.py", [], ["mv", "a.py", "b.py"]),
         ("sed -i.bak s/a/b/ a.py", [], ["s/a/b/", "a.py"]),
+        ("perl -pi a.py", [], ["a.py"]),
+        ("sed -n p a.py", ["p", "a.py"], []),
+        ("grep -i x a.py", ["x", "a.py"], []),
+        ("git rm a.py", [], ["rm", "a.py"]),
+        ("docker rm a.py", [], []),
+        ("rm -f a.py b.py", [], ["a.py", "b.py"]),
+        ("cd src; cd -P; cd; cat a.py", ["src/a.py"], []),
+        ("cd src && cat a.py > b.py", ["src/a.py", "src/b.py"], ["src/b.py"]),
+        ("echo x >", [], []),
     ],
 )
 def test_the_words_of_a_line_that_may_be_files(line, read, changed):
@@ -191,6 +225,12 @@ GLOBS = [  # the glob, paths that it covers, and paths that it does not
     ("packages/*/src", "packages/api/src/a.ts", "packages/api/a.ts packages/a/b/src/a.ts"),
     ("*.{ts,tsx}", "a.ts web/a.tsx", "a.js a.{ts,tsx}"),
     ("{api,web}/**/*.{js,{c,m}js}", "api/a.js web/x/a.mjs", "ops/a.js api/a.ts"),
+    ("{a,b}/{a,b}", "a/a a/b b/a", "a/c"),
+    ("{a,b}{c,d}{e,f}", "ace bdf", "acx"),
+    ("{a,b}{c,d}{e,f}{g,h}", "", "aceg"),
+    ("/db", "db db/a", "api/db"),
+    ("db/*/a", "db/x/a", "db/x db/a"),
+    ("a/**/b/c", "a/b/c a/x/y/b/c", "x/b/c a/b a"),
     ("v?.txt", "v1.txt", "v.txt v10.txt"),
     ("*.[ch]", "a.c src/a.h", "a.o"),
     ("*.test.*", "a.test.ts", "a.ts"),
@@ -206,80 +246,9 @@ def test_what_a_glob_covers(glob, covered, others):
     assert [path for path in f"{covered} {others}".split() if engine.glob_matches(glob, path)] == covered.split()
 
 
-# ---- The gate
-
-
 @pytest.mark.parametrize(
-    ("lower", "higher"),
-    [((4, 500), (20, 500)), ((4, 500), (4, 5000))],
-    ids=["a longer query", "a larger store"],
+    ("glob", "folder"),
+    [("*.sql", ""), ("db/*.sql", "db"), ("/a/b/**/c", "a/b"), ("a/v?/b", "a"), ("a/{b,c}", "a"), ("app/[id]/x", "app")],
 )
-def test_the_bar_rises_with_the_chances_of_a_stray_match(lower, higher):
-    assert engine.gate_bar(*lower) < engine.gate_bar(*higher)
-
-
-def test_a_young_store_has_the_bar_of_a_grown_one():
-    assert engine.gate_bar(4, 0) == engine.gate_bar(4, 3) == engine.gate_bar(4, 100)
-
-
-@pytest.mark.parametrize(
-    ("text", "tells"),
-    [("invoice", True), ("pgbouncer", True), ("請求", True), ("please", False), ("thanks", False), ("茶", False)],
-)
-def test_a_telling_word(text, tells):
-    assert any(map(engine.is_telling, engine.terms(text))) == tells
-
-
-@pytest.mark.parametrize(
-    ("rankings", "order"),
-    [([], ""), (["abc"], "abc"), (["ab", "cb"], "bac"), (["abc", "", "c"], "cab")],
-)
-def test_what_several_rankings_hold_comes_first(rankings, order):
-    assert "".join(engine.fused(rankings)) == order
-
-
-# ---- Cutting a lead
-
-OPENING = "The nightly export of the depots can be run against the production database from a laptop on the office VPN"
-
-
-@pytest.mark.parametrize("text", ["", "Short.", "Is it safe? No.", "x" * 100])
-def test_a_short_text_is_whole(text):
-    assert engine.point_of(text) == text
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        f"{OPENING} and it takes about an hour. The result is mailed.",
-        f"Round VAT per line.\n{OPENING} and it takes about an hour.",
-        f"Never do this: {OPENING} and it takes about an hour.",
-    ],
-)
-def test_a_long_text_is_cut_to_its_opening_and_says_so(text):
-    lead = engine.point_of(text)
-    assert 60 < len(lead) <= 120
-    assert lead.endswith("…")
-    assert " ".join(text.split()).startswith(lead.rstrip(" …"))
-
-
-@pytest.mark.parametrize(
-    ("text", "turn"),
-    [
-        (f"{OPENING}, but never during opening hours.", "never during opening hours"),
-        (f"{OPENING} only with the owner's word.", "only with the owner's word"),
-        (f"{OPENING} unless a stocktake is open.", "unless a stocktake is open"),
-        (f"{OPENING}, the wiki says, which is wrong.", "which is wrong"),
-        (f"{OPENING}, the wiki says; it can't.", "it can't"),
-        (f"{OPENING}. Never do that. It locks the tables.", "Never do that"),
-        (f"{OPENING}. But it locks the tables.", "locks the tables"),
-        (f"{OPENING}. Don't: it locks the tables.", "Don't"),
-        (f"{OPENING}. Do not do that.", "Do not do that"),
-        (f"{OPENING}. That is no longer true.", "no longer true"),
-        ("Den nächtlichen Export aller Lager von einem Laptop im Büro gegen die Produktionsdatenbank laufen lassen "
-         "darf man nicht.", "nicht"),
-        ("本番データベースに対して" * 9 + "実行してはいけない。", "いけない"),
-    ],
-)  # fmt: skip
-def test_a_cut_never_reverses_the_text(text, turn):
-    assert turn in engine.point_of(text)
+def test_the_folder_that_a_glob_spells_out(glob, folder):
+    assert engine.glob_folder(glob) == folder

@@ -58,6 +58,7 @@ def test_any_one_scope_is_enough(bimri):
         ["--in", "/etc/*.conf"],
         ["--in", "~/notes/*.md"],
         ["--in", "*.py", "--in", " "],
+        ["--in", "{a,b}{c,d}{e,f}{g,h}"],
         ["--before", " "],
         ["--before", "A=1"],
         ["--before", "make test && make deploy"],
@@ -70,6 +71,15 @@ def test_an_empty_scope_or_a_glob_that_leaves_the_project_is_refused(bimri, flag
     assert flags[0] in bimri.refused("log", DEPLOY, *flags, status=2)
     assert flags[0] in bimri.refused("mark", "rule", id, *flags, status=2)
     assert bimri.files() == before
+
+
+def test_a_scope_may_have_2000_characters_and_a_glob_three_choices(bimri):
+    scope = {"when": ["x" * 2000], "in": ["{a,b}{c,d}{e,f}"]}
+    assert scope_of(bimri, bimri.log(VAT, "--when", *scope["when"], "--in", *scope["in"])) == scope
+
+
+def test_a_personal_rule_cannot_name_an_absolute_path(bimri):
+    assert "--in" in bimri.refused("log", VAT, "--personal", "--in", bimri / "*.py", status=2)
 
 
 def test_a_glob_is_kept_from_the_projects_top(repo):
@@ -225,6 +235,7 @@ def test_the_list_has_an_end_and_the_rest_are_counted_and_still_come(bimri):
     bimri.append(RULES, "".join(f"- Rule {n} says that {'all is well and ' * 5}so on.\n" for n in range(60)))
     brief = bimri.hook("SessionStart", "s", source="startup")
     listed = re.findall(r"(?m)^R\S+ Rule .*\n", brief)
+    assert [line.split()[2] for line in listed] == [str(n) for n in range(len(listed))]
     assert 2200 < len("".join(listed)) <= 2400
     assert f"({61 - len(listed)} more rules" in brief
     assert ids(bimri.ask("Rework the checkout basket", session="s")) == [last]
