@@ -122,7 +122,7 @@ from _json import encode_basestring_ascii, make_encoder, make_scanner
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import accumulate, combinations, groupby, islice, product, takewhile, zip_longest
+from itertools import accumulate, chain, combinations, dropwhile, groupby, islice, product, takewhile, zip_longest
 from operator import attrgetter
 
 TYPE_CHECKING = False
@@ -4278,13 +4278,21 @@ class Safe:
         """Whether it has been the store since the last time that the two were in step."""
         return bool(self.own.stamp(LOCK))
 
+    @property
+    def has_lost_store(self) -> bool:
+        """Whether the store has vanished from its own place."""
+        return not self.tree.stamp(STATE) and bool(self.own.stamp(STATE))
+
     def restore_settings(self) -> None:
         """Put back the small files that git has taken. A view and its last copy only ever return together."""
-        newer = (LEDGER, STATE, STORE_ID) if self.has_served else ()
-        vanished = self.own.names(INBOX, deep=True) if not self.tree.stamp(STATE) else []
-        views = [name for view in SEEN.items() if not self.tree.stamp(view[0]) for name in view]
-        for name in (*vanished, *REWRITTEN):
-            if name in newer or name in views or not self.tree.stamp(name):
+        outdated = [name for view in SEEN.items() if not self.tree.stamp(view[0]) for name in view]
+        if self.has_served:
+            outdated += LEDGER, STATE, STORE_ID
+        names = list(REWRITTEN)
+        if not self.tree.stamp(STATE):
+            names[:0] = self.own.names(INBOX, deep=True)
+        for name in names:
+            if name in outdated or not self.tree.stamp(name):
                 self.put_back(name)
 
     def restore_logs(self) -> bool:
@@ -4324,6 +4332,9 @@ class Logs:
     def __init__(self, files: Folder, safe: Safe | None) -> None:
         self.files, self.safe = files, safe
         self.folders = [files, safe.own] if safe else [files]
+
+    def stamp(self) -> str:
+        return self.files.stamp(LOGS)
 
     def text(self, name: str) -> str:
         return next(filter(None, (files.text(name) for files in self.folders)), "")
@@ -4381,22 +4392,28 @@ class SharedFiles:
 
     @cached_property
     def incoming(self) -> dict[str, str]:
+        """Each suffix that an ID has in these files, and the one that it has here."""
+
         def opening(log: str) -> list[str]:
             header, *lines = log.split("\n")
             return [header, *islice((line for line in lines if line.startswith("[ID:")), 1)]
 
-        first = log_path("R001")
         if not self.is_converted and not self.site.tracked:
             return {self.suffix: ""}
+        first = log_path("R001")
         ours = self.logs.text(first)
         theirs = self.files.text(f"{CONVERTED}/log/R001.md") or self.files.text(first)
-        collide = not self.is_trusted or ours and opening(ours) != opening(theirs)
-        return {self.suffix: "", "": TEAM if collide else ""}
+        began_apart = ours and opening(ours) != opening(theirs)
+        return {self.suffix: "", "": TEAM if began_apart or not self.is_trusted else ""}
+
+    @property
+    def outgoing(self) -> dict[str, str]:
+        return {here: there for there, here in self.incoming.items()}
 
     def earlier(self, folder: str) -> list[str]:
         """The logs or archives that an earlier release has shared, converted or not."""
         tracked = [f"./{name}" for name in self.site.tracked if name.rpartition("/")[0] == folder]
-        converted = self.files.names(f"{CONVERTED}/{base_name(folder)}") if self.is_converted else []
+        converted = self.files.names(f"{CONVERTED}/{base_name(folder)}")
         return sorted((name for name in converted + tracked if name.endswith(".md")), key=base_name)
 
     def earlier_views(self) -> list[str]:
@@ -4406,9 +4423,9 @@ class SharedFiles:
         names = [SHARED]
         if self.is_converted or self.site.tracked:
             names += [f"{CONVERTED}/log", *self.earlier_views(), *self.earlier(ARCHIVE)]
-        count = len(self.site.tracked)
-        tracked = f"{count} {self.files.stamp(LOGS)}" if count else ""
-        return "".join(map(self.files.stamp, names)) + tracked
+        if self.site.tracked:
+            names.append(LOGS)
+        return repr([len(self.site.tracked), *map(self.files.stamp, names)])
 
     def version(self, path: str) -> int:
         if path == TRACKED_VIEWS:
@@ -4420,8 +4437,7 @@ class SharedFiles:
         return self.files.versions(SHARED) | earlier
 
     def run_of(self, path: str) -> str:
-        name = log_name(path)
-        return with_suffixes(name, self.incoming) if suffix_of(name) in self.incoming else name
+        return with_suffixes(log_name(path), self.incoming)
 
     def text(self, path: str) -> str:
         """A file that is damaged, or is none of ours, reads as empty."""
@@ -4431,16 +4447,17 @@ class SharedFiles:
             text = render_records(read_tracked_store(hot, "\n".join(map(self.files.text, self.earlier(ARCHIVE)))))
         elif fault_in_shared(path, text):
             return ""
-        return with_ids_respelled(text, self.incoming) if self.incoming.get("") or self.suffix in text else text
+        if self.incoming.get("") or self.suffix in text:
+            return with_ids_respelled(text, self.incoming)
+        return text
 
     def write(self, log: str, text: str, name: str = "") -> str:
         """Add to the file `name`, or else make a new one for a log. Returns its name."""
-        outgoing = {here: there for there, here in self.incoming.items()}
-        text = with_ids_respelled(text, outgoing)
+        text = with_ids_respelled(text, self.outgoing)
         if name:
             self.files.append(name, text, sync=False)
         else:
-            name = f"{SHARED}/{with_suffixes(log, outgoing)}.{random_name(8)}.md"
+            name = f"{SHARED}/{with_suffixes(log, self.outgoing)}.{random_name(8)}.md"
             self.files.write(name, text, sync=False)
         return name
 
@@ -4456,8 +4473,9 @@ def fault_in_shared(path: str, text: str) -> str:
         return "is not UTF-8 with LF or CRLF line ends"
     if "\n<<<<<<< " in text:
         return "has merge conflict markers"
-    is_ours = text.startswith(("# Run R", "# Edits")) or path.rpartition("/")[0] != SHARED
-    return "" if is_ours else "is no file of BIMRI's"
+    if path.rpartition("/")[0] == SHARED and not text.startswith(("# Run R", "# Edits")):
+        return "is no file of BIMRI's"
+    return ""
 
 
 class Captures:
@@ -4498,13 +4516,15 @@ class Captures:
 
 def without_typed_text(log: str) -> str:
     """Of a capture only its ID stays, and the fact that the run changed files."""
-    blocks = []
+    kept = []
     for block in split_blocks(log):
-        if block.startswith("[CAPTURE:"):
-            did = Record({"did": "edit"}).render() if re.search(r"(?m)^(?:  |\[.*\] )Changed: ", block) else ""
-            block = block.partition("]")[0] + "]\n" + did
-        blocks.append(block)
-    return "".join(blocks)
+        if not block.startswith("[CAPTURE:"):
+            kept.append(block)
+            continue
+        kept.append(block.partition("]")[0] + "]\n")
+        if re.search(r"(?m)^(?:  |\[.*\] )Changed: ", block):
+            kept.append(Record({"did": "edit"}).render())
+    return "".join(kept)
 
 
 # ======================================================================================================================
@@ -4560,8 +4580,6 @@ class Totals:
     count: int = 0  # the highest run number that any record names
     basis: str = ""  # what decides how files are read; if it changes, all are read again
     stamps: dict[str, str] = field(default_factory=dict)  # of each source, when it was last listed
-    is_whole: bool = False  # no file is pending
-    is_indexed: bool = False
 
 
 def placeholders(values: Sequence[object]) -> str:
@@ -4587,12 +4605,13 @@ class Cache:
         self.database.execute("PRAGMA synchronous = OFF")
         if self.database.execute("PRAGMA user_version").fetchone()[0] != SCHEMA_VERSION:
             self.database.executescript(SCHEMA)
-        self.saved = self.database.execute("SELECT json FROM totals").fetchone()[0]
-        self.totals = restore(Totals(), read_object(self.saved))
+        saved = self.database.execute("SELECT json FROM totals").fetchone()[0]
+        self.totals = restore(Totals(), read_object(saved))
 
     def leave_disk(self, error: Exception | None = None) -> None:
         """Go on in memory: from a copy, unless the file is broken."""
-        if self.in_memory and error or "is locked" in str(error):
+        failed_in_memory = self.in_memory and error
+        if failed_in_memory or "is locked" in str(error):
             raise Refusal(f"the cache {CATALOG} cannot be used ({error}). Try again, or run `index`.")
         memory = self.sqlite.connect(":memory:")
         is_sound = not error or any(sign in str(error) for sign in ("readonly", "unable to open", "disk is full"))
@@ -4631,16 +4650,15 @@ class Cache:
         if rows:
             self.database.executemany(f"INSERT OR REPLACE INTO {table} VALUES {placeholders(rows[0])}", rows)
 
-    def change(self, work: Callable[[], object]) -> None:
-        """Do `work` whole or not at all, and save the totals with it."""
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Make a change whole or not at all, and save the totals with it."""
         try:
             self.is_changing = True
             with self.database:
                 self.database.execute("BEGIN")
-                work()
-                if (totals := as_json(self.totals)) != self.saved:
-                    self.database.execute("UPDATE totals SET json = ?", [totals])
-            self.saved = totals
+                yield
+                self.database.execute("UPDATE totals SET json = :now WHERE json != :now", {"now": as_json(self.totals)})
         except self.sqlite.DatabaseError as error:
             self.leave_disk(error)
             self.refill()
@@ -4683,7 +4701,8 @@ def gather(id: str, rows: list[Row]) -> Fact:
     first = (bodies or rows)[0]
     fact.path, fact.line, fact.doc, fact.recorded = first.path, first.record.line, first.doc, first.time
     fact.is_own = not is_shared_path(first.path)
-    fact.record = first.record if bodies else None
+    if bodies:
+        fact.record = first.record
     for row in bodies[1:]:  # an ID written twice by hand. What a sync tool's copy of the log says is not added.
         if row.record.text not in first.record.text and (row.path == first.path or row.record.kind == "run"):
             first.record.text = f"{first.record.text}\n{row.record.text}".strip()
@@ -4710,10 +4729,17 @@ def gather(id: str, rows: list[Row]) -> Fact:
     return fact
 
 
-def snapshot_of(line: Entry) -> tuple[object, ...]:
-    """What hooks ask of a line without folding its records."""
-    globs, commands = ("\n".join(line.scope.get(name, ())) for name in ("in", "before"))
-    return line.id, line.tier, line.importance, len(line.id + line.text), globs, commands, line.render()
+def snapshots_of(facts: Iterable[Fact]) -> Iterator[tuple[object, ...]]:
+    """What hooks ask of a line without folding its records.
+
+    A superseded rule keeps its scope, in no tier, for the branches where its successor does not count.
+    """
+    for fact in facts:
+        line = fact.entry
+        if line and (fact.hot or fact.successor and line.scope):
+            globs, commands = ("\n".join(line.scope.get(name, ())) for name in ("in", "before"))
+            shown = line.render() if fact.hot else ""
+            yield line.id, fact.tier, line.importance, len(line.id + line.text), globs, commands, shown
 
 
 class Facts:
@@ -4731,7 +4757,7 @@ class Facts:
             record = Record(scan_json(fields, 0)[0], text, line)
             rows[id].append(Row(record, doc, when, path, run))
         facts = [gather(id, found) for id, found in rows.items() if found]
-        self.date([fact for fact in facts if fact.standing])
+        self.date(facts)
         return {fact.id: fact for fact in facts if fact.record or fact.wording}
 
     def date(self, facts: list[Fact]) -> None:
@@ -4746,7 +4772,7 @@ class Facts:
                 fact.recorded = starts.get(first) or fact.recorded
 
     def get(self, id: str) -> Fact | None:
-        return self.of([id]).get(id) if id else None
+        return self.of(present(id)).get(id)
 
     def each(self, ids: Iterable[str]) -> list[Fact]:
         return list(self.of(ids).values())
@@ -4763,9 +4789,8 @@ class Facts:
 
     def unscoped_rules(self, room: int) -> tuple[list[Fact], int]:
         """The rules that neither a file nor a command brings back: the important ones that may fit, and their count."""
-        rows = self.cache.select(
-            "SELECT importance, id, size FROM placed WHERE tier = ? AND globs || commands = ''", RULE
-        )
+        query = "SELECT importance, id, size FROM placed WHERE tier = ? AND globs || commands = ''"
+        rows = self.cache.select(query, RULE)
         rows.sort(key=lambda row: (-row[0], id_order(row[1])))
         sizes = accumulate(size for _, _, size in rows)
         ids = [row[1] for row, size in zip(rows, sizes) if size <= room]
@@ -4803,10 +4828,8 @@ class Facts:
     def written_between(self, first: float, last: float) -> list[str]:
         """Entries before outcomes and notes, and the newest first."""
         kinds = "kind IN ('id', 'stands', 'capture', 'run', 'note')"
-        query = (
-            f"SELECT id FROM records WHERE {kinds} AND time BETWEEN ? AND ? ORDER BY kind IN ('run', 'note'), time DESC"
-        )
-        return self.cache.column(query, first, last)
+        order = "ORDER BY kind IN ('run', 'note'), time DESC"
+        return self.cache.column(f"SELECT id FROM records WHERE {kinds} AND time BETWEEN ? AND ? {order}", first, last)
 
     def patterns(self) -> list[Fact]:
         return [fact for fact in self.each(sorted(self.ids_between("P", "Q"), key=id_order)) if fact.entry]
@@ -4819,10 +4842,8 @@ class Facts:
 
     def disputed(self) -> list[Fact]:
         """Among the latest decisions, the entries that have two at one revision."""
-        latest = "SELECT id, fields FROM records WHERE kind = 'stands' ORDER BY time DESC LIMIT 300"
-        decisions = [(id, json.loads(fields)) for id, fields in self.cache.select(latest)]
-        revisions = [(id, fields.get("rev")) for id, fields in decisions if not fields.get("auto")]
-        counts = Counter(revisions)
+        decisions = [record for _, record in reversed(self.records("stands", 300)) if not record.get("auto")]
+        counts = Counter((record.value, record.get("rev")) for record in decisions)
         facts = self.each(id for (id, _), count in counts.items() if count > 1)
         return [fact for fact in facts if len(contenders(fact.decisions)) > 1]
 
@@ -4876,10 +4897,9 @@ def label_term(label: str) -> str:
 
 def words_to_index(fact: Fact) -> list[str]:
     """The situation of a rule counts double."""
-    situation = " ".join(fact.scope.get("when", ()))
-    scope = [*fact.scope.get("in", ()), *fact.scope.get("before", ())]
+    scope = [item for name in ("when", *SCOPES) for item in fact.scope.get(name, ())]
     falsify = fact.entry.falsify if fact.entry else ""
-    return terms(" ".join([fact.text, falsify, fact.key, situation, situation, *scope, *fact.tags]))
+    return terms(" ".join([fact.text, falsify, fact.key, *scope, *fact.tags]))
 
 
 class Postings:
@@ -4902,7 +4922,8 @@ class Postings:
             words = words_to_index(fact)
             tails = [tail for word in words for tail in compound_tails(word)]
             counts = dict(Counter(words + tails))
-            counts.update(dict.fromkeys(map(label_term, labels_of(fact)), fact.weight if fact.is_current else 0))
+            weight = fact.weight if fact.is_current else 0
+            counts.update((label_term(label), weight) for label in labels_of(fact))
             postings += [(term, fact.doc, count, len(words)) for term, count in counts.items()]
             documents.append((fact.id, fact.doc, len(words), " ".join(counts)))
             totals.documents += 1
@@ -4918,10 +4939,11 @@ class Postings:
 
     def kin_of(self, word: str, most: int = -1) -> list[tuple[int, int, int]]:
         """The postings of a word's other forms, and of the compounds that end in it or that it ends in."""
+        if len(word) == 3:
+            return self.of(f"~{word}")
+        if len(word) < 3 or not word.isalpha():
+            return []
         query = "SELECT doc, count, length FROM postings WHERE term"
-        if len(word) < 4 or not word.isalpha():
-            tails = [f"~{word}"] if len(word) == 3 else []
-            return self.cache.among(f"{query} IN", tails)
         root = word[: max(KIN_PREFIX, len(word) - 2)]
         between = f"{query} BETWEEN ? AND ? AND term != ? AND term NOT GLOB '*[!-@[-`]*' LIMIT ?"
         longer = self.cache.select(between, root, root + "\U0010ffff", word, most)
@@ -4986,32 +5008,32 @@ class RunTable:
         if log and not log.is_note:
             outcome = log.outcome if log.closed else ""
             times = number_of(run), log.started, log.ended
-            active = log.closed and (outcome != "unrecorded" or not log.is_idle)
-            flags = bool(log.all("job")), active, log.closed and log.is_unfinished, log.takes_up_work
+            is_silent = outcome == "unrecorded" and log.is_idle
+            flags = bool(log.all("job")), log.closed and not is_silent, log.closed and log.is_unfinished
             latest = number_of(log.last("latest").id or run)
-            self.cache.insert("runs", [(run, *times, outcome, *flags, log.workplace.branch, latest)])
+            self.cache.insert("runs", [(run, *times, outcome, *flags, log.takes_up_work, log.workplace.branch, latest)])
 
     def history(self, limit: int = -1, since: float = 0.0, only_jobs: bool = False) -> list[PastRun]:
         """The latest runs, oldest first."""
-        query = f"SELECT id, started, outcome FROM runs WHERE +started >= ? {'AND job' * only_jobs}"
-        runs = [PastRun(*row) for row in self.cache.select(f"{query} ORDER BY number DESC LIMIT ?", since, limit)]
+        query = "SELECT id, started, outcome FROM runs WHERE +started >= ? AND job >= ? ORDER BY number DESC LIMIT ?"
+        runs = [PastRun(*row) for row in self.cache.select(query, since, only_jobs, limit)]
         return sorted(runs, key=lambda run: (number_of(run.id), run.started, run.id))
 
     def counts(self) -> dict[str, int]:
         return dict(self.cache.select("SELECT outcome, count(*) FROM runs GROUP BY outcome"))
 
     def with_outcome(self, *outcomes: str) -> list[str]:
-        return sorted(
-            (id for (id,) in self.cache.among("SELECT id FROM runs WHERE outcome IN", outcomes)), key=id_order
-        )
+        query = f"SELECT id FROM runs WHERE outcome IN {placeholders(outcomes)}"
+        return sorted(self.cache.column(query, *outcomes), key=id_order)
 
     def streak(self) -> list[str]:
         """The latest runs that have failed in a row, the last first. Where there are jobs, only those count."""
         among = "job" if self.cache.select("SELECT 1 FROM runs WHERE job LIMIT 1") else "1"
         passed = f"SELECT number FROM runs WHERE {among} AND +outcome NOT IN ('', 'fail', 'overflow')"
-        since = self.cache.column(f"{passed} ORDER BY number DESC LIMIT 1") or [-1]
-        failed = f"SELECT id FROM runs WHERE {among} AND +outcome != '' AND number > ? ORDER BY number DESC"
-        return self.cache.column(failed, since[0])
+        since = f"number > ifnull(({passed} ORDER BY number DESC LIMIT 1), -1)"
+        return self.cache.column(
+            f"SELECT id FROM runs WHERE {among} AND +outcome != '' AND {since} ORDER BY number DESC"
+        )
 
     def count_since(self, when: float, run: str) -> int:
         """How many runs have started since a moment in a run, as far as that matters to decay."""
@@ -5038,57 +5060,75 @@ class RunTable:
         return dict(self.cache.select(f"SELECT id, branch FROM ({candidates}) AS run WHERE {conditions}"))
 
 
+class PlainTexts:
+    """What is searched as it is: the inbox, and the prose of the hot file and of the archive."""
+
+    def __init__(self, files: Folder, tree: Folder) -> None:
+        self.files = files
+        self.folders = unique([files, tree])  # the inbox is where people put things, wherever the store is
+
+    def holder(self, name: str) -> Folder:
+        return next((files for files in self.folders if files.stamp(name)), self.files)
+
+    def stamp(self) -> str:
+        return fingerprint(repr(self.versions()))
+
+    def text(self, name: str) -> str:
+        return self.holder(name).text(name, MAX_HOT)
+
+    def version(self, name: str) -> int:
+        return self.holder(name).version(name)
+
+    def versions(self) -> dict[str, int]:
+        names = [HOT, *self.files.names(ARCHIVE)]
+        names += [name for files in self.folders for folder in (INBOX, CONSUMED) for name in files.names(folder, True)]
+        return {name: self.version(name) for name in sorted(names) if name.isprintable()}
+
+    def as_log(self, name: str, text: str) -> Log:
+        """A note becomes one record, under its file's name."""
+        log = Log("", "")
+        log.started = self.holder(name).changed(name)
+        if prose := prose_in(name, text).strip():
+            log.records.append(Record({"note": presentable(name)}, "" if "\0" in prose else prose, 1))
+        return log
+
+
 class Sources:
     """The files that a store's catalog follows: its logs, the team's, and texts that are searched as they are."""
 
     def __init__(self, logs: Logs, shared: SharedFiles, tree: Folder, exclude: list[str]) -> None:
-        self.logs, self.shared, self.exclude = logs, shared, exclude
-        self.folders = unique([logs.files, tree])  # the inbox is where people put things, wherever the store is
-
-    @property
-    def basis(self) -> str:
-        return repr([self.exclude, bool(self.shared.incoming.get(""))])
-
-    def stamps(self, with_notes: bool) -> dict[str, str]:
-        stamps = {"logs": self.logs.files.stamp(LOGS), "shared": self.shared.stamp()}
-        return {**stamps, "notes": fingerprint(repr(self.versions("notes")))} if with_notes else stamps
-
-    def versions(self, source: str) -> dict[str, int]:
-        if source != "notes":
-            return self.logs.versions() if source == "logs" else self.shared.versions()
-        names = [HOT, *self.logs.files.names(ARCHIVE)]
-        names += [name for files in self.folders for folder in (INBOX, CONSUMED) for name in files.names(folder, True)]
-        return {name: self.version(name) for name in sorted(names) if name.isprintable()}
-
-    def holder(self, note: str) -> Folder:
-        return next((files for files in self.folders if files.stamp(note)), self.logs.files)
+        self.shared, self.notes, self.exclude = shared, PlainTexts(logs.files, tree), exclude
+        self.named: dict[str, Logs | SharedFiles | PlainTexts] = {"logs": logs, "shared": shared, "notes": self.notes}
+        self.basis = repr([exclude, bool(shared.incoming.get(""))])
 
     def source_of(self, path: str) -> str:
         if is_shared_path(path):
             return "shared"
         return "logs" if path.startswith(LOGS) else "notes"
 
-    def version(self, path: str) -> int:
-        if is_shared_path(path):
-            return self.shared.version(path)
-        return self.logs.version(path) if path.startswith(LOGS) else self.holder(path).version(path)
+    def stamps(self, with_notes: bool) -> dict[str, str]:
+        return {name: source.stamp() for name, source in self.named.items() if with_notes or name != "notes"}
 
-    def run_of(self, path: str) -> str:
-        run = self.shared.run_of(path) if is_shared_path(path) else log_name(path)
-        return run if kind_of(run) == "run" and self.source_of(path) != "notes" else ""
+    def versions(self, source: str) -> dict[str, int]:
+        return self.named[source].versions()
+
+    def version(self, path: str) -> int:
+        return self.named[self.source_of(path)].version(path)
 
     def text(self, path: str) -> str:
-        """As a log. A note becomes one record, under its file's name."""
+        return self.named[self.source_of(path)].text(path)
+
+    def run_of(self, path: str) -> str:
+        if kind_of(log_name(path)) != "run" or self.source_of(path) == "notes":
+            return ""
         if is_shared_path(path):
-            return self.shared.text(path)
-        return self.logs.text(path) if path.startswith(LOGS) else self.holder(path).text(path, MAX_HOT)
+            return self.shared.run_of(path)
+        return log_name(path)
 
     def records(self, path: str, text: str) -> tuple[Log, list[Record]]:
         if self.source_of(path) == "notes":
-            log, prose = Log("", ""), prose_in(path, text).strip()
-            log.started = self.holder(path).changed(path)
-            note = Record({"note": presentable(path)}, "" if "\0" in prose else prose, 1)
-            return log, [note] if prose else []
+            log = self.notes.as_log(path, text)
+            return log, log.records
         log = Log(self.run_of(path) or log_name(path), text)
         return log, records_to_keep(log, path)
 
@@ -5132,9 +5172,11 @@ def records_to_keep(log: Log, path: str) -> list[Record]:
             record.fields = {**{name: value for name, value in inherited.items() if value}, **record.fields}
             for old in split_list(record.get("supersedes")):  # a decision of its own, if there is one, says more
                 records.append(Record({"stands": old, "left": f"superseded:{record.id}"}, "", record.line))
-        if record.kind in ("miss", "settled", "erased") or record.id and record.kind in ("id", "holds", *ON_AN_ID):
+        is_on_an_entry = record.id and record.kind in ("id", "holds", *ON_AN_ID)
+        takes_up_others = record.kind == "ended" and log.takes_up_work
+        if is_on_an_entry or record.kind in ("miss", "settled", "erased"):
             records.append(record)
-        elif record.kind in ("done", "ended") and (record.kind == "done" or log.takes_up_work):
+        elif takes_up_others or record.kind == "done":
             records += [Record({"done": run}, "", record.line) for run in split_list(record.get("done"))]
         elif record.kind == "capture" and record.text and not is_shared_path(path):
             records.append(Record({"capture": "to move"}, "", record.line))
@@ -5159,6 +5201,15 @@ class Catalog:
     def totals(self) -> Totals:
         return self.cache.totals
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether its sources have been listed, and no file is pending."""
+        return bool(self.totals.stamps) and not self.cache.select("SELECT 1 FROM pending LIMIT 1")
+
+    @property
+    def is_indexed(self) -> bool:
+        return not self.cache.select("SELECT 1 FROM unindexed LIMIT 1")
+
     def fill(self) -> None:
         self.sync(NEVER, with_notes=True)
         self.index(NEVER)
@@ -5170,71 +5221,62 @@ class Catalog:
 
     def is_behind(self, paths: Iterable[str], with_notes: bool) -> bool:
         """As far as the folders' stamps and these few files show."""
-        totals = self.totals
-        if not totals.is_whole or totals.basis != self.sources.basis:
+        if not self.is_whole or not self.is_indexed or self.totals.basis != self.sources.basis:
             return True
-        are_listed = self.sources.stamps(with_notes).items() <= totals.stamps.items()
+        are_listed = self.sources.stamps(with_notes).items() <= self.totals.stamps.items()
         return not are_listed or bool(self.changed(paths))
 
     def queue(self, paths: Iterable[str]) -> None:
         rows = [(path, self.sources.source_of(path), number_of(log_name(path)) or NEVER) for path in paths]
         self.cache.insert("pending", rows)
-        self.totals.is_whole &= not rows
 
-    def list_sources(self, with_notes: bool, every_file: bool) -> None:
+    def list_sources(self, with_notes: bool) -> None:
         totals = self.totals
         if totals.basis != self.sources.basis:
             self.cache.select("UPDATE files SET version = 1, sum = ''")
             totals.basis, totals.stamps = self.sources.basis, {}
         for source, stamp in self.sources.stamps(with_notes).items():
-            if every_file or stamp != totals.stamps.get(source):
+            if stamp != totals.stamps.get(source):
                 versions = self.sources.versions(source)
                 known = self.cache.database.execute("SELECT path, version FROM files WHERE source = ?", [source])
                 changed = [path for path, version in known if versions.pop(path, 0) != version]
                 self.queue(changed + list(filter(versions.get, versions)))
                 totals.stamps[source] = stamp
 
-    def sync(
-        self, seconds: float, paths: Iterable[str] = (), with_notes: bool = False, every_file: bool = False
-    ) -> None:
+    def sync(self, seconds: float, paths: Iterable[str] = (), with_notes: bool = False) -> None:
         """Take a step toward having read every file that has changed, the newest first."""
-
-        def work() -> None:
-            self.list_sources(with_notes, every_file)
+        with self.cache.changing():
+            self.list_sources(with_notes)
             self.queue(self.changed(paths))
-            if not self.totals.is_whole:
-                for _ in within(seconds, iter(self.take_in_pending, 0)):
-                    pass
-                self.totals.is_whole = not self.cache.select("SELECT 1 FROM pending LIMIT 1")
+            for batch in within(seconds, self.batches("SELECT path FROM pending ORDER BY priority DESC LIMIT 200")):
+                done = self.take_in_all(within(STEP / 3, batch))
+                self.cache.among("DELETE FROM pending WHERE path IN", done)
 
-        self.cache.change(work)
+    def check_every_file(self) -> None:
+        """List each source, though its folder's stamp is the same."""
+        self.totals.stamps = {}
+        self.sync(0, with_notes=True)
 
-    def take_in_pending(self) -> int:
-        """Take in a few, and return how many that was."""
-        paths = self.cache.column("SELECT path FROM pending ORDER BY priority DESC LIMIT 200")
-        done = self.take_in_all(within(STEP / 3, paths))
-        self.cache.among("DELETE FROM pending WHERE path IN", done)
-        return len(done)
+    def batches(self, query: str) -> Iterator[list[str]]:
+        """Work off a queue: ask until the answer is empty."""
+        return iter(partial(self.cache.column, query), [])
 
     def follow(self, paths: Iterable[str]) -> None:
         """Take in files that we have just written, so that their folders need not be listed."""
-
-        def work() -> None:
+        with self.cache.changing():
             self.take_in_all(paths)
             self.totals.stamps.update(self.sources.stamps(False))
-
-        self.cache.change(work)
 
     def suppose(self, records: list[Record]) -> None:
         """Act on records that cannot be written."""
         path = f"{LOGS}/unsaved-{random_name(8)}.md"
-        self.cache.change(lambda: self.refold(self.take_in(path, 1, render_records(records))))
+        with self.cache.changing():
+            self.refold(self.take_in(path, 1, render_records(records)))
 
     def take_in_all(self, paths: Iterable[str]) -> list[str]:
         done, touched = [], set()
         for path in paths:
-            version = self.sources.version(path)
-            touched |= self.take_in(path, version, self.sources.text(path) if version else "")
+            touched |= self.take_in(path, self.sources.version(path), self.sources.text(path))
             done.append(path)
         self.refold(touched)
         return done
@@ -5242,35 +5284,48 @@ class Catalog:
     def free_number(self, run: str) -> int:
         first = min(number_of(run), 1 << 22) * PER_RUN
         last = self.cache.column("SELECT max(id) FROM files WHERE id >= ? AND id < ?", first, first + PER_RUN)[0]
-        return int(last + 1 if last else first + 1)
+        return int(last or first) + 1
 
     def take_in(self, path: str, version: int, text: str) -> set[str]:
         """Bring one file's rows up to date, and return the IDs that they name. An append costs only itself."""
         cache, run = self.cache, self.sources.run_of(path)
         known = cache.select("SELECT id, size, sum, last_line FROM files WHERE path = ?", path)
-        number, size, checksum, last_line = known[0] if known else (self.free_number(run), 0, "", 0)
-        first_line = last_line if fingerprint(text[:size]) == checksum else 0
+        number, size, checksum, first_line = known[0] if known else (self.free_number(run), 0, "", 0)
+        if fingerprint(text[:size]) != checksum:
+            first_line = 0
         span = number * PER_FILE, (number + 1) * PER_FILE - 1, first_line
         stale = "FROM records WHERE doc BETWEEN ? AND ? AND (line >= ? OR kind IN ('run', 'note'))"
-        ids = set(cache.column(f"SELECT id {stale}", *span)) if known else set()
+        ids = set(cache.column(f"SELECT id {stale}", *span))
         cache.select(f"DELETE {stale}", *span)
-        cache.select("DELETE FROM files WHERE id = ?", number)
-        log, records = self.sources.records(path, text) if version else (Log(run, ""), [])
+        if not version:
+            cache.select("DELETE FROM files WHERE id = ?", number)
+            self.update_run(run)
+            return ids
+        log, records = self.sources.records(path, text)
         rows = self.rows_of(records, number, first_line, log.started, path != MIGRATED)
         cache.insert("records", rows)
-        if version:
-            last_line = max((record.line for record in records), default=0)
-            file = version, len(text), fingerprint(text), last_line, log.started, run
-            cache.insert("files", [(number, path, self.sources.source_of(path), *file)])
-        if run and version and not is_shared_path(path):
+        last_line = max((record.line for record in records), default=0)
+        file = version, len(text), fingerprint(text), last_line, log.started, run
+        cache.insert("files", [(number, path, self.sources.source_of(path), *file)])
+        if run and not is_shared_path(path):
             self.runs.update(run, log)
-        elif run and (log.closed or known):
-            self.runs.update(run, self.log_of(run, only_closed=True))
-        decisions = [record for record in records if record.kind == "stands"]
-        named = [run, *(id for record in decisions for id in (record.id, record.get("l")))]
-        numbers = [number_of(id) for id in named if id.startswith("R") and suffix_of(id) != TEAM]
-        self.totals.count = max([self.totals.count, *(number for number in numbers if number < 10**7)])
+        elif log.closed or known:
+            self.update_run(run)
+        self.count_runs(run, records)
         return ids | {row[2] for row in rows}
+
+    def update_run(self, run: str) -> None:
+        """Another machine's run counts only once it has ended."""
+        if run:
+            self.runs.update(run, self.log_of(run, only_closed=True))
+
+    def count_runs(self, run: str, records: list[Record]) -> None:
+        """The number of a run that a decision names is taken, even if its log is gone."""
+        named = [id for record in records if record.kind == "stands" for id in (record.id, record.get("l"))]
+        for id in (run, *named):
+            is_ours = id.startswith("R") and suffix_of(id) != TEAM
+            if is_ours and self.totals.count < number_of(id) < 10**7:
+                self.totals.count = number_of(id)
 
     def rows_of(self, records: list[Record], number: int, first_line: int, when: float, narrates: bool) -> list[Any]:
         """The entries of a journal get numbers in sequence, by which search finds their neighbours."""
@@ -5297,44 +5352,37 @@ class Catalog:
         cache.among("DELETE FROM placed WHERE id IN", ids)
         for id in ids:
             self.facts.folded.pop(id, None)
-        lines = [fact.hot for fact in self.facts.each(decided) if fact.hot]
-        cache.insert("placed", list(map(snapshot_of, lines)))
-        replaced = [fact.entry for fact in self.facts.each(decided) if fact.successor and fact.entry and not fact.hot]
-        snapshots = [snapshot_of(line) for line in replaced if line.scope]
-        scopes = [(id, 0, *rest, "") for id, _, *rest, _ in snapshots]
-        cache.insert("placed", scopes)  # in no tier, for the branches where its successor does not count
+        cache.insert("placed", list(snapshots_of(self.facts.each(decided))))
         cache.insert("unindexed", [(id,) for id in ids])
-        self.totals.is_indexed &= not ids
 
     def index(self, seconds: float) -> None:
         """Take a step toward having every entry's words and labels in the postings, those of rules first."""
-
-        def batches() -> Iterator[list[str]]:
-            yield self.cache.column("SELECT id FROM placed CROSS JOIN unindexed USING (id)")
-            while ids := self.cache.column("SELECT id FROM unindexed ORDER BY id DESC LIMIT 300"):
-                yield ids
-
-        def work() -> None:
-            for ids in within(seconds, batches()):
+        if self.is_indexed:
+            return
+        with self.cache.changing():
+            placed = self.cache.column("SELECT id FROM placed CROSS JOIN unindexed USING (id)")
+            others = self.batches("SELECT id FROM unindexed ORDER BY id DESC LIMIT 300")
+            for ids in within(seconds, chain([placed], others)):
                 self.postings.index(ids, list(filter(self.is_searched, self.facts.each(ids))))
                 self.cache.among("DELETE FROM unindexed WHERE id IN", ids)
-            self.totals.is_indexed = not self.cache.select("SELECT 1 FROM unindexed LIMIT 1")
-
-        if not self.totals.is_indexed:
-            self.cache.change(work)
 
     def is_searched(self, fact: Fact) -> bool:
-        globs = () if fact.hot else self.sources.exclude
-        excluded = any(glob_matches(f"**/{glob}", fact.path) for glob in globs)
-        return bool(fact.text) and not (fact.is_forgotten or fact.get("repeats") or excluded)
+        if not fact.text or fact.is_forgotten or fact.get("repeats"):
+            return False
+        is_excluded = any(glob_matches(f"**/{glob}", fact.path) for glob in self.sources.exclude)
+        return bool(fact.hot) or not is_excluded
 
     def log_of(self, run: str, only_closed: bool = False) -> Log | None:
         """A run's log: this machine's, or else what the team's files have of it."""
         paths = self.cache.column("SELECT path FROM files WHERE run = ?", run)
-        own = [path for path in paths if not is_shared_path(path)]
-        log = Log(run, "\n".join(map(self.sources.text, own[:1] or paths)))
-        log.entries.sort(key=lambda record: 0 if own else serial_of(record.id))
-        return log if own or paths and (log.closed or not only_closed) else None
+        for path in paths:
+            if not is_shared_path(path):
+                return Log(run, self.sources.text(path))
+        log = Log(run, "\n".join(map(self.sources.text, paths)))
+        if not paths or only_closed and not log.closed:
+            return None
+        log.entries.sort(key=lambda record: serial_of(record.id))
+        return log
 
     def count_files(self) -> int:
         return int(self.cache.column("SELECT count(*) FROM files")[0])
@@ -5352,7 +5400,9 @@ def users_settings() -> dict[str, Any]:
     """What the user has switched off for all projects. A file that cannot be read switches capture off."""
     text = Folder(data_folder()).text(USER_SETTINGS)
     settings = read_object(text)
-    return {"capture": False} if not settings and text.strip("{} \r\n") else settings
+    if not settings and text.strip("{} \r\n"):
+        return {"capture": False}
+    return settings
 
 
 def read_state(files: Folder, name: str) -> tuple[dict[str, Any], str, Problem | None]:
@@ -5365,33 +5415,48 @@ def read_state(files: Folder, name: str) -> tuple[dict[str, Any], str, Problem |
         text = decode(data)
         return read_object(text) or {**json.loads(text)}, text, None
     except (ValueError, TypeError, *TROUBLES) as error:
-        cause = error if isinstance(error, TROUBLES) else getattr(error, "msg", "it is no JSON object")
+        cause = getattr(error, "msg", "it is no JSON object")
+        if isinstance(error, TROUBLES):
+            cause = str(error)
         damage = Problem(name, getattr(error, "lineno", 1), f"cannot be read ({cause})", "mend or delete it")
         version = dict(re.findall(r'"(bimri_version)"\s*:\s*"?([\w.]+)', text))
         return {**version, "capture": False}, text, damage
+
+
+def read_team_state(site: Site) -> tuple[dict[str, Any], Problem | None]:
+    """An earlier release shared the store's own state.json."""
+    checkout = Folder(site.work, lambda name: True)
+    name = STATE if STATE in site.tracked and checkout.stamp(STATE) else TEAM_STATE
+    if not checkout.stamp(name):
+        return {}, None
+    state, _, damage = read_state(checkout, name)
+    return state, damage
 
 
 class Config:
     """The settings in force: the team's, then what this store has changed, and off whatever anyone has switched off."""
 
     def __init__(self, files: Folder, site: Site) -> None:
-        self.files, self.project = files, os.path.basename(site.home)
+        self.files = files
         self.state, text, self.damage = read_state(files, STATE)
-        checkout = Folder(site.work, lambda name: True)
-        team_file = STATE if STATE in site.tracked and checkout.stamp(STATE) else TEAM_STATE
-        self.team, _, team_damage = read_state(checkout, team_file) if checkout.stamp(team_file) else ({}, "", None)
-        self.project = str(self.team.get("project_id") or self.project)
+        self.team, team_damage = read_team_state(site)
+        self.project = str(self.team.get("project_id") or os.path.basename(site.home))
         self.has_joined = self.state.get("shared") is True  # by its own `init --shared`
         is_guest = is_users_engine() and (site.is_users or bool(site.tracked))
         self.trusts_team = self.has_joined or not is_guest
         merged = dict(self.state)
-        for name, value in self.team.items() if self.trusts_team else ():
-            if name not in MACHINE_SETTINGS and merged.get(name) in (None, DEFAULTS.get(name)):
+        for name, value in self.team.items():
+            is_unchanged_here = merged.get(name) in (None, DEFAULTS.get(name))
+            if self.trusts_team and is_unchanged_here and name not in MACHINE_SETTINGS:
                 merged[name] = value
         for others in (self.team, users_settings()):
             merged.update({name: False for name in SWITCHES if others.get(name, True) is not True})
         self.settings, problems = read_settings(merged, text)
         self.problems = [damage for damage in (self.damage, team_damage) if damage] or problems
+
+    @property
+    def new_state(self) -> dict[str, Any]:
+        return {**DEFAULTS, "project_id": self.project, **COUNTERS}
 
     @property
     def run_count(self) -> int:
@@ -5401,12 +5466,13 @@ class Config:
     def date_of(self, run: str) -> float:
         """When a run started, if another engine has noted that here."""
         dates = self.state.get("run_dates") or self.team.get("run_dates")
-        return parse_time(str(dates.get(run))) or 0.0 if isinstance(dates, dict) else 0.0
+        if not isinstance(dates, dict) or run not in dates:
+            return 0.0
+        return parse_time(str(dates[run])) or 0.0
 
     def save(self, **changes: object) -> None:
         """A damaged file is never overwritten."""
-        fresh = {**DEFAULTS, "project_id": self.project, **COUNTERS}
-        state = {**(self.state or fresh), **changes}
+        state = {**(self.state or self.new_state), **changes}
         if state != self.state and not self.damage:
             self.files.write(STATE, json.dumps(state, indent=2) + "\n")
             self.state = state
@@ -5474,12 +5540,8 @@ class Ledger:
     home: str = ""  # where it then was
     archives: dict[str, int] = field(default_factory=dict)  # each archive's version, when it was last taken in
     shown: dict[str, str] = field(default_factory=dict)  # view: the signature of its lines
-    strays: dict[str, bool] = field(
-        default_factory=dict
-    )  # view: whether it had lines that are no entries, so that a brief must read it
-    outbox: dict[str, str] = field(
-        default_factory=dict
-    )  # open run: git's index when its newest shared file was made, and that file
+    strays: dict[str, bool] = field(default_factory=dict)  # view: whether it has lines that a brief must look at
+    outbox: dict[str, str] = field(default_factory=dict)  # open run: git's index at its newest shared file | that file
     author: str = ""
     erasures: int = 0  # how many have been carried out in this machine's files
     offsets: dict[str, int] = field(default_factory=dict)  # transcript: how far it has been read
@@ -5561,21 +5623,25 @@ class View:
 
 def edited_line(view: View, line: Entry, fact: Fact) -> Record | None:
     """The decision that a new or changed line shows, if it is one."""
-    was = view.before.get(line.id)
+    was, standing = view.before.get(line.id), fact.standing
     is_on_record = any(line.agrees_with(decision.line) for decision in fact.decisions)
-    if fact.is_forgotten or is_on_record and not view.last_copy or fact.hot and line.agrees_with(fact.hot):
+    is_current = fact.hot and line.agrees_with(fact.hot)
+    may_be_old_view = is_on_record and not view.last_copy
+    if fact.is_forgotten or is_current or may_be_old_view:
         return None
     record = fact.decide(line.masked(), "status:closed" if line.status == "closed" else "")
-    standing = fact.standing
     if was and standing and not standing.auto and standing.outline not in (was.outline, was.masked().outline):
+        if is_on_record:
+            return None
         record.fields["rev"] = str(standing.revision)  # the view was behind, so the two decisions are rivals
-        return None if is_on_record else record
     return record
 
 
 def hand_edits(views: list[View], facts: Facts, archive: Archive) -> list[Record]:
     """What people, and agents with no script, have done to the views."""
     edited = [view for view in views if view.is_edited and not view.now.fault]
+    if not edited:
+        return []
     lines = {}
     for view in edited:
         for line in view.now.entries():
@@ -5646,14 +5712,15 @@ class Archive:
             decided = [earlier for earlier in fact.decisions if earlier.revision or earlier.auto]
             if fact.revision:
                 decision.revision, decision.auto = 0, "restored"
-            is_news = not decided or fact.revision and not any(earlier.left for earlier in decided)
-            if is_news and not fact.is_forgotten:
+            has_never_left = fact.revision and not any(earlier.left for earlier in decided)
+            if (has_never_left or not decided) and not fact.is_forgotten:
                 records.append(retirement_record(decision, fact.record))
         return records
 
     def add(self, facts: list[Fact], run: str, now: float) -> str:
         """Returns the file's name."""
-        name, date = f"{ARCHIVE}/{iso_date(now)[:7]}.md", iso_date(now)
+        date = iso_date(now)
+        name = f"{ARCHIVE}/{date[:7]}.md"
         was_taken_in = self.files.version(name) == self.ledger.archives.get(name, 0)
         ends = [(fact.standing.left, fact.entry) for fact in facts if fact.standing and fact.entry]
         provenance = f"[ARCHIVED:{run} {date}]"
@@ -5692,7 +5759,9 @@ class Publisher:
             return False
         if record.get("auto") or record.get("as") == "read":  # reading makes no file
             return False
-        named = split_list(record.get("ids")) if record.kind == "settled" else [record.id]
+        named = [record.id]
+        if record.kind == "settled":
+            named = split_list(record.get("ids"))
         successor = record.get("left").partition("superseded:")[2]
         others = present(successor, record.get("repeats"), record.get("blocked"))
         return bool(named) and all(map(self.is_public, named + others))
@@ -5717,12 +5786,13 @@ class Publisher:
         """Returns the file's name. A run goes on in one file until git's index changes."""
         index = file_stamp(os.path.join(self.git.folder, "index")) if self.git else ""
         was, _, name = self.ledger.outbox.get(log.run, "").partition("|")
-        text = "".join(
-            f"\n{mask(record.render(), record.guess)}" for record in records
-        )  # apart, so that erasures merge
+        # A blank line parts the records, so that git can merge two erasures in one file.
+        text = "".join(f"\n{mask(record.render(), record.guess)}" for record in records)
         if was == index and name and self.shared.files.stamp(name):
             return self.shared.write(log.run, text, name)
-        header = log_header(log.run, log.started, log.cadence) if kind_of(log.run) == "run" else "# Edits\n"
+        header = "# Edits\n"
+        if kind_of(log.run) == "run":
+            header = log_header(log.run, log.started, log.cadence)
         header += render_records(log.all("began"))
         if self.author():
             header += Record({"author": self.author()}).render()
@@ -5735,12 +5805,12 @@ class Publisher:
         """The public records of a log that are neither in these files nor in any branch's history."""
         published = {identity_of(record) for path in paths for record in read_records(self.shared.text(path))}
         missing = [record for record in self.public_part(log, log.records) if identity_of(record) not in published]
-        if not missing or not self.git:
+        name = with_suffixes(log.run, self.shared.outgoing)
+        if not missing or self.ever_committed is None:
+            return []
+        if f"/{name}." not in self.ever_committed:
             return missing
-        outgoing = {here: there for there, here in self.shared.incoming.items()}
-        files = f"{SHARED}/{with_suffixes(log.run, outgoing)}.*"
-        question = ("log", "--branches", "--remotes", "-U0", "--format=", "--no-ext-diff", "--no-textconv", "--", files)
-        history = self.git.ask(*question, folder=self.shared.site.work) if self.has_history(files) else ""
+        history = self.ask_history("-U0", "--no-ext-diff", "--no-textconv", "--", f"{SHARED}/{name}.*")
         if history is None:
             return []
         added = "\n".join(line[1:] for line in history.split("\n") if line.startswith("+"))
@@ -5748,13 +5818,14 @@ class Publisher:
         return [record for record in missing if identity_of(record) not in committed]
 
     @cached_property
-    def ever_committed(self) -> set[str] | None:
-        question = ("log", "--branches", "--remotes", "--format=", "--name-only", "--no-renames", "--", SHARED)
-        names = self.git.ask(*question, folder=self.shared.site.work) if self.git else ""
-        return None if names is None else set(map(log_name, names.split()))
+    def ever_committed(self) -> str | None:
+        """The names of all the files that any branch has had, so that few logs need a question of their own."""
+        return self.ask_history("--name-only", "--no-renames", "--", SHARED)
 
-    def has_history(self, files: str) -> bool:
-        return self.ever_committed is None or log_name(files) in self.ever_committed
+    def ask_history(self, *words: str) -> str | None:
+        if not self.git:
+            return ""
+        return self.git.ask("log", "--branches", "--remotes", "--format=", *words, folder=self.shared.site.work)
 
 
 # ---- The store
@@ -5767,7 +5838,9 @@ OLD_CACHES = ("search.sqlite", "search.sqlite-journal", "search.lock", "backlog"
 def hot_name(files: Folder) -> str:
     """v3's folder edition has BIMRI.md. Only a listing tells the two apart where file names ignore case."""
     names = files.names(".")
-    return "BIMRI.md" if "./BIMRI.md" in names and f"./{HOT}" not in names and has_view(files.root) else HOT
+    if "./BIMRI.md" in names and f"./{HOT}" not in names and has_view(files.root):
+        return "BIMRI.md"
+    return HOT
 
 
 class Store:
@@ -5777,15 +5850,18 @@ class Store:
         self.site, self.now, self.root, self.work = site, now, site.root, site.work
         self.patience, self.effort = 60.0, NEVER  # seconds to wait for the lock, and to spend on catching up
         self.personal = site.root == os.path.join(data_folder(), "personal")
-        git = find_git(self.root) if site.git and not site.is_users and self.root != self.work else site.git
+        git = site.git
+        if git and not site.is_users and self.root != self.work:  # it is in another worktree
+            git = find_git(self.root)
         self.tree = self.files = Folder(self.root, partial(is_tracked_link, git, self.root))
-        self.safe = Safe(self.tree, git) if git and not site.is_users else None
+        self.safe: Safe | None = None
         self.tracked: list[str] = []
-        if self.safe:
-            self.tracked = site.tracked if self.root == self.work else tracked_store(self.safe.git, self.root)
-            has_vanished = not self.tree.stamp(STATE) and self.safe.own.stamp(STATE)
-            stashed = has_vanished and self.safe.git.stash_holds(self.root)
-            if self.tracked or stashed:
+        if git and not site.is_users:
+            self.safe = Safe(self.tree, git)
+            self.tracked = site.tracked
+            if self.root != self.work:
+                self.tracked = tracked_store(git, self.root)
+            if self.tracked or self.safe.has_lost_store and git.stash_holds(self.root):
                 self.files = self.safe.own
         self.logs = Logs(self.files, self.backing)
         self.is_a_guess = False  # the caller may have meant another project's
@@ -5849,15 +5925,18 @@ class Store:
 
     @cached_property
     def position(self) -> Position:
-        return self.site.git.position() if self.site.git else Position()
+        if not self.site.git:
+            return Position()
+        return self.site.git.position()
 
     @cached_property
     def command(self) -> str:
         """How to call the engine. Permission rules match one spelling."""
         if is_users_engine():
             return read_text(os.path.join(ENGINE_FOLDER, "command")).strip()
-        installed = os.path.basename(__file__) == "__init__.py" and not Folder(self.work).stamp(ENGINE)
-        return "bimri" if installed else f"{self.settings.python} {ENGINE}"
+        if os.path.basename(__file__) == "__init__.py" and not Folder(self.work).stamp(ENGINE):  # it is installed
+            return "bimri"
+        return f"{self.settings.python} {ENGINE}"
 
     # ---- Whether it can be used
 
@@ -5874,15 +5953,14 @@ class Store:
         if version.isdecimal():
             return max(3, int(version))
         text = self.tree.text(HOT, MAX_HOT)
-        old_lines = text and re.search(OLD_LINE, text) and not re.search(V4_LINE, text)
-        return 3 if old_lines or hot_name(self.tree) != HOT else 4
+        has_old_lines = text and re.search(OLD_LINE, text) and not re.search(V4_LINE, text)
+        if has_old_lines or hot_name(self.tree) != HOT:
+            return 3
+        return 4
 
     def check(self, create: bool = False) -> None:
-        if not self.exists and self.site.is_users and is_home(self.work):
-            raise Refusal(f"{self.work} is no project. Go to one; `log --personal` is for what holds in all of them.")
-        if not self.exists and not (create and (self.personal or os.path.isdir(self.work))):
-            advice = "The first `log` makes one" if self.site.is_users else "Run `start` in the project, or pass --root"
-            raise Refusal(f"no BIMRI store in {self.work} or above it. {advice}.")
+        if not self.exists:
+            self.check_place(create)
         generation = self.generation()
         if generation == 3:
             raise Refusal(f"the store in {self.root} has an older format. Run `{self.command} migrate` once.")
@@ -5891,6 +5969,18 @@ class Store:
                 f"{self.tree.path(STATE)} says this is a v{generation} store, which another engine checks by hash: a "
                 "write from this one would break it. Use the engine that made it."
             )
+
+    def check_place(self, create: bool) -> None:
+        """Where there is no store yet."""
+        if self.site.is_users and is_home(self.work):
+            raise Refusal(f"{self.work} is no project. Go to one; `log --personal` is for what holds in all of them.")
+        can_be_made = self.personal or os.path.isdir(self.work)
+        if create and can_be_made:
+            return
+        advice = "Run `start` in the project, or pass --root"
+        if self.site.is_users:
+            advice = "The first `log` makes one"
+        raise Refusal(f"no BIMRI store in {self.work} or above it. {advice}.")
 
     # ---- The lock
 
@@ -5931,14 +6021,12 @@ class Store:
     # ---- Logs
 
     def log(self, run: str) -> Log | None:
-        if not run:
-            return None
-        if run not in self.read_logs:
-            path = log_path(run)
-            self.read_logs[run] = (
-                Log(run, self.logs.text(path)) if self.logs.version(path) else self.catalog.log_of(run)
-            )
-        return self.read_logs[run]
+        if run and run not in self.read_logs:
+            if self.logs.version(path := log_path(run)):
+                self.read_logs[run] = Log(run, self.logs.text(path))
+            else:
+                self.read_logs[run] = self.catalog.log_of(run)
+        return self.read_logs.get(run)
 
     def logs_of(self, runs: Iterable[str]) -> Iterator[Log]:
         return filter(None, map(self.log, runs))
@@ -5948,8 +6036,7 @@ class Store:
         return bool(log and not log.closed)
 
     def records(self, run: str, *kinds: str) -> list[Record]:
-        log = self.log(run)
-        return log.all(*kinds) if log else []
+        return (self.log(run) or Log(run, "")).all(*kinds)
 
     @property
     def count(self) -> int:
@@ -5977,8 +6064,10 @@ class Store:
             opening.insert(0, Record({"began": position}))
         if closed:
             opening.append(Record({"closed": f"{run} {now}"}))
-        started = {} if cadence == "note" else {"current_run_id": run, "last_started_at": now}
-        self.config.save(run_count=number, **started)
+        if cadence == "note":
+            self.config.save(run_count=number)
+        else:
+            self.config.save(run_count=number, current_run_id=run, last_started_at=now)
         self.logs.append(log_path(run), log_header(run, self.now, cadence) + render_records(opening))
         self.read_logs.pop(run, None)
         self.catalog.follow([log_path(run)])
@@ -5998,9 +6087,9 @@ class Store:
         if known := self.ledger.runs.get(run):
             known.heard, known.size = self.now, file_size(self.files.path(log_path(run)))
         with suppress(*TROUBLES):  # the truth is written, and `maintain` publishes what is missing
-            log = self.log(name) if self.publisher else None
-            if self.publisher and log and (public := self.publisher.public_part(log, records)):
-                written.append(self.publisher.publish(log, public))
+            publisher = self.publisher
+            if publisher and (log := self.log(name)) and (public := publisher.public_part(log, records)):
+                written.append(publisher.publish(log, public))
         self.catalog.follow(written)
         with suppress(*TROUBLES):
             self.copy_for_people(run or self.latest, records)
@@ -6024,11 +6113,11 @@ class Store:
 
     def next_id(self, run: str, letter: str = "E") -> str:
         """An ID that nothing has taken: not a hand append, nor a hand-made line."""
-        ids = [record.id for record in self.records(run, "id", "capture")] + self.facts.ids_between(
-            f"{run}-", f"{run}."
-        )
-        taken = [serial_of(id) for id in ids if id.startswith(f"{run}-{letter}")]
-        return f"{run}-{letter}{max(taken, default=0) + 1:02}"
+        prefix = f"{run}-{letter}"
+        ids = [record.id for record in self.records(run, "id", "capture")]
+        ids += self.facts.ids_between(f"{run}-", f"{run}.")
+        taken = [serial_of(id) for id in ids if id.startswith(prefix)]
+        return f"{prefix}{max(taken, default=0) + 1:02}"
 
 
 def is_tracked_link(git: Git | None, root: str, name: str) -> bool:
@@ -6067,7 +6156,7 @@ class Intake:
             return True
         if self.thorough and store.facts.records("capture", 1):
             return True
-        return store.catalog.is_behind(self.recent_logs(), self.thorough) or not store.catalog.totals.is_indexed
+        return store.catalog.is_behind(self.recent_logs(), self.thorough)
 
     def take_step(self) -> bool:
         """Returns whether nothing is left to do."""
@@ -6075,15 +6164,16 @@ class Intake:
         store.is_whole = False
         self.is_in_step = not self.was_disturbed or self.settle_in()
         store.catalog.sync(STEP, self.recent_logs(), self.thorough)
-        store.is_whole = store.catalog.totals.is_whole and self.take_in_edits()
+        store.is_whole = store.catalog.is_whole and self.take_in_edits()
         if not store.is_whole:
             return False
         for run in store.logs_of(set(store.catalog.runs.with_outcome("")) - set(store.ledger.runs)):
             store.ledger.runs[run.run] = Run(run.run, run.cadence, run.started, run.started)  # its owner is unknown
-        moving = self.move_captures()
-        if self.thorough:
-            store.catalog.index(STEP)
-        return not self.thorough or store.catalog.totals.is_indexed and not moving
+        is_moving = self.move_captures()
+        if not self.thorough:
+            return True
+        store.catalog.index(STEP)
+        return store.catalog.is_indexed and not is_moving
 
     def settle_in(self) -> bool:
         """Make the store's first files, or restore them, and hide it. Returns whether the safe is in step."""
@@ -6095,7 +6185,7 @@ class Intake:
         if safe and store.files is safe.own:
             safe.take_over(store.tracked)
         elif safe:
-            vanished = not store.tree.stamp(STATE) and safe.own.stamp(STATE) and not safe.has_served
+            vanished = safe.has_lost_store and not safe.has_served
             with suppress(*TROUBLES):
                 safe.restore_settings()
             store.load()
@@ -6141,7 +6231,8 @@ class Intake:
         """Record what was done to the views, and then to the archive. Returns whether that was all."""
         store = self.store
         edits = hand_edits(store.views, store.facts, store.archive)
-        self.keep_unmasked({record.id for record in edits})
+        if edits:
+            self.keep_unmasked({record.id for record in edits})
         deleted = [record.id for record in edits if record.get("left") == "removed-by-hand"]
         core = " ".join(fact.id for fact in store.facts.each(deleted) if fact.tier == 1)
         store.record("", edits + self.lines_without_logs())
@@ -6170,7 +6261,7 @@ class Intake:
 
     def keep_unmasked(self, ids: set[str]) -> None:
         """Masking can err, so what it guessed at in a person's own lines stays in the backups."""
-        lines = [line.render() for view in self.store.views if ids for line in view.now.entries() if line.id in ids]
+        lines = [line.render() for view in self.store.views for line in view.now.entries() if line.id in ids]
         if guessed := [mask_keys(line) for line in lines if mask(line) != mask_keys(line)]:
             self.store.files.append(UNMASKED, "\n".join(guessed) + "\n")
 
@@ -6194,7 +6285,7 @@ class Intake:
         """A hook that finds the lock taken reads the cache as it is. Anything else reads the files, in memory."""
         store = self.store
         store.load()
-        store.is_whole = store.catalog.totals.is_whole and bool(store.views[0].last_copy)
+        store.is_whole = store.catalog.is_whole and bool(store.views[0].last_copy)
         if store.patience:
             store.catalog.cache.leave_disk()
             store.catalog.sync(store.effort, self.recent_logs(), self.thorough)
@@ -6202,7 +6293,7 @@ class Intake:
             for name in within(store.effort, store.archive.changed()):
                 store.catalog.suppose(store.archive.unrecorded(name, store.facts))
             store.catalog.index(store.effort)
-            store.is_whole = store.catalog.totals.is_whole
+            store.is_whole = store.catalog.is_whole
 
     def finish(self) -> None:
         """Bring the views, the safe and the ledger up to date. Whatever fails here, the next command makes up for."""
@@ -6231,7 +6322,8 @@ class Intake:
             signature = self.signature_of(view)
             if view.is_edited or ledger.shown.get(view.name) != signature:
                 lines = [fact.hot for fact in store.facts.placed(*VIEW_TIERS[view.name]) if fact.hot]
-                ledger.shown[view.name] = signature if view.show(lines, store.adopted, store.now) else ""
+                is_shown = view.show(lines, store.adopted, store.now)
+                ledger.shown[view.name] = signature if is_shown else ""
                 ledger.strays[view.name] = bool(view.now.strays)
         del store.views
 
@@ -6247,15 +6339,15 @@ def keep_captures(store: Store, path: str, text: str) -> None:
 
 def take_up_old_safe(store: Store) -> None:
     """It kept the hot file under another name, and of a shared store this machine's settings and withheld lines."""
-    own = store.safe.own if store.safe else None
-    if not own or not own.stamp("mode"):
+    if not store.safe or not store.safe.own.stamp("mode"):
         return
+    own = store.safe.own
     was_shared = own.text("mode") == "shared"
     if text := own.text("withheld.md" if was_shared else "hot.md"):
         own.write(HOT, text)
     if was_shared:
-        fresh = {**DEFAULTS, "project_id": store.config.project, **COUNTERS}
-        own.write(STATE, json.dumps({**fresh, **read_object(own.text("settings.json"))}, indent=2) + "\n")
+        state = store.config.new_state | read_object(own.text("settings.json"))
+        own.write(STATE, json.dumps(state, indent=2) + "\n")
         for name in {INDEX, f"{LOCAL}/last-seen.md"} - set(store.tracked):
             store.tree.remove(name)
     runs = {base_name(name): read_object(own.text(name)) for name in own.names("open")}
@@ -6268,22 +6360,21 @@ def take_up_old_safe(store: Store) -> None:
 def take_up_old_caches(store: Store) -> None:
     """Its caches held what people typed, as did the safe of a shared store outside git."""
     tree = store.tree
-    old = [
-        name for name in (f"{LOCAL}/{name}" for name in OLD_CACHES) if tree.stamp(name) and name not in store.tracked
-    ]
-    if not old:
+    old = [f"{LOCAL}/{name}" for name in OLD_CACHES]
+    if not set(filter(tree.stamp, old)) - set(store.tracked):
         return
     store.queue.drop_words_on()
-    last_copy = "" if store.site.is_delivered else tree.text(f"{LOCAL}/last-seen.md")
-    if last_copy and not store.files.text(HOT).strip():
+    last_copy = tree.text(f"{LOCAL}/last-seen.md")
+    if last_copy and not store.site.is_delivered and not store.files.text(HOT).strip():
         store.files.write(HOT, last_copy)
     for line in tree.text(f"{LOCAL}/{REMINDED}").splitlines()[-20:]:
         store.captures.jot(line)
     for name in tree.names(f"{LOCAL}/safe/{LOGS}"):
         keep_captures(store, name, tree.text(name))
         tree.remove(name)
-    for name in old if INDEX in store.tracked else [INDEX, *old]:
-        tree.remove(name)
+    for name in filter(tree.stamp, [INDEX, *old]):
+        if name not in store.tracked:
+            tree.remove(name)
 
 
 # ======================================================================================================================
@@ -6360,10 +6451,11 @@ if sys.platform == "win32":
         kernel.CloseHandle(handle)
         if not known:
             raise OSError(f"Windows does not describe process {pid}")
-        redirector = sys.prefix != sys.base_prefix and image.value.lower() == sys.executable.lower()  # a venv's python
-        name = "py" if redirector else os.path.basename(image.value).lower().removesuffix(".exe")
         if status.value != 259:  # STILL_ACTIVE
             return None
+        name = os.path.basename(image.value).lower().removesuffix(".exe")
+        if sys.prefix != sys.base_prefix and image.value.lower() == sys.executable.lower():
+            name = "py"  # a venv's python is only a launcher
         return Process(f"{pid}@{times[0].value}", name, basic[5])
 
 else:
@@ -6375,7 +6467,9 @@ else:
             return None
         except PermissionError:
             pass  # it exists, and is someone else's
-        return probe_proc(pid) if os.path.exists("/proc/self/stat") else probe_ps(pid)
+        if os.path.exists("/proc/self/stat"):
+            return probe_proc(pid)
+        return probe_ps(pid)
 
 
 def ancestry(pid: int, most: int = 32) -> list[Process]:
@@ -6389,7 +6483,9 @@ def ancestry(pid: int, most: int = 32) -> list[Process]:
 
 @cache
 def pid_namespace() -> str:
-    return os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else ""
+    with suppress(OSError):
+        return os.readlink("/proc/self/ns/pid")
+    return ""
 
 
 def this_host() -> str:
@@ -6447,7 +6543,7 @@ class Caller:
     def __init__(self, role: str = "agent", run: str = "", session: str = "", client: str = "claude") -> None:
         self.role, self.run, self.client = role, run, client
         self.named = bool(session)
-        self.sessions = [session] if session else list(filter(None, map(os.environ.get, SESSION_VARIABLES)))
+        self.sessions = present(session) or list(filter(None, map(os.environ.get, SESSION_VARIABLES)))
         if role == "wrapper":
             self.sessions = []
         self.session = "".join(self.sessions[:1])
@@ -6475,8 +6571,10 @@ class Caller:
 
     @cached_property
     def claude(self) -> Process:
-        pid = os.environ.get("CLAUDE_PID", "") if self.client == "claude" else ""
-        return (ancestry(int(pid), 1) or [Process()])[0] if pid.isdecimal() else Process()
+        pid = os.environ.get("CLAUDE_PID", "")
+        if self.client == "claude" and pid.isdecimal() and (found := ancestry(int(pid), 1)):
+            return found[0]
+        return Process()
 
     @cached_property
     def lineage(self) -> list[Process]:
@@ -6489,10 +6587,11 @@ class Caller:
             return self.lineage[0]
         if self.claude.id:
             return self.claude
-        above = [process for process in self.lineage[1:] if process.name not in LAUNCHERS]
-        if self.role == "hook" and above and above[0].name in SHELLS:
-            del above[0]
-        return above[0] if above and above[0].name not in IMMORTALS else Process()
+        above = (process for process in self.lineage[1:] if process.name not in LAUNCHERS)
+        owner = next(above, Process())
+        if self.role == "hook" and owner.name in SHELLS:
+            owner = next(above, Process())
+        return Process() if owner.name in IMMORTALS else owner
 
 
 # ---- What hooks note of a conversation
@@ -6531,8 +6630,10 @@ class Notes:
         self.add(note)
         notes = self.all()
         earlier = list(takewhile(lambda other: other.writer != note.writer, notes))
+        if len(earlier) == len(notes):
+            return None
         taken = {item for other in earlier if other.kind == note.kind for item in other.items}
-        return [item for item in note.items if item not in taken] if len(earlier) < len(notes) else None
+        return [item for item in note.items if item not in taken]
 
     def clear(self) -> None:
         with suppress(*TROUBLES):
@@ -6570,7 +6671,9 @@ class Session:
 
 
 def events_of(store: Store, run: Run, *kinds: str) -> list[str]:
-    return Session(store, run.sessions[-1]).events(*kinds) if run.sessions else []
+    if not run.sessions:
+        return []
+    return Session(store, run.sessions[-1]).events(*kinds)
 
 
 def has_ended(store: Store, run: Run) -> bool:
@@ -6587,11 +6690,12 @@ def run_by_name(runs: Sequence[Run], caller: Caller) -> Run | None:
         return next((run for run in runs if run.id == caller.run), None)
     keyed = [run for run in runs if caller.session and caller.session in (run.session, *run.guests)]
     named = keyed or [run for run in runs if run.id == os.environ.get("BIMRI_RUN")]
-    if named and not caller.named and len(runs) > 1:  # a nearer client has hooks, and no variable of its own
-        hooked = nearest_runs([run for run in runs if run.opener == "hook" or run is named[0]], caller)
-        if hooked and named[0] not in hooked:
+    found = next(iter(named), None)
+    if found and not caller.named and len(runs) > 1:  # a nearer client has hooks, and no variable of its own
+        hooked = nearest_runs([run for run in runs if run.opener == "hook" or run is found], caller)
+        if hooked and found not in hooked:
             return hooked[-1]
-    return named[0] if named else None
+    return found
 
 
 def nearest_runs(runs: Sequence[Run], caller: Caller) -> list[Run]:
@@ -6606,7 +6710,8 @@ def nearest_runs(runs: Sequence[Run], caller: Caller) -> list[Run]:
 
 
 def is_job(run: Run) -> bool:
-    return run.opener == "wrapper" or run.opener == "agent" and bool(PERIODS.get(run.cadence))
+    is_cron_line = run.opener == "agent" and bool(PERIODS.get(run.cadence))
+    return is_cron_line or run.opener == "wrapper"
 
 
 def runs_by_owner(runs: Sequence[Run], caller: Caller) -> list[Run]:
@@ -6657,11 +6762,13 @@ def open_missed_run(store: Store, caller: Caller) -> Run | None:
     session = Session(store, caller.session)
     heard = [note for note in session.notes.all() if note.kind in ("start", "run", "end")]
     in_a_client = not caller.named and (caller.claude.id or is_users_engine())
-    if not (heard[-1].kind == "start" if heard else in_a_client):
+    if not heard and not in_a_client:
         return None
-    run = open_run(store, caller, in_conversation=True)
-    run.unwatched = not heard
-    run.transcripts = present(*heard[-1].items) if heard else []
+    last = (heard or [Note("start")])[-1]
+    if last.kind != "start":
+        return None
+    run = open_run(store, caller)
+    run.opener, run.unwatched, run.transcripts = "hook", not heard, present(*last.items)
     session.add("run")
     return run
 
@@ -6670,7 +6777,9 @@ def own_log(store: Store, caller: Caller) -> str:
     """The log that the caller may write to, if any. A run of another machine is never one."""
     if run := find_run(store, caller) or open_missed_run(store, caller):
         return run.id
-    return caller.run if store.logs.version(log_path(caller.run)) else ""
+    if store.logs.version(log_path(caller.run)):
+        return caller.run
+    return ""
 
 
 def writing_run(store: Store, caller: Caller) -> str:
@@ -6690,10 +6799,12 @@ def may_close(store: Store, run: Run, caller: Caller) -> bool:
     """Whoever opened a run closes it; one who only joined leaves it open."""
     if caller.run or run.unwatched:
         return True
-    if run.opener in ("wrapper", "server") or run.opener == "hook" and caller.role != "hook":
+    is_left_to_hook = run.opener == "hook" and caller.role != "hook"
+    if is_left_to_hook or run.opener in ("wrapper", "server"):
         return False
     if caller.session:
-        return caller.session == run.session or not run.owner and not run.session
+        is_nobodys = not run.owner and not run.session
+        return is_nobodys or caller.session == run.session
     itself = caller.lineage[0].id  # bash and zsh exec the last command of a line
     if itself in run.guests:
         return False
@@ -6732,26 +6843,29 @@ def choose_run(store: Store, caller: Caller) -> tuple[Run | None, list[Run]]:
     if len(owned) != 1:
         return None, orphans
     run = owned[0]
-    if not caller.session and not run.session and run.owner == caller.owner.id and run.opener == caller.role:
+    is_second_start = run.owner == caller.owner.id and run.opener == caller.role
+    if is_second_start and not caller.session and not run.session:
         return None, [*orphans, run]
-    too_late = run.terminal and store.now - run.started > 60
-    return None if too_late else run, orphans
+    if run.terminal and store.now - run.started > 60:
+        return None, orphans
+    return run, orphans
 
 
 def take_ownership(run: Run, caller: Caller) -> None:
     run.host, run.seals, run.owner = this_host(), seals_for(this_host()), caller.owner.id
 
 
-def open_run(store: Store, caller: Caller, note: bool = False, in_conversation: bool = False) -> Run:
+def open_run(store: Store, caller: Caller, note: bool = False) -> Run:
     run = Run("", "note" if note else store.settings.cadence_class, store.now, store.now)
     take_ownership(run, caller)
-    run.opener, run.session = "hook" if in_conversation else caller.role, caller.session
+    run.opener, run.session = caller.role, caller.session
     run.terminal = caller.role == "agent" and os.isatty(0)
     run.shell = caller.owner.name in SHELLS
     cron_line = bool(PERIODS.get(run.cadence)) and not caller.sandboxed
     run.mortal = caller.role != "agent" or bool(caller.claude.id) or cron_line
-    unattended = is_job(run) and not note and not run.terminal and (caller.role == "wrapper" or not caller.session)
-    records = [Record({"job": run.opener})] if unattended else []
+    records = []
+    if is_job(run) and not (note or run.terminal or run.session):
+        records.append(Record({"job": run.opener}))
     run.id = store.create_log(run.cadence, *records)
     run.size = file_size(store.files.path(log_path(run.id)))
     if caller.role in ("wrapper", "server"):
@@ -6789,8 +6903,9 @@ def decays_of(store: Store, facts: Iterable[Fact]) -> list[Decay]:
     found, today = [], local_date(store.now)
     for fact in facts:
         if fact.hot and fact.tier == 2:
-            dated = 0.0 if fact.runs(*USES) else store.config.date_of(fact.hot.last)
-            used = fact.last_used if fact.mattered else dated or fact.last_used
+            used = fact.last_used
+            if not fact.mattered and not fact.runs(*USES):  # no log dates its last run
+                used = store.config.date_of(fact.hot.last) or used
             runs = store.catalog.runs.count_since(used, fact.hot.last)
             found.append(Decay(fact.hot, days_between(used or store.now, store.now), runs, store.settings, today))
     return found
@@ -6808,7 +6923,9 @@ def fit_tier1(store: Store, facts: dict[str, Fact]) -> list[Record]:
     room = store.settings.tier1_max - len(core)
     for fact in facts.values():
         if fact.hot and fact.tier == 2 and fact.hot.status == "decision":
-            line = moved(fact.hot, 1, kind_for_core(fact.hot)) if room > 0 else moved(fact.hot, RULE)
+            line = moved(fact.hot, RULE)
+            if room > 0:
+                line = moved(fact.hot, 1, kind_for_core(fact.hot))
             records.append(fact.decide(line, auto="cap"))
             room -= 1
     return records
@@ -6819,7 +6936,8 @@ def upkeep(store: Store, run: str, decay: bool) -> list[Record]:
     settings, sizes = store.settings, store.facts.sizes()
     caps = {1: settings.tier1_max, 2: settings.tier2_hard, 3: settings.tier3_max}
     within_caps = all(sizes[tier] <= cap for tier, cap in caps.items())
-    if not store.is_whole or within_caps and not decay:
+    is_due = decay or not within_caps
+    if not store.is_whole or not is_due:
         return []
     facts = own_lines(store, 1, 2, 3)
     records = fit_tier1(store, facts)
@@ -6841,7 +6959,7 @@ def recovery(store: Store, log: Log) -> list[Record]:
     ids = [record.id for record in log.entries if record.importance >= 4 and record.text]
     facts = [fact for fact in store.facts.each(ids) if fact.is_current and not (fact.standing or fact.key)]
     facts.sort(key=lambda fact: fact.importance)
-    lines = store.facts.placed(2) if facts else []
+    lines = store.facts.placed(2)
     older, size = [fact for fact in lines if fact.is_recovered], len(lines)
     records = []
     for fact in reversed(facts[-RECOVERED_LINES:]):
@@ -6870,10 +6988,11 @@ def last_outcome(store: Store, run: Run, log: Log, ending: Ending, by: str) -> R
         return Record({"outcome": ending.outcome}, f"{ending.why}, stamped by {by}")
     later = since_outcome(store, run)
     turn_is_open = "prompt" in takewhile(lambda event: event != "stop", reversed(later))
+    went_on = log.went_on or turn_is_open or "edit" in later
     was_cut_short = ending.seen and ending.outcome in FAILURES
-    if was_cut_short and log.outcome not in FAILURES and (log.went_on or turn_is_open or "edit" in later):
+    if was_cut_short and went_on and log.outcome not in FAILURES:
         return Record({"outcome": ending.outcome}, f"work went on after {log.outcome}, and {ending.why}")
-    later_turns = later[later.index("prompt") :] if "prompt" in later else []
+    later_turns = dropwhile(lambda event: event != "prompt", later)
     if log.outcome in FAILURES and not was_cut_short and {"edit", "wrote"}.intersection(later_turns):
         why = f"work went on after {log.outcome}, stamped by {by}"
         return Record({"outcome": "unrecorded", "as": "overruling"}, why)
@@ -6885,23 +7004,28 @@ def end_run(store: Store, run: Run, ending: Ending, by: str, done: Iterable[str]
     if events_of(store, run, "edit"):
         note_deed(store, run.id, "edit")
     log = store.log(run.id) or Log(run.id, "")
+    is_orphaned = run.id != by
     word = last_outcome(store, run, log, ending, by)
     outcome = word.value if word else log.outcome
-    died = run.id != by and ending.outcome in FAILURES
-    is_cut_short = outcome == "overflow" or died and outcome != "success"
-    records = recovery(store, log) if is_cut_short and not log.is_note else []
-    if run.id == by and store.position.render():
-        records.append(Record({"ended": store.position.render(), "done": ",".join(done)}))
-    newest = store.count - (run.id != by and number_of(by) == store.count)
+    died = is_orphaned and ending.outcome in FAILURES and outcome != "success"
+    records = []
+    if (died or outcome == "overflow") and not log.is_note:
+        records += recovery(store, log)
+    if not is_orphaned and (position := store.position.render()):
+        records.append(Record({"ended": position, "done": ",".join(done)}))
+    newest = store.count - (is_orphaned and number_of(by) == store.count)
     if newest > number_of(run.id):
         records.append(Record({"latest": f"R{newest:03}"}))
     if ending.cause:
         records.append(Record({"cause": ending.outcome}, ending.cause))
+    if word:
+        records.append(word)
     when = f"{by} {iso_time(store.now)}"
-    closing = Record({"closed": when if run.id == by else f"{when} auto"})
-    handed_over = store.catalog.runs.unfinished() if store.publisher else {}
-    store.record(run.id, [*records, *filter(None, [word]), closing])
-    if taken_up := handed_over and handed_over.keys() - store.catalog.runs.unfinished():  # so that the team hears of it
+    records.append(Record({"closed": f"{when} auto" if is_orphaned else when}))
+    handed_over = store.publisher and store.catalog.runs.unfinished()
+    store.record(run.id, records)
+    if handed_over:  # the team does not hear of a run that went well, so it is told what that took up
+        taken_up = handed_over.keys() - store.catalog.runs.unfinished()
         store.record(run.id, [Record({"done": earlier}) for earlier in sorted(taken_up)])
     forget_run(store, run.id)
     store.ledger.worked += log.did_work and not log.is_note
@@ -6912,14 +7036,17 @@ def ending_of(store: Store, run: Run, status: int | None = None, orphan: bool = 
     events = events_of(store, run)
     turns = [kind for kind in events if kind in ("prompt", "stop")]
     unwatched = run.unwatched and not {"prompt", "tool", "edit", "stop"}.intersection(events)  # no hook has come here
-    finished = run.finished or not run.mid_turn and (events[-1:] == ["end"] or unwatched)
+    seems_over = not run.mid_turn and (events[-1:] == ["end"] or unwatched)
+    finished = run.finished or seems_over
     if orphan and not run.shown and not has_ended(store, run) and not unwatched:
         ending = Ending("overflow", "the run ended without closing")
     else:
         cut_off = turns[-1:] == ["prompt"] and "stop" in turns
         ending = infer_ending(run.shown, status, finished and not cut_off, run.cadence)
-        ending.seen = ending.seen or bool(events) and (cut_off or not finished)
-    ending.cause = run.cause if ending.outcome in FAILURES else ""
+        if events and (cut_off or not finished):
+            ending.seen = True
+    if ending.outcome in FAILURES:
+        ending.cause = run.cause
     return ending
 
 
@@ -6943,7 +7070,9 @@ class Exit:
 def last_words(text: str) -> str:
     lines = [line for line in presentable(text).split("\n") if line.strip()]
     words = one_line(" | ".join(lines[-CAUSE_LINES:]))
-    return words if len(words) <= CAUSE_LENGTH else "…" + words[1 - CAUSE_LENGTH :]
+    if len(words) > CAUSE_LENGTH:
+        return "…" + words[1 - CAUSE_LENGTH :]
+    return words
 
 
 def signal_agent(agent: subprocess.Popen[bytes], number: int, group: bool) -> bool:
@@ -7060,7 +7189,7 @@ def supervise(command: list[str], environment: dict[str, str], timeout: float | 
     with passing_on(agent.stderr) as tail:
         ended = await_agent(agent, timeout, group)
     ended.cut_short |= bool(received)
-    ended.cause = "; ".join(filter(None, [ended.cause, last_words(decode(bytes(tail)))]))
+    ended.cause = "; ".join(present(ended.cause, last_words(decode(bytes(tail)))))
     return ended
 
 
@@ -9084,7 +9213,7 @@ class Eraser:
         return {record.id: record for record in sorted(records, key=lambda record: record.text == FORGOTTEN)}
 
     def carry_out(self, erasures: dict[str, Record]) -> None:
-        outgoing = {here: there for there, here in self.store.shared.incoming.items()}
+        outgoing = self.store.shared.outgoing
         published = {with_suffixes(id, outgoing): record for id, record in erasures.items()}
 
         def clean(name: str, text: str) -> str:
@@ -11071,7 +11200,7 @@ class Curator(Memory):
         """Read every file that has changed, carry out erasures, and publish what git has taken away."""
         store = self.store
         with store.writing():
-            store.catalog.sync(0, with_notes=True, every_file=True)
+            store.catalog.check_every_file()
         with store.writing(thorough=True):
             Eraser(store).catch_up()
         runs = sorted(map(log_name, store.logs.versions()), key=id_order) if store.publisher else []
@@ -13027,7 +13156,7 @@ def migrate(store: Store, dry_run: bool) -> str:
             if data and MIGRATION_MARK not in text:
                 replace(files.path(name), data)
         rename(files.path(source), files.path(HOT))
-        upgraded = {**DEFAULTS, "project_id": store.config.project, **COUNTERS, **state, "bimri_version": "4.0"}
+        upgraded = {**store.config.new_state, **state, "bimri_version": "4.0"}
         files.write(STATE, json.dumps(upgraded, indent=2) + "\n")
     with open_store(store.work).writing():
         return "Migrated " + "\n".join(report)
