@@ -5488,8 +5488,7 @@ class Run:
     id: str
     cadence: str = ""
     started: float = 0.0
-    heard: float = 0.0  # the last write: when, and the log's size
-    size: int = 0
+    heard: float = 0.0  # when it was last written to, or joined
     opener: str = "agent"  # or hook, wrapper, server
     host: str = ""
     seals: list[str] = field(default_factory=list)  # tie `host` to this machine, whatever it is called later
@@ -6031,9 +6030,10 @@ class Store:
     def logs_of(self, runs: Iterable[str]) -> Iterator[Log]:
         return filter(None, map(self.log, runs))
 
-    def is_open(self, run: str) -> bool:
-        log = self.log(run)
-        return bool(log and not log.closed)
+    def forget_run(self, run: str) -> None:
+        self.ledger.runs.pop(run, None)
+        with suppress(*TROUBLES):
+            self.files.remove(f"{LOCAL}/{run}.lock")
 
     def records(self, run: str, *kinds: str) -> list[Record]:
         return (self.log(run) or Log(run, "")).all(*kinds)
@@ -6085,7 +6085,7 @@ class Store:
         self.read_logs.pop(name, None)
         written = [log_path(name)]
         if known := self.ledger.runs.get(run):
-            known.heard, known.size = self.now, file_size(self.files.path(log_path(run)))
+            known.heard = self.now
         with suppress(*TROUBLES):  # the truth is written, and `maintain` publishes what is missing
             publisher = self.publisher
             if publisher and (log := self.log(name)) and (public := publisher.public_part(log, records)):
@@ -6165,15 +6165,25 @@ class Intake:
         self.is_in_step = not self.was_disturbed or self.settle_in()
         store.catalog.sync(STEP, self.recent_logs(), self.thorough)
         store.is_whole = store.catalog.is_whole and self.take_in_edits()
+        self.check_open_runs()
         if not store.is_whole:
             return False
-        for run in store.logs_of(set(store.catalog.runs.with_outcome("")) - set(store.ledger.runs)):
-            store.ledger.runs[run.run] = Run(run.run, run.cadence, run.started, run.started)  # its owner is unknown
         is_moving = self.move_captures()
         if not self.thorough:
             return True
         store.catalog.index(STEP)
         return store.catalog.is_indexed and not is_moving
+
+    def check_open_runs(self) -> None:
+        """Make the ledger's runs the open ones. Only a log on which the ledger and the catalog differ is read."""
+        store = self.store
+        listed = store.catalog.runs.with_outcome("") if store.is_whole else []
+        for id in sorted(store.ledger.runs.keys() ^ listed, key=id_order):
+            log = store.log(id)
+            if log and not log.closed:  # of one that is new to the ledger, the owner is unknown
+                store.ledger.runs.setdefault(id, Run(id, log.cadence, log.started, log.started))
+            else:
+                store.forget_run(id)
 
     def settle_in(self) -> bool:
         """Make the store's first files, or restore them, and hide it. Returns whether the safe is in step."""
@@ -6723,28 +6733,11 @@ def runs_by_owner(runs: Sequence[Run], caller: Caller) -> list[Run]:
     return [run for run in runs if is_job(run) and run.shell and not run.guests and on_this_machine(run)]
 
 
-def open_runs(store: Store) -> list[Run]:
-    """This machine's open runs, forgetting those that were closed behind the ledger's back."""
-    for id in list(store.ledger.runs):
-        if not store.is_open(id):
-            forget_run(store, id)
-    return list(store.ledger.runs.values())
-
-
-def forget_run(store: Store, run: str) -> None:
-    del store.ledger.runs[run]
-    with suppress(*TROUBLES):
-        store.files.remove(f"{LOCAL}/{run}.lock")
-
-
 def find_run(store: Store, caller: Caller) -> Run | None:
     """The caller's open run. Where two would fit there is none: it is never simply the newest."""
     if caller.run and not store.log(caller.run):
         raise Refusal(f"there is no run {caller.run}. `status` lists the open ones.")
-    run = run_by_name(list(store.ledger.runs.values()), caller)
-    if run and store.is_open(run.id):  # the usual case, which reads one log
-        return run
-    runs = open_runs(store)
+    runs = list(store.ledger.runs.values())
     if (run := run_by_name(runs, caller)) or caller.run:
         return run
     candidates = runs_by_owner(runs, caller)
@@ -6823,11 +6816,9 @@ def is_orphan(store: Store, run: Run) -> bool:
     owner = liveness(store, run)
     if owner != "unknown":
         return owner == "dead"
-    heard = run.heard
-    changed = store.files.changed(log_path(run.id))
-    if changed <= store.now and file_size(store.files.path(log_path(run.id))) != run.size:  # written to by hand
-        heard = max(heard, changed)
-    return abs(store.now - heard) > DAY
+    written = store.files.changed(log_path(run.id))  # perhaps by hand
+    was_written_lately = 0 <= store.now - written <= DAY
+    return not was_written_lately and abs(store.now - run.heard) > DAY
 
 
 def choose_run(store: Store, caller: Caller) -> tuple[Run | None, list[Run]]:
@@ -6867,7 +6858,6 @@ def open_run(store: Store, caller: Caller, note: bool = False) -> Run:
     if is_job(run) and not (note or run.terminal or run.session):
         records.append(Record({"job": run.opener}))
     run.id = store.create_log(run.cadence, *records)
-    run.size = file_size(store.files.path(log_path(run.id)))
     if caller.role in ("wrapper", "server"):
         caller.holding.enter_context(locked(store.files.path(f"{LOCAL}/{run.id}.lock"), 1))
     store.ledger.runs[run.id] = run
@@ -7027,7 +7017,7 @@ def end_run(store: Store, run: Run, ending: Ending, by: str, done: Iterable[str]
     if handed_over:  # the team does not hear of a run that went well, so it is told what that took up
         taken_up = handed_over.keys() - store.catalog.runs.unfinished()
         store.record(run.id, [Record({"done": earlier}) for earlier in sorted(taken_up)])
-    forget_run(store, run.id)
+    store.forget_run(run.id)
     store.ledger.worked += log.did_work and not log.is_note
 
 
@@ -10728,10 +10718,6 @@ class Lifecycle(Memory):
         if caller.run and not find_run(store, caller):
             raise Refusal(f"{caller.run} is not open here. Run `start` without --run.", 2)
         joined, orphans = choose_run(store, caller)
-        # Only these logs are read, however many runs are open, unless the ledger turns out to be behind.
-        if not all(store.is_open(known.id) for known in [joined, *orphans] if known):
-            open_runs(store)
-            joined, orphans = choose_run(store, caller)
         if joined:
             capture(store, joined, skeletons.get(joined.id) or Skeleton(""))
             join_run(store, joined, caller)
@@ -10778,7 +10764,7 @@ class Lifecycle(Memory):
             known.follow(transcript)
             skeletons[known.id] = read_transcripts(store, known)
         with store.writing():
-            run = run_by_name(open_runs(store), caller) if arrival else find_run(store, caller)
+            run = self.named_run() if arrival else find_run(store, caller)
             if run is None:
                 return Closed(others=list(store.ledger.runs)[-5:])
             run.follow(transcript)
@@ -10826,7 +10812,7 @@ class Lifecycle(Memory):
         store.load()
         for run in list(store.ledger.runs.values()):
             rival = is_job(run) and (run.cadence == "note") == note
-            if rival and store.is_open(run.id) and liveness(store, run) == "alive":
+            if rival and not store.records(run.id, "closed") and liveness(store, run) == "alive":
                 return run.id
         return ""
 
