@@ -5163,6 +5163,12 @@ def prose_in(path: str, text: str) -> str:
     return read_archive("\n".join(line for line in text.split("\n") if not line.startswith("[ARCHIVED:")))[1]
 
 
+def is_torn(record: Record) -> bool:
+    """Whether a crash has cut a decision in the middle of a field, which would then pass for its wording."""
+    has_open_field = record.text.startswith("[") and "]" not in record.text
+    return record.kind == "stands" and has_open_field and not record.get("at")
+
+
 def records_to_keep(log: Log, path: str) -> list[Record]:
     """A log's records, each complete in itself. Its outcome and loose prose become one under the run's own ID."""
     records, prose = [], ["" if log.stamped else log.why]
@@ -5172,7 +5178,7 @@ def records_to_keep(log: Log, path: str) -> list[Record]:
             record.fields = {**{name: value for name, value in inherited.items() if value}, **record.fields}
             for old in split_list(record.get("supersedes")):  # a decision of its own, if there is one, says more
                 records.append(Record({"stands": old, "left": f"superseded:{record.id}"}, "", record.line))
-        is_on_an_entry = record.id and record.kind in ("id", "holds", *ON_AN_ID)
+        is_on_an_entry = record.id and record.kind in ("id", "holds", *ON_AN_ID) and not is_torn(record)
         takes_up_others = record.kind == "ended" and log.takes_up_work
         if is_on_an_entry or record.kind in ("miss", "settled", "erased"):
             records.append(record)

@@ -50,6 +50,14 @@ def test_half_an_append_is_taken_back(shop):
     assert shop.files() == before
 
 
+def test_half_a_decision_is_none(bimri):
+    id = bimri.log("Store cents.", "--core", "rule")
+    bimri.append(".bimri/log/R001.md", f"[STANDS:{id}] [REV:2] [LEFT:status:clo")
+    bimri("start")
+    assert bimri.tier(1) == [id]
+    assert bimri.text_of(id) == "Store cents."
+
+
 @pytest.mark.parametrize(("fault", "status"), [("kill", -9), ("full", 0)])
 def test_no_temporary_file_outlives_a_failed_rewrite_or_the_retry_of_a_killed_one(shop, fault, status):
     shop("start")
