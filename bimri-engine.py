@@ -4847,6 +4847,12 @@ class Facts:
         facts = self.each(id for (id, _), count in counts.items() if count > 1)
         return [fact for fact in facts if len(contenders(fact.decisions)) > 1]
 
+    def retired_here(self, ids: Iterable[str]) -> list[Fact]:
+        """Those that this machine's logs have retired at some time."""
+        query = "SELECT records.id FROM records JOIN files ON files.id = doc >> 24 WHERE source = 'logs'"
+        rows = self.cache.among(f"""{query} AND instr(fields, '"left": ') AND records.id IN""", ids)
+        return self.each(id for (id,) in rows)
+
     def settled(self, keys: Iterable[str]) -> set[str]:
         return {key for (key,) in self.cache.among("SELECT id FROM records WHERE +kind = 'settled' AND id IN", keys)}
 
@@ -5722,6 +5728,13 @@ class Archive:
                 records.append(retirement_record(decision, fact.record))
         return records
 
+    def lacks(self, fact: Fact) -> bool:
+        """Whether an entry has left, and no whole line tells of it. A kill can tear the last line of a file."""
+        if not fact.standing or not fact.standing.left:
+            return False
+        texts = (self.files.text(name).rpartition("\n")[0] for name in self.files.versions(ARCHIVE))
+        return not any(f"[{fact.standing.left}] [{fact.id}]" in text for text in texts)
+
     def add(self, facts: list[Fact], run: str, now: float) -> str:
         """Returns the file's name."""
         date = iso_date(now)
@@ -6106,16 +6119,18 @@ class Store:
         decided = {record.id: record for record in records if record.kind == "stands"}
         facts = self.facts.of(sorted({*journaled, *decided}, key=id_order))
         retiring = [id for id, record in decided.items() if record.get("left") and not record.get("source")]
-        left = [facts[id] for id in retiring if id in facts]
-        if left:
-            name = self.archive.add(left, run, self.now)
-            if self.backing:
-                self.backing.keep([name])
+        self.add_to_archive([facts[id] for id in retiring if id in facts], run)
         rows = [index_rows(fact, id in journaled, id in decided) for id, fact in facts.items()]
         if rows and not self.files.stamp(INDEX):
             rows.insert(0, INDEX_HEADER)
         if rows:
             self.files.append(INDEX, "".join(rows), sync=False)
+
+    def add_to_archive(self, facts: list[Fact], run: str) -> None:
+        if facts:
+            name = self.archive.add(facts, run, self.now)
+            if self.backing:
+                self.backing.keep([name])
 
     def next_id(self, run: str, letter: str = "E") -> str:
         """An ID that nothing has taken: not a hand append, nor a hand-made line."""
@@ -6246,12 +6261,16 @@ class Intake:
     def take_in_edits(self) -> bool:
         """Record what was done to the views, and then to the archive. Returns whether that was all."""
         store = self.store
+        behind = [view for view in store.views if store.ledger.shown.get(view.name) != self.signature_of(view)]
+        with suppress(*TROUBLES):  # a kill or a full disk can come between a log and the archive
+            retired = store.facts.retired_here(id for view in behind for id in view.before)
+            store.add_to_archive(list(filter(store.archive.lacks, retired)), store.latest)
         edits = hand_edits(store.views, store.facts, store.archive)
         if edits:
             self.keep_unmasked({record.id for record in edits})
         deleted = [record.id for record in edits if record.get("left") == "removed-by-hand"]
         core = " ".join(fact.id for fact in store.facts.each(deleted) if fact.tier == 1)
-        store.record("", edits + self.lines_without_logs())
+        store.record("", edits + self.lines_without_logs(behind))
         if core:
             store.ledger.notices.append(f"Deleted from Tier 1 by hand, so archived: {core}. `mark core` restores.")
         if store.views[0].is_empty and store.views[0].last_copy:
@@ -6262,10 +6281,9 @@ class Intake:
             store.ledger.archives[name] = changed[name]
         return not changed or not store.archive.changed()
 
-    def lines_without_logs(self) -> list[Record]:
+    def lines_without_logs(self, views: list[View]) -> list[Record]:
         """A line outlives a log that is deleted or cannot be read. Under git, one with no pointer may be the team's."""
         store = self.store
-        views = [view for view in store.views if store.ledger.shown.get(view.name) != self.signature_of(view)]
         lines = [line for view in views for line in view.now.entries() if line.id in view.before]
         ours = {line.id: line for line in lines if line.pointer or not store.site.git}
         unknown = sorted(ours.keys() - store.facts.of(ours))

@@ -152,6 +152,17 @@ def test_no_fault_in_the_safe_lets_git_take_an_entry(tmp_path, fault, step):
             assert project.text_of(id) == text
 
 
+@pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_line_that_leaves_reaches_the_archive_once(bimri, fault, by_hand):
+    id = bimri.log("Port the labels.", "--hot")
+    if by_hand:
+        bimri.write("bimri.md", re.sub(rf"(?m)^\[{id}\].*\n", "", bimri.hot))
+    for _ in trials(bimri, fault, ["start"] if by_hand else ["mark", "closed", id]):
+        bimri("start", session="agent")
+        assert (bimri.hot + bimri.archive).count("Port the labels.") == 1
+
+
 def test_an_edit_saved_while_the_engine_writes_is_kept(shop):
     shop("start")
     lost = 0
