@@ -4594,6 +4594,7 @@ class Cache:
 
         self.files, self.refill, self.sqlite = files, refill, sqlite3
         self.in_memory = self.is_changing = False
+        self.remembered = cache(self.select)  # for what one command asks again and again; any change clears it
         try:
             files.path(f"{CATALOG}-journal")
             self.database = sqlite3.connect(files.path(CATALOG), timeout=5)
@@ -4664,6 +4665,7 @@ class Cache:
             self.refill()
         finally:
             self.is_changing = False
+            self.remembered.cache_clear()
 
 
 def discard_catalog(files: Folder) -> None:
@@ -4812,7 +4814,8 @@ class Facts:
 
     def signature(self, tiers: Sequence[int]) -> str:
         """Changes with any line of these tiers."""
-        return fingerprint(repr(self.cache.among("SELECT line FROM placed WHERE tier IN", tiers)))
+        query = f"SELECT line FROM placed WHERE tier IN {placeholders(tiers)}"
+        return fingerprint(repr(self.cache.remembered(query, *tiers)))
 
     def newest(self, kind: str, limit: int = -1) -> list[Fact]:
         return self.where("kind = ? ORDER BY time DESC, id DESC LIMIT ?", kind, limit)
@@ -4868,7 +4871,7 @@ class Facts:
         """The latest records of one kind, oldest first, each with its file."""
         query = "SELECT path, fields, text FROM records JOIN files ON files.id = doc >> 24 WHERE kind = ?"
         rows = self.cache.select(f"{query} ORDER BY records.time DESC LIMIT ?", kind, limit)
-        return [(path, Record(json.loads(fields), text)) for path, fields, text in reversed(rows)]
+        return [(path, Record(read_object(fields), text)) for path, fields, text in reversed(rows)]
 
     def copies(self, ids: Iterable[str], *kinds: str) -> list[tuple[str, str, str]]:
         """The ID, file and text of each record of these entries."""
@@ -5047,7 +5050,7 @@ class RunTable:
         query = f"SELECT count(*) FROM ({latest}) WHERE (started, number) > (?, ?) AND number > ?"
         number = number_of(run)
         floor = 0 if when else number  # with no time to go by, the number tells
-        return int(self.cache.column(query, MOST_RUNS + 1, when, number, floor)[0])
+        return int(self.cache.remembered(query, MOST_RUNS + 1, when, number, floor)[0][0])
 
     def last_active(self) -> str:
         """The latest run that had anything to tell."""
@@ -5063,7 +5066,7 @@ class RunTable:
         taken_up = "SELECT 1 FROM runs WHERE number > run.latest AND finishes AND run.branch IN ('', branch)"
         closed = "SELECT 1 FROM records WHERE id = run.id AND +kind = 'done'"
         conditions = f"NOT EXISTS ({taken_up}) AND NOT EXISTS ({closed})"
-        return dict(self.cache.select(f"SELECT id, branch FROM ({candidates}) AS run WHERE {conditions}"))
+        return dict(self.cache.remembered(f"SELECT id, branch FROM ({candidates}) AS run WHERE {conditions}"))
 
 
 class PlainTexts:

@@ -196,3 +196,11 @@ def test_hand_made_overflow_of_tiers_1_and_3(bimri):
     assert (bimri.tier(2), bimri.tier(3)) == ([], ["P002", "P003", "P004"])
     assert bimri.json("recall", "R1000-E01")[0]["place"] == "rule"
     assert "[cap:tier3] [P001]" in bimri.archive
+
+
+def test_a_start_counts_the_runs_since_a_line_once(bimri, monkeypatch):
+    bimri.cycle(("log", "Port the labels.", "--hot"))
+    asked, select = [], engine.Cache.select
+    monkeypatch.setattr(engine.Cache, "select", lambda *given: asked.append(given[1]) or select(*given))
+    bimri("start")
+    assert sum("(started, number) >" in query for query in asked) == 1
