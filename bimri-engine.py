@@ -4331,7 +4331,9 @@ class Logs:
 
     def __init__(self, files: Folder, safe: Safe | None) -> None:
         self.files, self.safe = files, safe
-        self.folders = [files, safe.own] if safe else [files]
+        self.folders = [files]
+        if safe:
+            self.folders.append(safe.own)
 
     def stamp(self) -> str:
         return self.files.stamp(LOGS)
@@ -4404,7 +4406,9 @@ class SharedFiles:
         ours = self.logs.text(first)
         theirs = self.files.text(f"{CONVERTED}/log/R001.md") or self.files.text(first)
         began_apart = ours and opening(ours) != opening(theirs)
-        return {self.suffix: "", "": TEAM if began_apart or not self.is_trusted else ""}
+        if began_apart or not self.is_trusted:
+            return {self.suffix: "", "": TEAM}
+        return {self.suffix: "", "": ""}  # the store that was shared is this one
 
     @property
     def outgoing(self) -> dict[str, str]:
@@ -5180,7 +5184,9 @@ def is_torn(record: Record) -> bool:
 
 def records_to_keep(log: Log, path: str) -> list[Record]:
     """A log's records, each complete in itself. Its outcome and loose prose become one under the run's own ID."""
-    records, prose = [], ["" if log.stamped else log.why]
+    records, prose = [], []
+    if not log.stamped:
+        prose.append(log.why)
     inherited = {"on": log.last("began").value, "author": log.last("author").value}
     for record in log.records:
         if record.kind == "id" and record.id:
@@ -5441,7 +5447,9 @@ def read_state(files: Folder, name: str) -> tuple[dict[str, Any], str, Problem |
 def read_team_state(site: Site) -> tuple[dict[str, Any], Problem | None]:
     """An earlier release shared the store's own state.json."""
     checkout = Folder(site.work, lambda name: True)
-    name = STATE if STATE in site.tracked and checkout.stamp(STATE) else TEAM_STATE
+    name = TEAM_STATE
+    if STATE in site.tracked and checkout.stamp(STATE):
+        name = STATE
     if not checkout.stamp(name):
         return {}, None
     state, _, damage = read_state(checkout, name)
@@ -5670,15 +5678,14 @@ def hand_edits(views: list[View], facts: Facts, archive: Archive) -> list[Record
             del lines[id], missing[twins[0].id]
     known.update((id, Fact(id)) for id in lines.keys() - known)
     records = [edited_line(view, line, known[id]) for id, (view, line) in lines.items()]
-    gone = [fact for fact in map(known.get, missing) if fact and fact.hot]
-    gone = [fact for fact in gone if (fact.tier == RULE) == (missing[fact.id].tier == RULE)]  # or it has changed views
-    gone = [fact for fact in gone if not any(view.now.has_stray_of(missing[fact.id]) for view in edited)]
-    reasons = archive.new_retirements() if gone else {}
-    for fact in gone:
-        reason = reasons.get(fact.id) or Decision(fact.new_line(), "removed-by-hand")
-        record = fact.decide(None, reason.left, reason.auto)
-        record.fields["source"] = reason.run
-        records.append(record)
+    for id, line in missing.items():
+        fact = known.get(id) or Fact(id)
+        has_changed_views = (fact.tier == RULE) != (line.tier == RULE)
+        if fact.hot and not has_changed_views and not any(view.now.has_stray_of(line) for view in edited):
+            reason = archive.new_retirements.get(id) or Decision(line, "removed-by-hand")
+            record = fact.decide(None, reason.left, reason.auto)
+            record.fields["source"] = reason.run
+            records.append(record)
     return list(filter(None, records))
 
 
@@ -5712,6 +5719,7 @@ class Archive:
         versions = sorted(self.files.versions(ARCHIVE).items(), reverse=True)
         return {name: version for name, version in versions if version != self.ledger.archives.get(name)}
 
+    @cached_property
     def new_retirements(self) -> dict[str, Decision]:
         return last_retirements("\n".join(map(self.files.text, reversed(self.changed()))))
 
