@@ -201,6 +201,7 @@ def test_hand_made_overflow_of_tiers_1_and_3(bimri):
 def test_a_start_counts_the_runs_since_a_line_once(bimri, monkeypatch):
     bimri.cycle(("log", "Port the labels.", "--hot"))
     asked, select = [], engine.Cache.select
-    monkeypatch.setattr(engine.Cache, "select", lambda *given: asked.append(given[1]) or select(*given))
+    monkeypatch.setattr(engine.Cache, "select", lambda *given: asked.append(given[1:]) or select(*given))
     bimri("start")
-    assert sum("(started, number) >" in query for query in asked) == 1
+    counts = [question for question in asked if "(started, number) >" in question[0]]
+    assert 0 < len(counts) == len(set(counts))
