@@ -6697,12 +6697,9 @@ class Session:
         return Notes(self.files, f"{self.name}-{fingerprint(agent)}")
 
     def last_events(self) -> list[str]:
-        """From the file's end alone, so that a step costs the same however long the conversation is."""
-        with suppress(*TROUBLES), open(self.files.path(self.name), "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 1000))
-            notes = filter(None, map(read_object, decode(file.read()).split("\n")))
-            return [str(note.get("kind")) for note in notes]
-        return []
+        """Only the file's end is parsed, so that a step costs little however long the conversation is."""
+        lines = self.files.text(self.name)[-1000:].split("\n")
+        return [str(note.get("kind")) for note in map(read_object, lines) if note]
 
     def add(self, event: str, *items: str) -> None:
         """Within a turn, each kind of step is noted once."""
