@@ -10216,7 +10216,6 @@ FADED_RUNS = 3  # working runs for which a faded line stays in the brief
 ORPHAN_STEP = 0.5  # seconds, for reading dead runs' transcripts, and again for ending them
 BRIEF_RULES = 2400  # characters
 NO_RUN = "no run"
-BY_WORDS = "when a request or an error has its words"
 PERSONAL = "my:"  # opens the ID of an entry in the user's own store
 
 
@@ -10264,7 +10263,6 @@ class Brief:
 class Closed:
     run: str = ""  # nothing if the caller has none
     outcome: str = ""  # nothing if it stays open
-    archived: int = 0
     others: list[str] = field(default_factory=list)
 
 
@@ -10353,6 +10351,26 @@ class Status:
     brief_tokens: int = 0
 
 
+@dataclass
+class Report:
+    """What the status page shows."""
+
+    status: Status
+    now: float
+    history: list[PastRun]
+    logs: list[Log]  # of the latest runs, with nothing that was typed
+    entries: dict[int, list[Fact]]  # by tier; the current notes are in none, which is 0
+    labels: dict[str, list[str]]
+    decays: dict[str, Decay]
+    older: int  # entries that are left out
+
+
+def at_most(count: int, items: list[str]) -> list[str]:
+    if len(items) <= count:
+        return items
+    return [*items[:count], f"({len(items) - count} more)"]
+
+
 def passage(text: str, query: str) -> str:
     """A short stretch of `text` that shows the first of the query's words in it."""
     text = one_line(text)
@@ -10363,14 +10381,15 @@ def passage(text: str, query: str) -> str:
     return "…" + clip(text[first - 80 : first + 400], 280)
 
 
-def describe(project: Project, fact: Fact, text: str) -> Result:
-    now, is_entry = project.store.now, kind_of(fact.id) == "entry"
-    is_capture = kind_of(fact.id) == "capture"
+def describe(project: Project, fact: Fact, text: str, aged: bool) -> Result:
+    now, kind, file = project.store.now, kind_of(fact.id), presentable(fact.path)
+    if kind == "capture":
+        file = os.path.join(project.store.captures.files.root, fact.path)
     return Result(
         id=fact.id,
         text=text,
         date=iso_date(fact.recorded or now),
-        file=os.path.join(project.store.captures.files.root, fact.path) if is_capture else presentable(fact.path),
+        file=file,
         line=fact.line,
         place=fact.place,
         age_days=days_between(fact.recorded or now, now),
@@ -10385,7 +10404,7 @@ def describe(project: Project, fact: Fact, text: str) -> Result:
         closed=fact.state not in ("current", "blocked"),
         blocked_by=fact.get("blocked") or None,
         context=not fact.coverage,
-        labels=project.labels(fact, aged=True) if is_entry else [],
+        labels=project.labels(fact, aged=aged) if kind == "entry" else [],
         branch=read_position(fact.get("on")).branch or None,
         source=unquote(fact.get("source")) or None,
         author=None if fact.is_own else unquote(fact.get("author")) or None,
@@ -10415,15 +10434,22 @@ def scope_phrases(scope: dict[str, list[str]]) -> list[str]:
     return [forms[name].format("; ".join(items)) for name, items in scope.items()]
 
 
+def occasions_of_line(line: Entry) -> list[str]:
+    if is_listed(line.scope):
+        return ["in the brief", *scope_phrases(line.scope)]
+    return scope_phrases(line.scope)
+
+
 def occasions_of(fact: Fact) -> list[str]:
     """What brings an entry back."""
     if not may_remind(fact):
         return []
-    listed = fact.tier in (1, 2) or fact.tier == RULE and is_listed(fact.scope)
-    files = [path for path in fact.paths if "/" in path or re.search(EXTENSION, path)]
-    named = {"with {}": files, "with a file that holds {}": names_in(fact.wording)}
-    anchored = [form.format(", ".join(items[:5])) for form, items in named.items() if items]
-    return [*(["in the brief"] if listed else []), *scope_phrases(fact.scope), *anchored, BY_WORDS]
+    occasions = occasions_of_line(fact.hot) if fact.hot else []
+    if files := [path for path in fact.paths if "/" in path or re.search(EXTENSION, path)]:
+        occasions.append("with " + ", ".join(files[:5]))
+    if names := names_in(fact.wording):
+        occasions.append("with a file that holds " + ", ".join(names[:5]))
+    return [*occasions, "when a request or an error has its words"]
 
 
 def showings(store: Store) -> list[dict[str, Any]]:
@@ -10823,8 +10849,8 @@ class Lifecycle(Memory):
         end_run(store, run, ending, run.id, self.merged_handoffs())
         if run.cadence != "note":
             store.config.save(last_closed_at=iso_time(store.now))
-        archived = upkeep(store, run.id, decay=False)
-        return Closed(run.id, next(store.logs_of([run.id])).outcome, len(archived))
+        upkeep(store, run.id, decay=False)
+        return Closed(run.id, next(store.logs_of([run.id])).outcome)
 
     def turn_ended(self) -> None:
         """Note a normal end of turn and, if the lock is free, do what a sandboxed command or an editor could not."""
@@ -11042,7 +11068,8 @@ class Reader(Memory):
             return search(catalogs, query, store.now, store.settings), False
         return [fact for catalog in catalogs for fact in listing(catalog, query)], False
 
-    def recall(self, query: Query) -> Recalled:
+    def recall(self, query: Query, aged: bool) -> Recalled:
+        """With `aged`, a long time without a use is among the labels."""
         store, project = self.store, self.project
         query.text = mask(query.text)
         if len(query.text) > MAX_QUERY:
@@ -11062,12 +11089,12 @@ class Reader(Memory):
             raise Refusal(f"there is no entry {unknown[0]}. Search by words instead: recall 'some words'")
         shown = list(map(project.branches.as_it_stands, facts if by_id else facts[: query.limit]))
         if by_id:
-            results = [describe(project, fact, fact.text[: 2 * MAX_ENTRY]) for fact in shown]
+            results = [describe(project, fact, fact.text[: 2 * MAX_ENTRY], aged) for fact in shown]
             recalled = Recalled(results, [details_of(project, fact) for fact in shown])
             used = [fact.id for fact in shown if kind_of(fact.id) in ("entry", "pattern") and not fact.is_forgotten]
             self.note_recall([Record({"used": id, "as": "read"}) for id in used])
             return recalled
-        results = [describe(project, fact, passage(fact.text, query.text)) for fact in shown]
+        results = [describe(project, fact, passage(fact.text, query.text), aged) for fact in shown]
         if searched_in_vain(shown) and not query.is_narrowed:
             self.note_recall([Record({"miss": "recall"}, clip(query.text or query.key, 200))])
         return Recalled(results, more=sum(bool(fact.coverage) for fact in facts[query.limit :]))
@@ -11196,19 +11223,20 @@ class Reader(Memory):
                 items.append(f"{text} Proposal {queue.proposals[key][0]} of `{store.command} maintain`.")
         return items
 
-    def owners_list(self) -> tuple[list[Result], int]:
-        """Every rule and the newest current notes, and how many entries are older than those."""
-        store = self.store
-        self.project.allow(30)
-        ids = [id for id in store.facts.written_between(0, NEVER) if kind_of(id) == "entry"]
+    def report(self, status: Status) -> Report:
+        store, project = self.store, self.project
+        project.allow(30)
+        ids = (id for id in store.facts.written_between(0, NEVER) if kind_of(id) == "entry")
         notes: list[Fact] = []
-        at = 0
-        while at < len(ids) and len(notes) < MAX_LISTED:
-            batch = ids[at : at + min(BATCH, MAX_LISTED - len(notes))]
+        while batch := list(islice(ids, MAX_LISTED - len(notes))):
             notes += [fact for fact in store.facts.each(batch) if may_remind(fact) and not fact.hot]
-            at += len(batch)
-        facts = store.facts.placed(1, 2, RULE) + notes
-        return [describe(self.project, fact, fact.statement) for fact in facts], len(ids) - at
+        entries = {tier: store.facts.placed(tier) for tier in (1, 2, 3, RULE)}
+        entries[0] = notes
+        labels = {fact.id: project.labels(fact) for facts in entries.values() for fact in facts}
+        decays = {decay.entry.id: decay for decay in decays_of(store, entries[2])}
+        history = store.catalog.runs.history()
+        logs = list(store.logs_of(run.id for run in reversed(history[-50:])))
+        return Report(status, store.now, history, logs, entries, labels, decays, older=len(list(ids)))
 
 
 class Curator(Memory):
@@ -11458,8 +11486,14 @@ def memory_lines(brief: Brief, room: int, measure: Callable[[str], int]) -> list
     return shown
 
 
-def record_line(record: Record, limit: int) -> str:
-    return f"  {record.id} {excerpt(record.text, limit, record.guess)}"
+def with_asides(text: str, *asides: str) -> str:
+    said = ", ".join(present(*asides))
+    return f"{text} ({said})" if said else text
+
+
+def reason_of(log: Log, limit: int) -> str:
+    """That the agent recorded no outcome goes without saying."""
+    return "" if log.outcome == "unrecorded" else excerpt(log.reason, limit)
 
 
 def captured_lines(log: Log) -> list[str]:
@@ -11473,11 +11507,12 @@ def captured_lines(log: Log) -> list[str]:
 
 def recap_lines(recap: Recap) -> list[str]:
     log = recap.log
-    labels = f" ({excerpt(', '.join(recap.labels), 120)})" if recap.labels else ""
-    why = f" ({excerpt(log.reason, 260)})" if log.reason and log.outcome != "unrecorded" else ""
-    lines = [f"{recap.lead} {log.run}{labels}: {log.outcome}{why}"]
+    run = with_asides(f"{recap.lead} {log.run}", excerpt(", ".join(recap.labels), 120))
+    lines = [with_asides(f"{run}: {log.outcome}", reason_of(log, 260))]
     lines += [f"  {line.render(210 if line.labels else 150)}" for line in recap.lines]
-    return lines + captured_lines(recap.typed) if recap.typed else lines
+    if recap.typed:
+        lines += captured_lines(recap.typed)
+    return lines
 
 
 def run_lines(brief: Brief, measure: Callable[[str], int]) -> list[str]:
@@ -11571,8 +11606,7 @@ def describe_location(line: Entry | None) -> str:
     if line.tier == 3:
         return f"is {line.confidence} (obs:{line.observations})"
     if line.tier == RULE:
-        listed = ["in the brief"] if is_listed(line.scope) else []
-        return "is a rule. It comes back " + excerpt(", and ".join(listed + scope_phrases(line.scope)), 400)
+        return "is a rule. It comes back " + excerpt(", and ".join(occasions_of_line(line)), 400)
     return f"is in Tier {line.tier}"
 
 
@@ -11598,24 +11632,27 @@ def render_logged(logged: Logged, command: str) -> str:
     return " ".join(said)
 
 
+def marked_line(marked: Marked) -> str:
+    if marked.action in USES or kind_of(marked.id) == "run":
+        return f"{marked.id} marked {marked.action}."
+    said = f"{marked.id} {describe_location(marked.line)}."
+    if marked.replaces:
+        said += f" It replaces {marked.replaces}."
+    return said
+
+
 def render_marked(results: list[Marked]) -> str:
-    lines = []
-    for marked in results:
-        plain = marked.action in USES or kind_of(marked.id) == "run"
-        said = f"marked {marked.action}" if plain else describe_location(marked.line)
-        replaces = f" It replaces {marked.replaces}." if marked.replaces else ""
-        lines.append(f"{marked.id} {said}.{replaces}")
-    return "\n".join(lines)
+    return "\n".join(map(marked_line, results))
 
 
 def render_closed(closed: Closed) -> str:
-    if not closed.run:
-        hint = f" If one of {', '.join(closed.others)} is yours, pass --run." if closed.others else ""
-        return f"No open run to close.{hint}"
-    if not closed.outcome:
+    if closed.outcome:
+        return f"{closed.run} closed: {closed.outcome}."
+    if closed.run:
         return f"{closed.run} stays open: whoever opened it will close it."
-    tidied = f" Archived {plural(closed.archived, 'line')} over the caps." if closed.archived else ""
-    return f"{closed.run} closed: {closed.outcome}.{tidied}"
+    if closed.others:
+        return f"No open run to close. If one of {', '.join(closed.others)} is yours, pass --run."
+    return "No open run to close."
 
 
 def span_of(ids: list[str]) -> str:
@@ -11629,8 +11666,9 @@ def render_intake(intake: Imports, dry_run: bool) -> str:
     count = f"{len(intake.imported)} new, {intake.unchanged} unchanged"
     if dry_run:
         return "\n".join([*intake.imported[:20], *lines, f"Would import {count}. Nothing was changed (--dry-run)."])
-    span = f" New: {span_of(intake.imported)}." if intake.imported else ""
-    return "\n".join([*lines, f"Imported {count}.{span}"])
+    if intake.imported:
+        count += f". New: {span_of(intake.imported)}"
+    return "\n".join([*lines, f"Imported {count}."])
 
 
 def render_problem(found: Problem) -> str:
@@ -11649,17 +11687,21 @@ def result_line(result: Result) -> str:
     labels = [f"{result.age_days}d", result.place]
     if result.texture == "tested":
         labels.append("tested")
-    labels += [label for label in result.labels if not label[:-1].isdecimal()]
+    labels += result.labels
     if result.failures:
         labels.append(f"failed {result.failures}x")
     if result.context:
         labels.append("context")
-    if result.closed:
-        labels.append(f"superseded by {result.superseded_by}" if result.superseded_by else "closed")
+    if result.superseded_by:
+        labels.append(f"superseded by {result.superseded_by}")
+    elif result.closed:
+        labels.append("closed")
     if result.blocked_by:
         labels.append(f"refused by locked {result.blocked_by}")
-    key = f"{result.key} (from {result.valid_from}): " if result.key else ""
-    return defuse(f"{result.id} ({', '.join(labels)}) {key}{result.text}")
+    head = with_asides(result.id, *labels)
+    if result.key:
+        head += f" {result.key} (from {result.valid_from}):"
+    return defuse(f"{head} {result.text}")
 
 
 def render_record(result: Result, details: Details) -> str:
@@ -11711,20 +11753,20 @@ def is_idle(log: Log) -> bool:
 
 def deeds_of(log: Log) -> list[str]:
     """What a run journaled or, failing that, was asked."""
-    lines = [record_line(record, 120).strip() for record in log.entries[:5]]
-    if len(log.entries) > 5:
-        lines.append(f"({len(log.entries) - 5} more)")
-    return lines or [f"Asked: {excerpt(request, 120)}" for request in log.captured("Asked")[-1:]]
+    lines = [f"{record.id} {excerpt(record.text, 120, record.guess)}" for record in log.entries]
+    return at_most(5, lines) or [f"Asked: {excerpt(request, 120)}" for request in log.captured("Asked")[-1:]]
+
+
+def to_the_minute(time: str) -> str:
+    return time[:16].replace("T", " ")
 
 
 def history_line(log: Log) -> str:
-    head = [log.run, local_time(log.started)[:16].replace("T", " ")]
-    position = log.position
+    head, position = f"{log.run} {to_the_minute(local_time(log.started))}", log.position
     if position.render():
         branch = excerpt(position.branch, 80) or "no branch"
-        head += present("on", branch, position.commit[:7])
-    why = f": {excerpt(log.reason, 200)}" if log.reason and log.outcome != "unrecorded" else ""
-    return f"{' '.join(head)}, {log.state}{why}"
+        head += f" on {branch} {position.commit[:7]}".rstrip()
+    return ": ".join(present(f"{head}, {log.state}", reason_of(log, 200)))
 
 
 def render_history(logs: list[Log]) -> str:
@@ -11750,8 +11792,10 @@ def done_lines(worklist: Worklist, command: str) -> list[str]:
             said = render_marked(result)
         elif result:
             said = f"{settled.proposal.ids[0]} is now {result}."
+        elif settled.verdict == "dismissed":
+            said = "dismissed."
         else:
-            said = "dismissed." if settled.verdict == "dismissed" else "skipped, as an earlier one changed its entries."
+            said = "skipped, as an earlier one changed its entries."
         lines.append(f"{settled.proposal.number or 'auto'} {settled.proposal.kind}: {said}")
     return lines
 
@@ -11778,6 +11822,8 @@ def render_worklist(worklist: Worklist, settling: bool, command: str) -> str:
         if numbers := ", ".join(str(proposal.number) for proposal in worklist.proposals):
             lines.append(f"Still open: {numbers}.")
         return "\n".join(lines)
+    if not worklist.proposals:
+        return "\n".join([*lines, "Nothing to curate."])
     for proposal in worklist.proposals:
         lines.append(f"{proposal.number}. {proposal.kind}: {proposal.text}")
         if proposal.command:
@@ -11785,27 +11831,20 @@ def render_worklist(worklist: Worklist, settling: bool, command: str) -> str:
     how = f"Settle with `{command} maintain --apply N...` or `--dismiss N...`."
     if worklist.more:
         how += f" {worklist.more} more will follow."
-    return "\n".join([*lines, how if worklist.proposals else "Nothing to curate."])
+    return "\n".join([*lines, how])
 
 
 # ---- status, and its page
 
 
-@dataclass
-class Look:
-    sign: str
-    code: int  # its colour in a terminal, and on the page
-    colour: str
-
-
-BOLD, DIM, RED, GREEN, YELLOW, PURPLE, CYAN = 1, 2, 31, 32, 33, 35, 36
-LOOKS = {
-    "success": Look("+", GREEN, "#2f9e63"),
-    "partial": Look("~", YELLOW, "#e0b03a"),
-    "overflow": Look("!", PURPLE, "#9b5de5"),
-    "fail": Look("x", RED, "#dc4b4b"),
-    "unrecorded": Look(".", DIM, "#9aa3ad"),
-    "open": Look("o", CYAN, "#3b9bd6"),
+BOLD, DIM, RED, GREEN, YELLOW, PLAIN = "\x1b[1m", "\x1b[0;2m", "\x1b[31m", "\x1b[32m", "\x1b[33m", "\x1b[0m"
+SIGNS = {
+    "success": "\x1b[32m+\x1b[0m",
+    "partial": "\x1b[33m~\x1b[0m",
+    "overflow": "\x1b[35m!\x1b[0m",
+    "fail": "\x1b[31mx\x1b[0m",
+    "unrecorded": "\x1b[2m.\x1b[0m",
+    "open": "\x1b[36mo\x1b[0m",
 }
 
 
@@ -11813,38 +11852,26 @@ def percent(count: int, counts: dict[str, int]) -> str:
     return f"{count / max(1, sum(counts.values())):.0%}"
 
 
-def reminder_lines(status: Status) -> list[str]:
-    """When each was shown, what brought it back, and what it said."""
-    lines = []
-    for shown in status.reminders[:5]:
-        when = str(shown.get("time"))[5:16].replace("T", " ")
-        trigger = f' "{clip(str(shown["trigger"]), 60)}"' if shown.get("trigger") else ""
-        first, *others = shown["ids"] or [""]
-        more = f" (and {len(others)} more)" if others else ""
-        occasion = f"{when} for the {shown.get('on')}{trigger}"
-        lines.append(excerpt(f"{occasion}: {first} {shown['text']}{more}", 300))
-    return lines
-
-
-def in_colour(text: str, code: int) -> str:
-    return f"\x1b[{code}m{text}\x1b[0m"
+def showing_line(shown: dict[str, Any]) -> str:
+    """When it was shown, what brought it back, and what it said."""
+    occasion = f"{to_the_minute(str(shown.get('time')))} for the {shown.get('on')}"
+    if trigger := shown.get("trigger"):
+        occasion += f' "{clip(str(trigger), 60)}"'
+    ids = " ".join(at_most(1, shown["ids"]))
+    return excerpt(f"{occasion}: {ids} {shown['text']}", 300)
 
 
 def tier_gauge(status: Status, tier: int) -> str:
     size, cap = status.tiers[str(tier)], status.caps[str(tier)]
     filled = min(20, round(20 * size / cap))
-    bar = in_colour("█" * filled, YELLOW if size > cap else GREEN)
-    bar += in_colour("░" * (20 - filled), DIM)
+    colour = YELLOW if size > cap else GREEN
+    bar = colour + "█" * filled + DIM + "░" * (20 - filled) + PLAIN
     figures = f"{size:>3}/{cap:<3}"
     return f"Tier {tier}  {bar} {figures} {TIER_NAMES[tier]}"
 
 
-def outcome_sign(outcome: str) -> str:
-    return in_colour(LOOKS[outcome].sign, LOOKS[outcome].code)
-
-
 def outcome_row(status: Status, outcome: str) -> str:
-    row = f"{outcome_sign(outcome)} {outcome:<12}"
+    row = f"{SIGNS[outcome]} {outcome:<12}"
     for counts in (status.outcomes, status.lately):
         row += f"{counts[outcome]:>7}{percent(counts[outcome], counts):>5}"
     return row
@@ -11853,35 +11880,32 @@ def outcome_row(status: Status, outcome: str) -> str:
 def run_summary(status: Status) -> list[str]:
     lines = []
     if status.latest:
-        signs = "".join(outcome_sign(run["outcome"]) for run in status.latest)
+        signs = "".join(SIGNS[run["outcome"]] for run in status.latest)
         lines.append(f"Latest  {signs} {status.latest[-1]['id']}")
     if status.last_failure:
         lines.append(f"Failed  {status.last_failure}")
-    owners = [f"{id} (owner {owner})" for id, owner in status.owners.items()]
-    listed = ", ".join(owners[-8:]) or "none"
-    more = f", and {len(owners) - 8} more" if len(owners) > 8 else ""
-    return [*lines, f"Open    {listed}{more}"]
+    owners = [f"{id} (owner {owner})" for id, owner in reversed(status.owners.items())]
+    return [*lines, "Open    " + (", ".join(at_most(8, owners)) or "none")]
 
 
 def render_status(status: Status, colour: bool) -> str:
     title = f"BIMRI {status.project} | {status.cadence} | {plural(status.runs, 'run')}"
-    lines = [in_colour(title, BOLD), ""]
+    lines = [BOLD + title + PLAIN, ""]
     lines += [tier_gauge(status, tier) for tier in TIER_NAMES]
     lines += [f"Rules   {status.rules}", f"Store   {status.store}"]
     lines += [f"Brief   about {status.brief_tokens:,} tokens", "", "Outcomes           overall     last 20"]
     lines += [outcome_row(status, outcome) for outcome in OUTCOMES]
     lines += ["", *run_summary(status)]
-    for heading, code, items in (
-        ("Alarms", RED, status.alarms),
-        ("Notices", YELLOW, status.notices),
-        ("For judgment", BOLD, status.judgment),
-        ("Doubtful lines", BOLD, status.doubtful),
-        ("Latest reminders", BOLD, reminder_lines(status)),
-    ):
+    sections = {
+        RED + "Alarms": status.alarms,
+        YELLOW + "Notices": status.notices,
+        BOLD + "For judgment": status.judgment,
+        BOLD + "Doubtful lines": status.doubtful,
+        BOLD + "Latest reminders": list(map(showing_line, status.reminders[:5])),
+    }
+    for heading, items in sections.items():
         if items:
-            lines += ["", in_colour(heading, code), *(f"- {item}" for item in items[:30])]
-            if len(items) > 30:
-                lines.append(f"({len(items) - 30} more: see --json.)")
+            lines += ["", heading + PLAIN, *(f"- {item}" for item in at_most(30, items))]
     text = "\n".join(lines)
     return text if colour else re.sub(COLOUR_CODE, "", text)
 
@@ -11896,6 +11920,8 @@ table { border-collapse: collapse; width: 100% } th { text-align: left; opacity:
 td, th { padding: .25rem .7rem .25rem 0; border-bottom: 1px solid #8883; vertical-align: top; white-space: nowrap }
 td:last-child { white-space: normal; width: 100% } small { display: block; opacity: .75 }
 svg text { fill: currentColor; font-size: 12px; opacity: .7 } .alarm { color: #dc4b4b; font-weight: 600 }
+.success { fill: #2f9e63 } .partial { fill: #e0b03a } .overflow { fill: #9b5de5 } .fail { fill: #dc4b4b }
+.unrecorded { fill: #9aa3ad } .open { fill: #3b9bd6 }
 .key { display: inline-block; margin-right: 1rem } [hidden] { display: none !important }
 input { font: inherit; box-sizing: border-box; width: 100%; margin-top: 1.8rem; padding: .4rem .6rem }
 @media (max-width: 40rem) {
@@ -11914,9 +11940,8 @@ document.getElementById("filter").addEventListener("input", event => {
 </script>"""
 
 
-def swatch(outcome: str, width: float = 10) -> str:
-    size = f'width="{width:.0f}" height="10"'
-    return f'<svg {size}><rect {size} rx="2" fill="{LOOKS[outcome].colour}"/></svg> '
+def with_swatch(outcome: str) -> str:
+    return f'<svg width="10" height="10"><rect width="10" height="10" rx="2" class="{outcome}"/></svg> {outcome}'
 
 
 def outcome_chart(history: list[PastRun]) -> str:
@@ -11937,12 +11962,12 @@ def outcome_chart(history: list[PastRun]) -> str:
         column = f'x="{place * step:.1f}" width="{step * 0.84:.1f}"'
         date = iso_date((first + place * period) * DAY)
         top = 160.0
-        for outcome in filter(bar.get, LOOKS):
+        for outcome in filter(bar.get, SIGNS):
             height = 128 * bar[outcome] / tallest
             top -= height
             box = f'{column} y="{top:.1f}" height="{height:.1f}"'
             tip = f"{date}: {bar[outcome]} {outcome}"
-            shapes += f'<rect {box} fill="{LOOKS[outcome].colour}"><title>{tip}</title></rect>'
+            shapes += f'<rect {box} class="{outcome}"><title>{tip}</title></rect>'
     return (
         f'<svg viewBox="0 0 960 196" role="img" aria-label="Outcomes over time">{shapes}'
         f'<text y="22">Runs per {plural(period, "day").removeprefix("1 ")}, at most {tallest}</text>'
@@ -11961,8 +11986,9 @@ def as_html(words: str) -> str:
 
 def html_table(title: str, heads: str, rows: Iterable[list[str]]) -> str:
     cells = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>\n" for row in rows)
-    head = "".join(f"<th>{name}</th>" for name in heads.split(","))
-    return f"<h2>{title}</h2>\n" + (f"<table><tr>{head}</tr>\n{cells}</table>" if cells else "<p>None.</p>")
+    if not cells:
+        return f"<h2>{title}</h2>\n<p>None.</p>"
+    return f"<h2>{title}</h2>\n<table><tr><th>{heads.replace(',', '</th><th>')}</th></tr>\n{cells}</table>"
 
 
 def html_list(title: str, items: list[str]) -> str:
@@ -11971,9 +11997,8 @@ def html_list(title: str, items: list[str]) -> str:
 
 
 def run_row(log: Log) -> list[str]:
-    started = iso_time(log.started)[:16].replace("T", " ")
     deeds = "".join(f"<small>{as_html(deed)}</small>" for deed in deeds_of(log))
-    return [log.run, started, swatch(log.state) + log.state, as_html(log.reason) + deeds]
+    return [log.run, to_the_minute(iso_time(log.started)), with_swatch(log.state), as_html(log.reason) + deeds]
 
 
 def failure_reasons(logs: list[Log]) -> list[str]:
@@ -11982,83 +12007,63 @@ def failure_reasons(logs: list[Log]) -> list[str]:
     for log in logs:
         if log.outcome in FAILURES:
             runs[f"{log.outcome}: {log.reason}"].append(log.run)
-    latest = list(runs)[:5]
-    return [f"{', '.join(runs[reason][:5])} {reason}" for reason in latest]
+    lines = [f"{', '.join(ids[:5])} {reason}" for reason, ids in runs.items()]
+    return lines[:5]
 
 
-def outcome_legend(counts: dict[str, int]) -> str:
-    legend = ""
+def outcome_legend(counts: dict[str, int]) -> Iterator[str]:
     for outcome, count in counts.items():
-        key = f"{swatch(outcome)}{outcome} {count} ({percent(count, counts)})"
-        legend += f'<span class="key">{key}</span>'
-    return legend
+        yield f'<span class="key">{with_swatch(outcome)} {count} ({percent(count, counts)})</span>'
 
 
-def entry_cell(result: Result) -> str:
-    about = scope_phrases(result.scope) + [label for label in result.labels if not label[:-1].isdecimal()]
-    small = as_html(" · ".join(about))
-    return f"{as_html(result.text)}<small>{small}</small>"
+def entry_rows(report: Report, tier: int) -> Iterator[list[str]]:
+    """The second column tells what matters most in that tier."""
+    for fact in report.entries[tier]:
+        line, small = fact.new_line(), scope_phrases(fact.scope) + report.labels[fact.id]
+        if tier == 1:
+            standing = line.status
+        elif tier == 2:
+            decay = report.decays[fact.id]
+            standing = f"{decay.weight:g}"
+            small.append(f"{'faded, ' if decay.flagged else ''}last used in {line.last}")
+        elif tier == 3:
+            standing = f"{line.confidence} ({line.observations})"
+            small.append("Evidence: " + ", ".join(line.evidence))
+        else:
+            standing = iso_date(fact.recorded or report.now)
+        cell = f"{as_html(fact.statement)}<small>{as_html(' · '.join(small))}</small>"
+        yield [fact.id, standing, cell]
 
 
-def entry_row(result: Result) -> list[str]:
-    return [result.id, result.date, entry_cell(result)]
-
-
-@dataclass
-class Report:
-    status: Status
-    history: list[PastRun]
-    lines: list[Entry]  # of the three tiers
-    decays: list[Decay]
-    logs: list[Log]
-    entries: list[Result]  # the rules, and the current notes
-    older: int
+def tier_table(report: Report, tier: int, heads: str) -> str:
+    size, cap = plural(len(report.entries[tier]), "line"), report.status.caps[str(tier)]
+    title = f"Tier {tier}: {TIER_NAMES[tier]} ({size}, cap {cap})"
+    return html_table(title, heads, entry_rows(report, tier))
 
 
 def render_report(report: Report) -> str:
-    """One self-contained page."""
-    status, history, decays, logs = report.status, report.history, report.decays, report.logs
-    rules = [result for result in report.entries if result.place == "rule"]
-    notes = [result for result in report.entries if result.place in ("log", "archive")]
-    cells = {result.id: entry_cell(result) for result in report.entries if result.place.startswith("tier")}
-
-    def title(tier: int) -> str:
-        cap = status.caps[str(tier)]
-        lines = plural(status.tiers[str(tier)], "line")
-        return f"Tier {tier}: {TIER_NAMES[tier]} ({lines}, cap {cap})"
-
-    def active(decay: Decay) -> list[str]:
-        bar = swatch("partial" if decay.flagged else "open", 2 + 16 * decay.weight)
-        entry = decay.entry
-        faded = "<i>(faded)</i> " if decay.flagged else ""
-        return [entry.id, f"{bar}{decay.weight:g}", entry.last, faded + cells[entry.id]]
-
-    def pattern(entry: Entry) -> list[str]:
-        evidence = f"<small>Evidence: {as_html(', '.join(entry.evidence))}</small>"
-        return [entry.id, f"{entry.confidence} ({entry.observations})", as_html(entry.text) + evidence]
-
-    core = ([entry.id, entry.status, cells[entry.id]] for entry in report.lines if entry.tier == 1)
+    """One self-contained page. It has no reminders, since what set them off was typed."""
+    status, logs = report.status, report.logs
     parts = [
         f'{REPORT_MARK}\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
         f"<title>BIMRI: {as_html(status.project)}</title><style>{REPORT_STYLE}</style>",
         f"<h1>{as_html(status.project)}</h1>",
         f"<p>{status.cadence} · {plural(status.runs, 'run')} · a brief of about {status.brief_tokens:,} tokens</p>",
         *(f'<p class="alarm">{as_html(alarm)}</p>' for alarm in status.alarms + status.notices),
-        f"<h2>Outcomes</h2>{outcome_chart(history)}<p>{outcome_legend(status.outcomes)}</p>",
+        f"<h2>Outcomes</h2>{outcome_chart(report.history)}<p>{''.join(outcome_legend(status.outcomes))}</p>",
         html_list("Why the last runs failed", failure_reasons(logs) or present(status.last_failure or "")),
         html_list("Awaiting judgment", status.judgment[:WORKLIST]),
         html_list("Doubtful lines", status.doubtful),
         f'{REPORT_FILTER}\n<div id="entries">',
-        html_table(title(1), "ID,Kind,Entry", core),
-        html_table(f"Rules ({len(rules)})", "ID,Written,Rule", map(entry_row, rules)),
-        html_table(title(2), "ID,Weight,Last used,Entry", map(active, sorted(decays, key=lambda decay: -decay.weight))),
-        html_table(title(3), "ID,Confidence,Hypothesis", (pattern(line) for line in report.lines if line.tier == 3)),
-        html_table(f"Current notes ({len(notes):,})", "ID,Written,Note", map(entry_row, notes)),
-        f"<p>{report.older:,} older entries are left out; <code>recall</code> finds them.</p>" if report.older else "",
-        "</div>",
-        html_list("Latest reminders", reminder_lines(status)),
-        html_table("What the runs did", "Run,Started (UTC),Outcome,Work", map(run_row, logs[:15])),
+        tier_table(report, 1, "ID,Kind,Entry"),
+        html_table(f"Rules ({status.rules})", "ID,Written,Rule", entry_rows(report, RULE)),
+        tier_table(report, 2, "ID,Weight,Entry"),
+        tier_table(report, 3, "ID,Confidence,Hypothesis"),
+        html_table(f"Current notes ({len(report.entries[0]):,})", "ID,Written,Note", entry_rows(report, 0)),
     ]
+    if report.older:
+        parts.append(f"<p>{report.older:,} older entries are left out; <code>recall</code> finds them.</p>")
+    parts += ["</div>", html_table("What the runs did", "Run,Started (UTC),Outcome,Work", map(run_row, logs[:15]))]
     return "\n".join(parts) + "\n</html>\n"
 
 
@@ -13601,7 +13606,7 @@ def command_recall(options: Options) -> str:
     query.known_at = parse_when(options.known_at, now, end_of_day=True) if options.known_at else NEVER
     if not (options.words or query.key or query.is_narrowed):
         raise Refusal("say what to recall: some words, an ID, or a filter such as --key.", 2)
-    return render_recalled(memory.recall(query), options.json)
+    return render_recalled(memory.recall(query, aged=options.json), options.json)
 
 
 def command_history(options: Options) -> str:
@@ -13644,14 +13649,7 @@ def write_report(reader: Reader, status: Status, path: str) -> str:
     ours = os.path.isfile(path) and read_text(path, 100).startswith(REPORT_MARK)
     if os.path.lexists(path) and not ours:
         raise Refusal(f"{path} exists and is not an earlier report, so it stays. Choose another name.")
-    store = reader.store
-    facts = store.facts.placed(1, 2, 3)
-    logs = list(
-        store.logs_of(run.id for run in reversed(store.catalog.runs.history(50)))
-    )  # with nothing that was typed
-    shown = [fact.new_line() for fact in facts], decays_of(store, facts), logs, *reader.owners_list()
-    untyped = Status(**{**vars(status), "reminders": [{**said, "trigger": ""} for said in status.reminders]})
-    replace(path, encode(render_report(Report(untyped, store.catalog.runs.history(), *shown))))
+    replace(path, encode(render_report(reader.report(status))))
     return f"Wrote {path}."
 
 
