@@ -9987,9 +9987,10 @@ TRANSCRIPT_HEAD, TRANSCRIPT_TAIL, TRANSCRIPT_LINE = 1 << 20, 8 << 20, 1 << 20  #
 HOOK_START = 0.25  # seconds that a hook may take to get going
 SKELETON_LINE = MAX_SKELETON // 7  # bytes
 EDIT_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit", "apply_patch", "write_file", "replace")
-CLIENT_ELEMENT = r"""(?sx)
-    \A\s*<([a-z]+[-_][a-z_-]+)(?:\ [^<>]*)?>(?:.*?</\1>|(?!\ ).*)  # unless a sentence goes on from an unclosed tag
-    | \A\s*<task-notification>.*
+CLIENT_ELEMENTS = r"""(?sx)
+    \A(?:\s*<task-notification>(?:.*?</task-notification>|.*)
+      |\s*<([a-z]+[-_][a-z_-]+)(?:\ [^<>]*)?>(?:.*?</\1>|(?!\ ).*)  # unless a sentence goes on from an unclosed tag
+    )+
     | <system-reminder>.*?</system-reminder>"""
 BUILT_IN_COMMANDS = "/model /compact /clear /config /resume /effort /add-dir /rename /export /mcp /plugin /theme"
 
@@ -10002,10 +10003,11 @@ def typed_text(text: str) -> str:
     if text.startswith("<command-"):
         parts = dict(re.findall(r"(?s)<command-(name|args)>(.*?)</command-\1>", text))
         name, arguments = parts.get("name", ""), parts.get("args", "")
-        custom = text.startswith("<command-message>") or arguments and name not in BUILT_IN_COMMANDS.split()
-        return f"{name} {arguments}".strip() if custom else ""
-    for _ in range(20 if "<" in text else 0):
-        text = re.sub(CLIENT_ELEMENT, "", text)
+        is_a_skill = text.startswith("<command-message>")
+        has_a_request = arguments and name not in BUILT_IN_COMMANDS.split()
+        return f"{name} {arguments}".strip() if is_a_skill or has_a_request else ""
+    if "<" in text:
+        text = re.sub(CLIENT_ELEMENTS, "", text)
     return "" if text.startswith("[Request interrupted") else text.strip()
 
 
@@ -10046,7 +10048,7 @@ class Skeleton:
                 with suppress(ValueError, RecursionError, AttributeError, LookupError, TypeError):  # formats change
                     if len(line) == TRANSCRIPT_LINE or line.endswith(b"\n"):
                         self.offsets[path] = file.tell()
-                    row = read_long_row(line) if len(line) == TRANSCRIPT_LINE else json.loads(line)
+                    row = read_row(line)
                     self.offsets[path] = file.tell()
                     self.read(row)
                 if start + TRANSCRIPT_HEAD < file.tell() < size - TRANSCRIPT_TAIL:
@@ -10063,13 +10065,15 @@ class Skeleton:
         kind = row.get("type")
         if str(row.get("timestamp", "9")) < self.since or row.get("isMeta") or row.get("isSidechain"):
             return
-        if kind == "event_msg":
-            return self.read_codex(row["payload"])
-        if kind == "response_item":
-            return self.read_codex_call(row["payload"])
         attachment = row.get("attachment", {})
         content = row.get("message", {}).get("content", [])
-        if attachment.get("type") == "max_turns_reached":
+        if isinstance(content, str):
+            content = [{"type": "text", "text": content}]
+        if kind == "event_msg":
+            self.read_codex(row["payload"])
+        elif kind == "response_item":
+            self.read_codex_call(row["payload"])
+        elif attachment.get("type") == "max_turns_reached":
             self.shown = "overflow"
         elif attachment.get("type") == "queued_command":
             self.ask(text_of(attachment["prompt"]))
@@ -10078,9 +10082,8 @@ class Skeleton:
         elif row.get("isCompactSummary"):
             self.summary = text_of(content).rpartition("\nSummary:")[2]
         elif kind in ("user", "assistant"):
-            for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+            for block in content:
                 self.read_block(block, kind == "assistant")
-        return None
 
     def read_block(self, block: dict[str, Any], assistant: bool) -> None:
         if block["type"] == "text" and not assistant:
@@ -10099,9 +10102,10 @@ class Skeleton:
             self.changed.pop(block["tool_use_id"], "")
             self.failed.append(self.commands[block["tool_use_id"]])
 
-    def read_codex(self, event: dict[str, Any]) -> None:
-        item = event.get("item", {}) if event["type"] == "item_completed" else event
-        if item["type"] == "UserMessage":
+    def read_codex(self, item: dict[str, Any]) -> None:
+        if item["type"] == "item_completed":
+            self.read_codex(item["item"])
+        elif item["type"] == "UserMessage":
             self.ask(text_of(item["content"]))
         elif item["type"] == "AgentMessage":
             self.reply = typed_text(text_of(item["content"]))
@@ -10145,22 +10149,23 @@ class Skeleton:
         lines = []
         for label, texts in parts:
             limit = 2000 if len(texts) == 1 else 120
-            cleaned = [clean(presentable(text)[:2000]) for text in texts[:40] if text]
+            cleaned = [clean(presentable(text)[:2000]) for text in texts[:40] if text]  # more than a line can hold
             said = [clip(text, limit) for text in cleaned]
-            if len(texts) > 40:
-                said.append("…")
             if any(said):
                 lines.append(clip_bytes(f"{label}: {'; '.join(said)}", SKELETON_LINE))
         return lines
 
 
-def read_long_row(start: bytes) -> dict[str, Any]:
-    """A row too long to parse. If it is a request, its opening words stand for it."""
-    head = decode(start[:20_000])
+def read_row(line: bytes) -> Any:
+    """Of a row too long to parse only a request counts, and its opening words stand for it."""
+    if len(line) < TRANSCRIPT_LINE:
+        return json.loads(line)
+    head = decode(line[:20_000])
     if not re.search(r'"type": ?"user"', head[:2000]) or '"tool_result"' in head or '"isMeta":true' in head:
         return {}
-    opening = re.search(r'"(?:content|text)": ?("(?:[^"\\]|\\[^u]|\\u\w{4}){0,1000})', head)
-    text = json.loads(opening[1] + '"') + "…" if opening else "(a request too long to read is omitted)"
+    text = "(a request too long to read is omitted)"
+    if opening := re.search(r'"(?:content|text)": ?("(?:[^"\\]|\\[^u]|\\u\w{4}){0,1000})', head):
+        text = json.loads(opening[1] + '"') + "…"
     return {"type": "user", "message": {"content": text}}
 
 
@@ -10215,7 +10220,6 @@ SHELVED_AGE = 30  # days after which another branch's unfinished run is told onl
 FADED_RUNS = 3  # working runs for which a faded line stays in the brief
 ORPHAN_STEP = 0.5  # seconds, for reading dead runs' transcripts, and again for ending them
 BRIEF_RULES = 2400  # characters
-NO_RUN = "no run"
 PERSONAL = "my:"  # opens the ID of an entry in the user's own store
 
 
@@ -10239,7 +10243,7 @@ class Recap:
 
 @dataclass
 class Brief:
-    run: str = NO_RUN
+    run: str = "no run"
     date: str = ""
     cadence: str = ""
     command: str = ""
@@ -10254,9 +10258,15 @@ class Brief:
     recaps: list[Recap] = field(default_factory=list)
     more_unfinished: int = 0
     own: list[Line] = field(default_factory=list)  # this run so far, since a context can lose what it has journaled
+    journaled: int = 0  # how many of those there are in all
     asks: list[str] = field(default_factory=list)
     outdated: bool = False  # the store awaits `migrate`
     view: str = HOT  # its path, where it is not in the project's folder
+
+    @property
+    def lines(self) -> list[Line]:
+        """Those of the project's own memory."""
+        return [line for lines in (*self.tiers.values(), self.rules) for line in lines]
 
 
 @dataclass
@@ -10419,14 +10429,12 @@ def history_of(fact: Fact) -> list[str]:
         if decision.left and (decision.revision or decision.auto):
             events.append((decision.time, f"archived by {decision.run or 'hand'}: {decision.left}"))
     for event in fact.events:
-        said = f": {event.record.text}" if event.record.text else ""
         if event.record.kind in ON_AN_ID:
-            events.append((event.time, f"{event.record.kind} in {event.run}{said}"))
-    in_order = sorted(events, key=lambda event: event[0] // DAY)
-    lines = unique(f"{iso_date(when)} {event}" if when else event for when, event in in_order)
-    if len(lines) > 12:
-        lines[:-12] = [f"({len(lines) - 12} earlier events)"]
-    return lines
+            said = ": ".join(present(f"{event.record.kind} in {event.run}", event.record.text))
+            events.append((event.time, said))
+    events.sort(key=lambda event: event[0] // DAY)
+    lines = unique(f"{iso_date(when)} {event}" if when else event for when, event in events)
+    return at_most(12, lines[::-1])[::-1]
 
 
 def scope_phrases(scope: dict[str, list[str]]) -> list[str]:
@@ -10461,18 +10469,25 @@ def showings(store: Store) -> list[dict[str, Any]]:
 def details_of(project: Project, fact: Fact) -> Details:
     """Related to an ID are the patterns that cite it, the entries that mention it and, for a run, its own entries."""
     store, line = project.store, fact.entry or Entry(fact.id, 2, "")
-    about = about_path(fact.get("about"))
     facts = citing(store.catalog, fact.id) + store.facts.of_run(fact.id)
     others = [(other.id, other.text) for other in facts]
     if kind_of(fact.id) == "run":
         captures = store.captures.of_run(fact.id).all("capture")
         others[:0] = [(record.id, presentable(record.text)) for record in captures]
-    related = [{"id": id, "text": clip(text, 120)} for id, text in others]
-    failed = {token: how for token, how in project.claims.failed(fact).items() if token == about}
-    reminded = [str(shown.get("time")) for shown in showings(store) if fact.id in shown["ids"]]
-    about = next(claim_labels(failed), about)
-    comes_back = occasions_of(fact), reminded[0] if reminded else None
-    return Details(history_of(fact), line.evidence, line.falsify, fact.get("outcome"), about, related, *comes_back)
+    about = about_path(fact.get("about"))
+    if about and (how := project.claims.failed(fact).get(about)):
+        about = next(claim_labels({about: how}))
+    reminded = (str(shown.get("time")) for shown in showings(store) if fact.id in shown["ids"])
+    return Details(
+        history=history_of(fact),
+        evidence=line.evidence,
+        falsify=line.falsify,
+        outcome=fact.get("outcome"),
+        about=about,
+        related=[{"id": id, "text": clip(text, 120)} for id, text in others],
+        comes_back=occasions_of(fact),
+        last_reminded=next(reminded, None),
+    )
 
 
 def standing_notices(store: Store) -> list[str]:
@@ -10490,19 +10505,22 @@ def standing_notices(store: Store) -> list[str]:
 def streak_alarm(store: Store, failed: list[str]) -> list[str]:
     if len(failed) < FAILURE_STREAK:
         return []
-    latest = store.log(failed[0])
-    cause = f" The latest: {excerpt(latest.reason, 200)}" if latest and latest.reason else ""
-    return [f"The last {len(failed)} runs in a row ended in fail or overflow.{cause}"]
+    alarm = f"The last {len(failed)} runs in a row ended in fail or overflow."
+    if (latest := store.log(failed[0])) and latest.reason:
+        alarm += f" The latest: {excerpt(latest.reason, 200)}"
+    return [alarm]
 
 
 def silence_alarm(store: Store, runs: list[PastRun]) -> list[str]:
     """A run that is dated ahead was under a wrong clock, and is no sign of life."""
     now, period = store.now, PERIODS[store.settings.cadence_class]
     starts = [run.started for run in runs if run.started <= now + period]
-    if period and runs and not starts:
+    if not period or not runs:
+        return []
+    if not starts:
         return ["Every run is dated ahead, so a silent loop would go unnoticed. Check the clock."]
-    silence = now - max(starts, default=now)
-    if period and silence > 2 * period:
+    silence = now - max(starts)
+    if silence > 2 * period:
         return [f"The loop is silent: no run has started for {silence / HOUR:.0f} hours."]
     return []
 
@@ -10516,11 +10534,13 @@ def adopt_bullets(store: Store, run: str) -> None:
             if mask(text) != mask_keys(text):  # masking can err
                 store.files.append(UNMASKED, mask_keys(text) + "\n")
             draft = Draft(clip_bytes(text, MAX_ENTRY), core="rule" if stray.tier == 1 else "", more={"source": HOT})
-            draft.importance = Record(fields).importance if "i" in fields else 0
+            if "i" in fields:
+                draft.importance = Record(fields).importance
             record = draft_record(store, run, store.next_id(run), draft)
             fact = Fact(record.id, record)
             line = moved(fact.new_line(), stray.tier, draft.core or "active")
-            line.scope = read_scope(fields) if stray.tier == RULE else {}
+            if stray.tier == RULE:
+                line.scope = read_scope(fields)
             store.record(run, [record, fact.decide(line)])
             store.adopted[stray.source] = fact.id
 
@@ -10535,15 +10555,16 @@ class Briefing:
     def __init__(self, project: Project) -> None:
         self.project, self.store = project, project.store
 
-    def line_of(self, fact: Fact, aged: bool = True) -> Line:
+    def line_of(self, fact: Fact, aged: bool) -> Line:
         line, project = fact.new_line(), self.project
-        labels = []
+        if line.tier == 3:
+            return Line(fact.id, [line.confidence], line.statement[:MAX_QUERY], fact.guess)
+        labels, doubts = [], project.doubts(fact)
         if line.locked and not project.is_guests(fact):
             labels.append("locked")
         if line.status == "watch":
             labels.append("watch")
-        doubts = Doubts() if line.tier == 3 else project.doubts(fact)
-        labels += [line.confidence] if line.tier == 3 else project.labels(fact, doubts, aged)
+        labels += project.labels(fact, doubts, aged)
         said = fact.statement if line.tier == RULE else line.statement
         was_only_edited = doubts.failed == {about_path(fact.claim("about")): "changed"}
         return Line(fact.id, labels, said[:MAX_QUERY], fact.guess, doubts.is_outdated and not was_only_edited)
@@ -10560,6 +10581,7 @@ class Briefing:
         lines = [self.line_of(fact, aged) for fact in live[:MAX_SHOWN]]
         return lines + [Line(fact.id, [], "…") for fact in live[MAX_SHOWN:]]  # these will only be counted
 
+    @cached_property
     def placed(self) -> list[Fact]:
         """While a large store is still being read, the view stands in for the fold."""
         if self.store.is_whole:
@@ -10567,51 +10589,51 @@ class Briefing:
         lines = [line for line in self.store.views[0].now.entries() if line.status != "closed"]
         return [Fact(line.id, decisions=[Decision(line.masked())], is_own=True) for line in lines]
 
-    def long_faded(self, facts: list[Fact]) -> set[str]:
-        """The faded lines that have had their time in the brief, counted in working runs, so a holiday takes none.
+    @cached_property
+    def fading(self) -> dict[str, int]:
+        """Each faded line, with how many runs had done work when a brief first found it so.
 
         A recovered line that nobody has used fades too, once the work of its run has been taken up.
         """
         store, ledger = self.store, self.store.ledger
-        faded = [decay.entry.id for decay in decays_of(store, facts) if decay.flagged]
-        if recovered := [fact.id for fact in facts if fact.is_recovered]:
-            faded += [id for id in recovered if run_of(id) not in store.catalog.runs.unfinished()]
-        ledger.faded = {id: ledger.faded.get(id, ledger.worked) for id in faded}
-        return {id for id, since in ledger.faded.items() if ledger.worked - since >= FADED_RUNS}
+        faded = [decay.entry.id for decay in decays_of(store, self.placed) if decay.flagged]
+        if recovered := [fact.id for fact in self.placed if fact.is_recovered]:
+            unfinished = store.catalog.runs.unfinished()
+            faded += [id for id in recovered if run_of(id) not in unfinished]
+        return {id: ledger.faded.get(id, ledger.worked) for id in faded}
 
-    def memory(self, tiers: Sequence[int]) -> Brief:
-        """The tiers, the rules that nothing else brings back, and the user's own lines."""
-        store, project = self.store, self.project
-        brief = Brief(NO_RUN, local_date(store.now), store.settings.cadence_class, store.command)
+    @cached_property
+    def doubted(self) -> Counter[str]:
+        return times_doubted(self.store)
+
+    def is_worn(self, line: Line) -> bool:
+        """Whether it has been shown as outdated often enough."""
+        return line.is_outdated and self.doubted[line.id] >= DOUBTFUL_SHOWINGS
+
+    def opening(self) -> Brief:
+        """What there is to tell even without a store."""
+        store = self.store
+        brief = Brief(date=local_date(store.now), cadence=store.settings.cadence_class, command=store.command)
         brief.personal = self.personal_lines()
         if store.files.root != store.work:
             brief.view = os.path.join(store.files.root, HOT)
-        if not store.exists:
-            return brief
-        facts = self.placed()
-        faded = self.long_faded(facts)
-        rules, count = store.facts.unscoped_rules(BRIEF_RULES)
-        left_out = count - len(rules)
+        return brief
+
+    def memory(self, tiers: Sequence[int], faded: Collection[str] = ()) -> Brief:
+        """The tiers, and the rules that nothing else brings back. Outdated lines come last."""
+        project, brief = self.project, self.opening()
+        rules, count = self.store.facts.unscoped_rules(BRIEF_RULES)
+        brief.more_rules, brief.faded = count - len(rules), len(faded)
         rules += [old for rule in rules for old in project.branches.displaced_by(rule) if old.tier == RULE]
-        shown = [fact for fact in facts + rules if fact.id not in faded and fact.tier in (*tiers, RULE)]
+        shown = [fact for fact in self.placed if fact.tier in tiers and fact.id not in faded] + rules
         own = [fact for fact in shown if not project.is_guests(fact)]
         for tier in tiers:
             brief.tiers[tier] = self.lines_of((fact for fact in own if fact.tier == tier), aged=2 in tiers)
         brief.rules = [self.line_of(fact, aged=False) for fact in own if fact.tier == RULE]
-        brief.guests = self.lines_of(fact for fact in shown if fact not in own)
-        brief.more_rules = left_out
-        brief.faded = len(faded) if 2 in tiers else 0
-        self.step_back(brief)
-        return brief
-
-    def step_back(self, brief: Brief) -> None:
-        """Outdated lines come last. One of Tier 2 that has been shown twice with its label is only counted."""
+        brief.guests = self.lines_of(filter(project.is_guests, shown))
         for lines in (*brief.tiers.values(), brief.rules):
-            lines.sort(key=lambda line: line.is_outdated)
-        active, doubted = brief.tiers.get(2, []), times_doubted(self.store)
-        worn = [line for line in active if line.is_outdated and doubted[line.id] >= DOUBTFUL_SHOWINGS]
-        active[:] = [line for line in active if line not in worn]
-        brief.outworn = len(worn)
+            lines.sort(key=attrgetter("is_outdated"))
+        return brief
 
     def personal_lines(self) -> list[Line]:
         with suppress(*TROUBLES):
@@ -10621,7 +10643,7 @@ class Briefing:
                 store.refresh()
                 facts = store.facts.placed(1) + store.facts.unscoped_rules(BRIEF_RULES)[0]
                 lines = Briefing(Project(store)).lines_of(facts, aged=False)
-                return [Line(f"{PERSONAL}{line.id}", line.labels, line.text, line.guess) for line in lines]
+                return [Line(PERSONAL + line.id, line.labels, line.text, line.guess) for line in lines]
         return []
 
     def journaled(self, log: Log, shown: Container[str]) -> list[Fact]:
@@ -10661,7 +10683,8 @@ class Briefing:
             recap = self.recap(log, log.run == last, shown)
             is_recent = days_between(log.ended or store.now, store.now) <= SHELVED_AGE
             is_guests = not store.config.trusts_team and not store.logs.version(log_path(log.run))
-            if not is_guests and (not recap.elsewhere or log.run in unfinished and is_recent):
+            is_shelved = recap.elsewhere and not (log.run in unfinished and is_recent)
+            if not is_guests and not is_shelved:
                 brief.recaps.append(recap)
         brief.recaps.sort(key=lambda recap: recap.elsewhere)
         told = [recap.log.run for recap in brief.recaps]
@@ -10669,18 +10692,28 @@ class Briefing:
             brief.more_unfinished = len(unfinished) - HANDOFFS
 
     def whole(self, run: Run | None = None) -> Brief:
-        store, brief = self.store, self.memory((1, 2, 3))
+        """Faded lines have their time counted in working runs, so that a holiday takes none of it."""
+        store = self.store
         if not store.exists:
-            return brief
-        shown = {line.id for lines in (*brief.tiers.values(), brief.rules) for line in lines}
+            return self.opening()
+        faded = [id for id, since in self.fading.items() if store.ledger.worked - since >= FADED_RUNS]
+        brief = self.memory((1, 2, 3), faded)
+        brief.outworn = sum(map(self.is_worn, brief.tiers[2]))
+        brief.tiers[2] = [line for line in brief.tiers[2] if not self.is_worn(line)]
+        shown = {line.id for line in brief.lines}
         if run and (log := store.log(run.id)):
             brief.run, brief.notices = run.id, list(run.notices)
-            own = sorted(self.journaled(log, shown), key=lambda fact: fact.importance)[::-1]
-            counted = [Line(fact.id, [], "…") for fact in own[20:]]
-            brief.own = self.labelled(own[:20]) + counted
+            own = sorted(self.journaled(log, shown), key=attrgetter("importance"))[::-1]
+            brief.own, brief.journaled = self.labelled(own[:20]), len(own)
         brief.notices += standing_notices(store) + streak_alarm(store, store.catalog.runs.streak())
         self.add_handoffs(brief, shown)
         return brief
+
+    def note_showing(self, brief: Brief) -> None:
+        """A brief that a run is given counts against its faded and outdated lines."""
+        self.store.ledger.faded = self.fading
+        if outdated := [line.id for line in brief.lines if line.is_outdated and not self.is_worn(line)]:
+            self.store.files.jot(DOUBTED, " ".join(outdated))
 
 
 class Memory:
@@ -10699,10 +10732,16 @@ class Memory:
         """The caller's run, as far as the ledger alone tells."""
         return run_by_name(list(self.store.ledger.runs.values()), self.caller)
 
+    def inside(self, path: str) -> str:
+        """A path as the project knows it, or nothing if it lies elsewhere."""
+        if same_file(self.store.work, path):
+            return "."
+        return composed(relative(self.store.work, path))
+
     def leave_word(self, event: str, ids: Sequence[str] = ()) -> None:
         """Tell the hooks of the caller's conversation, if it has any."""
-        run = self.named_run() or self.store.ledger.runs.get(self.caller.writes_to)
-        keys = present(self.caller.session) or (run.sessions if run else [])
+        run = self.named_run() or self.store.ledger.runs.get(self.caller.writes_to) or Run("")
+        keys = present(self.caller.session) or run.sessions
         if keys and not self.store.personal:
             session = Session(self.store, keys[-1])
             if event != "shown":
@@ -10720,18 +10759,21 @@ class Memory:
 class Lifecycle(Memory):
     """Opens and ends runs."""
 
+    def note_event(self, event: str, *items: str) -> None:
+        if self.caller.role == "hook" and self.caller.session:
+            self.session.add(event, *items)
+
     def start(self, arrival: Arrival | None = None, note: bool = False) -> Brief:
         """Open or join a run, end the orphans, do the upkeep, and make the brief. A failed write only adds a notice."""
-        store, caller = self.store, self.caller
+        store, caller, arrival = self.store, self.caller, arrival or Arrival()
         if store.generation() == 3:
             return Brief(command=store.command, outdated=True)
         store.check(create=True)
-        if caller.role == "hook" and caller.session:
-            self.session.add("start", (arrival or Arrival()).transcript)
+        self.note_event("start", arrival.transcript)
         try:
             skeletons = self.read_ahead()
             with store.writing(create=True):
-                return self.begin(self.open_or_join(arrival or Arrival(), note, skeletons))
+                return self.begin(self.open_or_join(arrival, note, skeletons))
         except TROUBLES as error:
             if caller.run and not caller.writes_to:
                 raise
@@ -10751,16 +10793,15 @@ class Lifecycle(Memory):
         upkeep(store, run.id, decay=True)
         if run.cadence != "note":  # a curation run is not the loop's next run
             self.hand_over_news(run)
-            asks = choose_asks(store, run.id) if store.is_whole else []
+            if store.is_whole:
+                asks = choose_asks(store, run.id)
         if number_of(run.id) % 20 == 0:
             store.files.prune(SESSIONS, KEPT_SESSION_DAYS)
             Whereabouts("").files.prune("conversations", KEPT_SESSION_DAYS)
-        brief = Briefing(self.project).whole(run)
+        briefing = Briefing(self.project)
+        brief = briefing.whole(run)
         brief.asks = asks
-        lines = [line for section in (*brief.tiers.values(), brief.rules) for line in section]
-        doubted = times_doubted(store)
-        if outdated := [line.id for line in lines if line.is_outdated and doubted[line.id] < DOUBTFUL_SHOWINGS]:
-            store.files.jot(DOUBTED, " ".join(outdated))
+        briefing.note_showing(brief)
         if needs_run_flag(store, run, self.caller):
             brief.notices.insert(0, f"Pass --run {run.id} to every BIMRI command in this run.")
         return brief
@@ -10781,10 +10822,10 @@ class Lifecycle(Memory):
             join_run(store, joined, caller)
         run = joined or open_run(store, caller, note)
         caller.writes_to = run.id
-        if caller.role == "hook" and caller.session:
-            self.session.add("run")
+        self.note_event("run")
         self.end_orphans(orphans, skeletons)
-        if arrival.source in ("fork", "resume") and arrival.transcript not in ("", *run.transcripts):
+        is_unread = arrival.transcript not in ("", *run.transcripts)
+        if is_unread and arrival.source in ("fork", "resume"):
             skip_history(store, run, arrival.transcript, forked=arrival.source == "fork")
         run.follow(arrival.transcript)
         return run
@@ -10814,9 +10855,8 @@ class Lifecycle(Memory):
         store, caller = self.store, self.caller
         if not store.exists or store.generation() == 3:
             return Closed()
-        if caller.role == "hook" and caller.session:
-            self.session.add("end")
-        transcript = arrival.transcript if arrival else ""
+        self.note_event("end")
+        transcript = (arrival or Arrival()).transcript
         skeletons = {}
         if known := self.named_run():
             known.follow(transcript)
@@ -10830,9 +10870,13 @@ class Lifecycle(Memory):
             capture(store, run, skeletons.get(run.id) or read_transcripts(store, run))
             run.shown = run.shown or shown
             closing = may_close(store, run, caller)
-            if not arrival and not exit and (caller.session or caller.role == "hook" or not closing):
+            is_a_command = not arrival and not exit
+            is_the_agents = caller.session or caller.role == "hook" or not closing  # and not the cron line's
+            if is_a_command and is_the_agents:
                 run.finished = True
-            return self.end_own(run, exit) if closing else Closed(run.id)
+            if not closing:
+                return Closed(run.id)
+            return self.end_own(run, exit)
 
     def merged_handoffs(self) -> list[str]:
         """The unfinished runs of side branches that have been merged here, so that work here takes them up."""
@@ -10920,24 +10964,21 @@ class Writer(Memory):
         self.leave_word("outcome")
         return run
 
-    def inside(self, path: str) -> str:
-        """A path as the project knows it, or nothing if it lies elsewhere."""
-        return "." if same_file(self.store.work, path) else composed(relative(self.store.work, path))
-
     def checked_glob(self, typed: str) -> str:
         """A glob from the project's top. A file or folder that is there may be named from where the caller stands."""
         glob = composed(typed.replace("\\", "/"))
-        if os.path.isabs(glob) or os.path.exists(glob) and self.inside(glob):
+        is_there = os.path.exists(glob) and self.inside(glob)
+        if is_there or os.path.isabs(glob):
             glob = self.inside(glob) or ".."
         if leaves_project(glob) or glob.count("{") > 3:
             raise Refusal(f"--in needs a glob inside {self.store.work}, with at most three {{}}, and not {typed!r}.", 2)
         if self.store.personal and os.path.isabs(typed):
             raise Refusal("a personal rule holds in every project, so --in cannot name an absolute path.", 2)
-        is_folder = os.path.isdir(os.path.join(self.store.work, glob))
         if glob == ".":
             return "**"
-        glob = glob.removeprefix("./")
-        return glob.rstrip("/") + "/" if is_folder else glob
+        if os.path.isdir(os.path.join(self.store.work, glob)):
+            glob = glob.rstrip("/") + "/"
+        return glob.removeprefix("./")
 
     def checked_scope(self, scope: dict[str, list[str]]) -> dict[str, list[str]]:
         checked = {name: [one_line(mask(item)) for item in items] for name, items in scope.items() if items}
@@ -10954,7 +10995,7 @@ class Writer(Memory):
                 raise Refusal(f"--before takes one command, such as 'make deploy', and {command!r} is not that.", 2)
         return checked
 
-    def check_draft(self, draft: Draft) -> None:
+    def prepare(self, draft: Draft) -> None:
         """Mask a draft, and refuse what cannot be journaled."""
         store, guess = self.store, not draft.verbatim
         draft.text, draft.headline = mask(draft.text, guess), one_line(mask(draft.headline, guess))
@@ -10969,12 +11010,13 @@ class Writer(Memory):
                 reason = "--valid-from says when a fact became true, so it cannot lie ahead"
                 raise Refusal(f"{reason}. Put the date in the text.", 2)
             draft.valid = local_time(valid)
-        if draft.about and os.path.isdir(draft.about) and self.inside(draft.about):
+        path = draft.about and self.inside(draft.about)
+        if path and os.path.isdir(draft.about):
             draft.scope["in"], draft.about = [*draft.scope.get("in", ()), draft.about], ""
+        elif path and os.path.isfile(draft.about):
+            draft.about = self.project.claims.content_mark(quote(path))
         elif draft.about:
-            if not self.inside(draft.about) or not os.path.isfile(draft.about):
-                raise Refusal(f"--about needs a file or folder inside {store.work}, and {draft.about} is not one.")
-            draft.about = self.project.claims.content_mark(quote(self.inside(draft.about)))
+            raise Refusal(f"--about needs a file or folder inside {store.work}, and {draft.about} is not one.")
         draft.scope = self.checked_scope(draft.scope)
         if draft.locked and not (draft.core or draft.scope):
             raise Refusal("only a Tier 1 line or a rule can be locked. Add --core rule.", 2)
@@ -10984,7 +11026,7 @@ class Writer(Memory):
 
     def log(self, draft: Draft) -> Logged:
         store, typed = self.store, draft.text
-        self.check_draft(draft)
+        self.prepare(draft)
         store.check(create=True)
         if not store.personal:
             draft.more["anchors"] = self.project.claims.find(draft.text, relative(store.work, os.getcwd()))
@@ -11006,7 +11048,9 @@ class Writer(Memory):
             for run in runs:
                 if not store.log(run):
                     raise Refusal(f"there is no run {run}. `history` lists them.")
-            marked = Marking(self.project, self.caller, action, asked).carry_out(entries) if entries else []
+            marked = []
+            if entries:
+                marked = Marking(self.project, self.caller, action, asked).carry_out(entries)
             store.record("", [Record({"done": run}) for run in runs])
         if action == "rule":
             self.leave_word("wrote", entries)
@@ -11025,8 +11069,9 @@ class Writer(Memory):
             raise Refusal("give the leaked string on stdin, 6 characters to 64 KB long: redact < FILE")
         with self.store.writing(thorough=True):
             files = Eraser(self.store).redact(self.caller, secret)
-            said = f"Redacted a leaked string in {plural(files, 'file')}."
-            return journal(self.store, self.caller, Draft(said, 2)) if files else None
+            if not files:
+                return None
+            return journal(self.store, self.caller, Draft(f"Redacted a leaked string in {plural(files, 'file')}.", 2))
 
     def forget(self, ids: list[str]) -> list[str]:
         """Returns the captures that remain of the same runs."""
@@ -11083,25 +11128,28 @@ class Reader(Memory):
         if edited := store.catalog.changed(path for path in paths if path.startswith(LOGS)):  # by hand, in an old log
             store.refresh(thorough=True, paths=edited)
             facts, by_id = self.find(query)
-        unknown = [id for id in query.ids if kind_of(id) == "entry" and not by_id]
-        facts = [fact for fact in facts if not unknown or unknown[0].lower() in fact.text.lower()]
-        if unknown and not facts:
-            raise Refusal(f"there is no entry {unknown[0]}. Search by words instead: recall 'some words'")
-        shown = list(map(project.branches.as_it_stands, facts if by_id else facts[: query.limit]))
         if by_id:
-            results = [describe(project, fact, fact.text[: 2 * MAX_ENTRY], aged) for fact in shown]
-            recalled = Recalled(results, [details_of(project, fact) for fact in shown])
-            used = [fact.id for fact in shown if kind_of(fact.id) in ("entry", "pattern") and not fact.is_forgotten]
-            self.note_recall([Record({"used": id, "as": "read"}) for id in used])
-            return recalled
+            return self.open(list(map(project.branches.as_it_stands, facts)), aged)
+        if unknown := next((id for id in query.ids if kind_of(id) == "entry"), ""):
+            facts = [fact for fact in facts if unknown.lower() in fact.text.lower()]
+            if not facts:
+                raise Refusal(f"there is no entry {unknown}. Search by words instead: recall 'some words'")
+        shown = list(map(project.branches.as_it_stands, facts[: query.limit]))
         results = [describe(project, fact, passage(fact.text, query.text), aged) for fact in shown]
         if searched_in_vain(shown) and not query.is_narrowed:
             self.note_recall([Record({"miss": "recall"}, clip(query.text or query.key, 200))])
         return Recalled(results, more=sum(bool(fact.coverage) for fact in facts[query.limit :]))
 
+    def open(self, facts: list[Fact], aged: bool) -> Recalled:
+        results = [describe(self.project, fact, fact.text[: 2 * MAX_ENTRY], aged) for fact in facts]
+        details = [details_of(self.project, fact) for fact in facts]
+        used = [fact.id for fact in facts if kind_of(fact.id) in ("entry", "pattern") and not fact.is_forgotten]
+        self.note_recall([Record({"used": id, "as": "read"}) for id in used])
+        return Recalled(results, details)
+
     def about(self, query: Query) -> list[Fact]:
         store = self.store
-        path = "." if same_file(store.work, query.about) else composed(relative(store.work, query.about))
+        path = self.inside(query.about)
         if not path:
             raise Refusal(f"--about needs a file or folder inside {store.work}, and {query.about} is not one.")
         words, tags = set(terms(query.text)), set(query.tags)
@@ -11123,40 +11171,41 @@ class Reader(Memory):
                 noted = [(old.value, old.text) for old in today]
                 store.record(run.id, [record for record in records if (record.value, record.text) not in noted])
 
+    def files_among(self, paths: list[str]) -> list[str]:
+        return unique(composed(name) for path in paths[:20] if (name := relative(self.store.work, path)))
+
     def remind(self, occasion: Occasion) -> Reminders:
         """What this context should hear now. It waits for no lock."""
-        store = self.store
-        paths, changed = (
-            unique(present(*(composed(relative(store.work, path)) for path in named[:20])))
-            for named in (occasion.paths, occasion.changed)
-        )
+        paths, changed = self.files_among(occasion.paths), self.files_among(occasion.changed)
         commands = [words for words in occasion.commands if words[1:] and words[0] not in PLAIN_PROGRAMS]
-        if not (occasion.prompt or occasion.errors or paths or changed or commands) or not self.is_ready():
+        if not (occasion.prompt or occasion.errors or paths or changed or commands) or not self.get_ready():
             return Reminders()
         reminding = Reminding(self.project, Context(self.session, occasion.agent))
-        steps: list[tuple[Any, Callable[[Any], None]]] = [
-            (changed, reminding.of_changes),
-            (occasion.prompt, reminding.of_prompt),
-            (occasion.errors, reminding.of_errors),
-            (paths, partial(reminding.of_files, written=occasion.written)),
-            (commands, reminding.of_commands),
-        ]
-        for given, step in steps:
-            if given:
-                step(given)
+        if changed:
+            reminding.of_changes(changed)
+        if occasion.prompt:
+            reminding.of_prompt(occasion.prompt)
+        if occasion.errors:
+            reminding.of_errors(occasion.errors)
+        if paths:
+            reminding.of_files(paths, occasion.written)
+        if commands:
+            reminding.of_commands(commands)
         return reminding.result
 
-    def is_ready(self) -> bool:
-        """Whether reminders are wanted, and can be trusted after a step of catching up."""
+    def get_ready(self) -> bool:
+        """Take a step of catching up, if reminders are wanted. Returns whether they can be given."""
         store = self.store
-        if store.settings.reminders:
-            store.patience = store.effort = 0
-            store.refresh()
-        return store.settings.reminders and store.is_whole
+        if not store.settings.reminders:
+            return False
+        store.patience = store.effort = 0
+        store.refresh()
+        return store.is_whole
 
     def rules_before(self, call: str, is_tool: bool, agent: str, has_steps: bool) -> list[Line]:
-        ids = rules_against(self.store, call, is_tool) if self.is_ready() else []
-        return hold_back(self.project, Context(self.session, agent), ids, call, has_steps) if ids else []
+        if self.get_ready() and (ids := rules_against(self.store, call, is_tool)):
+            return hold_back(self.project, Context(self.session, agent), ids, call, has_steps)
+        return []
 
     def history(self, since: float, limit: int) -> list[Log]:
         """The latest runs, newest first. One that journaled nothing has its requests."""
@@ -11249,32 +11298,38 @@ class Curator(Memory):
             store.catalog.check_every_file()
         with store.writing(thorough=True):
             Eraser(store).catch_up()
-        runs = sorted(map(log_name, store.logs.versions()), key=id_order) if store.publisher else []
-        for at in range(0, len(runs), 2 * BATCH):
-            with store.writing():
-                publish_missing(self.project, runs[at : at + 2 * BATCH])
+        if store.publisher:
+            runs = sorted(map(log_name, store.logs.versions()), key=id_order)
+            for at in range(0, len(runs), 2 * BATCH):
+                with store.writing():
+                    publish_missing(self.project, runs[at : at + 2 * BATCH])
         rebuild_index(store)
 
     def maintain(self, only: str = "", apply: Sequence[str] = (), dismiss: Sequence[str] = ()) -> Worklist:
         """The safe pass, then the stages that are due, then whatever is to be settled."""
         store, caller, worklist = self.store, self.caller, Worklist()
         numbers = [*apply, *dismiss]
-        listing = not numbers or "all" in numbers and not store.queue.proposals
+        wants_all_unseen = "all" in numbers and not store.queue.proposals
+        listing = not numbers or wants_all_unseen
         if listing:
             self.check_everything()
         with store.writing(thorough=True):
             if listing:
-                own = find_run(store, caller)
-                worklist.archived = upkeep(store, own.id if own else "", decay=True)
+                own = find_run(store, caller) or Run("")
+                worklist.archived = upkeep(store, own.id, decay=True)
         survey = Survey(self.project)  # outside the lock, so that no hook waits for it
-        stages = due_stages(survey) if listing and not only else set(present(only))
+        stages = set(present(only))
+        if listing and not only:
+            stages = due_stages(survey)
         proposals = propose(survey, stages)
         with store.writing():
             if listing and store.settings.maintenance_mode == "auto":
                 certain = [found for found in proposals if found.certain]
                 worklist.settled += settle_all(survey, caller, certain, apply=True)
                 proposals = [found for found in proposals if survey.moved.isdisjoint(found.ids)]
-            listed = number_proposals(survey, proposals, stages, only) if listing or only else proposals
+            listed = proposals
+            if listing or only:
+                listed = number_proposals(survey, proposals, stages, only)
             worklist.settled += settle_numbers(survey, caller, listed, apply, dismiss)
             if stages:
                 store.config.save(last_maintenance_run=store.count)
@@ -11300,7 +11355,9 @@ class Curator(Memory):
 
 def clock() -> float:
     setting = os.environ.get("BIMRI_NOW")
-    now = parse_time(setting) if setting else float(int(time.time()))
+    if not setting:
+        return float(int(time.time()))
+    now = parse_time(setting)
     if now is None:
         raise Refusal(f"BIMRI_NOW is {setting!r}. Unset it, or give an ISO 8601 time such as 2026-06-10T09:00:00Z.")
     return now
@@ -11308,10 +11365,12 @@ def clock() -> float:
 
 def seen_from(site: Site, cwd: str) -> Site:
     """The same project in the caller's checkout, if that is another worktree of the repository."""
-    git, here = site.git, find_git(cwd) if site.git and cwd != site.work else None
-    if not git or not here or here.common != git.common or here.top == git.top:
+    if not site.git or cwd == site.work:
         return site
-    below = os.path.relpath(site.work, git.top)
+    here = find_git(cwd)
+    if not here or here.common != site.git.common or here.top == site.git.top:
+        return site
+    below = os.path.relpath(site.work, site.git.top)
     other = find_site(os.path.normpath(os.path.join(here.top, below)), exact=True)
     return other if other.root == site.root else site
 
@@ -11319,7 +11378,10 @@ def seen_from(site: Site, cwd: str) -> Site:
 def open_store(root: str = "", start: str = "", cwd: str = "", whole_checkout: bool = False) -> Store:
     cwd = cwd or start or os.getcwd()
     root = root or os.environ.get("BIMRI_ROOT", "")
-    site = find_site(os.path.abspath(root), exact=True) if root else find_site(start or cwd, False, whole_checkout)
+    if root:
+        site = find_site(os.path.abspath(root), exact=True)
+    else:
+        site = find_site(start or cwd, whole_checkout=whole_checkout)
     return Store(seen_from(site, cwd), clock())
 
 
@@ -11335,7 +11397,9 @@ def conversations_store(root: str, caller: Caller) -> Store:
         return store
     if find_git(began):
         return open_store(start=began, cwd=os.getcwd(), whole_checkout=True)
-    if store.site.git and relative(began, store.work) or is_home(began) and not repositories:
+    stands_in_one = store.site.git and relative(began, store.work)
+    has_no_project = is_home(began) and not repositories
+    if stands_in_one or has_no_project:
         return store
     store = open_store(start=(repositories or [began])[-1])
     below = [os.path.join(began, name) for name in os.listdir(began)[:200]]
@@ -11350,14 +11414,15 @@ def remove_store(root: str, is_users: bool) -> None:
     files = Folder(root)
     files.remove(STATE)
     if is_users:
-        return shutil.rmtree(root, ignore_errors=True)
+        shutil.rmtree(root, ignore_errors=True)
+        return
     files.remove(HOT)
     for item in sorted(os.scandir(files.path(".bimri")), key=lambda item: item.name == "id"):
         if item.is_dir(follow_symlinks=False):
             shutil.rmtree(item.path)
         else:
             os.unlink(item.path)
-    return os.rmdir(files.path(".bimri"))
+    os.rmdir(files.path(".bimri"))
 
 
 def move_store(store: Store, target: str) -> None:
@@ -11384,9 +11449,10 @@ def move_store(store: Store, target: str) -> None:
         if not store.site.is_users:
             store.site.registry.bind(target)
         if store.safe and os.path.isdir(store.safe.own.root):
-            shutil.rmtree(f"{store.safe.own.root}.moved", ignore_errors=True)
-            os.rename(store.safe.own.root, f"{store.safe.own.root}.moved")
-            shutil.rmtree(f"{store.safe.own.root}.moved")
+            aside = f"{store.safe.own.root}.moved"
+            shutil.rmtree(aside, ignore_errors=True)
+            os.rename(store.safe.own.root, aside)
+            shutil.rmtree(aside)
         remove_store(store.root, store.site.is_users)
 
 
@@ -11434,8 +11500,6 @@ BRIEF_LINE = 340
 
 def units(text: str) -> int:
     """The length of a line as Claude Code counts it."""
-    if text.isascii():
-        return len(text) + 1
     return len(text.encode("utf-16", "replace")) // 2  # the byte order mark stands in for the line end
 
 
@@ -11470,11 +11534,12 @@ def memory_lines(brief: Brief, room: int, measure: Callable[[str], int]) -> list
     shown: list[str] = []
     omitted = 0
     for heading, lines in [*sections, (GUESTS_HEADING, rendered(brief.guests))]:
-        kept = [] if omitted else fit(lines, room - 300, measure)
+        kept = fit(lines, room - 300, measure)
         omitted += len(lines) - len(kept)
         if kept:
             shown += [heading, *kept]
-            room -= sum(map(measure, [heading, *kept]))
+            room -= measure(heading)
+        room -= sum(map(measure, lines))  # also of those that stayed out, so that no later section takes their place
     if more_rules := brief.more_rules + len(brief.rules) - len(rules):
         shown.append(f"({plural(more_rules, 'more rule')} will come when the work touches them.)")
     if omitted:
@@ -11523,10 +11588,10 @@ def run_lines(brief: Brief, measure: Callable[[str], int]) -> list[str]:
     if brief.more_unfinished:
         were = "was" if brief.more_unfinished == 1 else "were"
         lines.append(f"{plural(brief.more_unfinished, 'earlier run')} {were} cut short too; `history` has more.")
-    own = fit((f"  {line.render(250)}" for line in brief.own[:20]), 1500, measure)
+    own = fit((f"  {line.render(250)}" for line in brief.own), 1500, measure)
     if own:
         lines += ["Journaled in this run:", *own]
-    if omitted := len(brief.own) - len(own):
+    if omitted := brief.journaled - len(own):
         lines.append(f"  ({omitted} more: {brief.command} recall {brief.run})")
     return lines
 
@@ -11753,8 +11818,10 @@ def is_idle(log: Log) -> bool:
 
 def deeds_of(log: Log) -> list[str]:
     """What a run journaled or, failing that, was asked."""
+    if not log.entries:
+        return [f"Asked: {excerpt(request, 120)}" for request in log.captured("Asked")[-1:]]
     lines = [f"{record.id} {excerpt(record.text, 120, record.guess)}" for record in log.entries]
-    return at_most(5, lines) or [f"Asked: {excerpt(request, 120)}" for request in log.captured("Asked")[-1:]]
+    return at_most(5, lines)
 
 
 def to_the_minute(time: str) -> str:
@@ -11919,7 +11986,8 @@ ul { margin: 0; padding: 0 1rem }
 table { border-collapse: collapse; width: 100% } th { text-align: left; opacity: .6; font-weight: 500 }
 td, th { padding: .25rem .7rem .25rem 0; border-bottom: 1px solid #8883; vertical-align: top; white-space: nowrap }
 td:last-child { white-space: normal; width: 100% } small { display: block; opacity: .75 }
-svg text { fill: currentColor; font-size: 12px; opacity: .7 } .alarm { color: #dc4b4b; font-weight: 600 }
+figure { margin: 0; max-width: max(12rem, var(--bars) * 5rem) } figure svg { width: 100%; height: 8rem }
+figcaption { display: flex; justify-content: space-between } .alarm { color: #dc4b4b; font-weight: 600 }
 .success { fill: #2f9e63 } .partial { fill: #e0b03a } .overflow { fill: #9b5de5 } .fail { fill: #dc4b4b }
 .unrecorded { fill: #9aa3ad } .open { fill: #3b9bd6 }
 .key { display: inline-block; margin-right: 1rem } [hidden] { display: none !important }
@@ -11927,7 +11995,6 @@ input { font: inherit; box-sizing: border-box; width: 100%; margin-top: 1.8rem; 
 @media (max-width: 40rem) {
   th { display: none } tr { display: block; padding: .3rem 0; border-bottom: 1px solid #8883 }
   td { display: inline-block; border: 0; padding: 0 .7rem 0 0 } td:last-child { display: block; width: auto }
-  svg text { font-size: 26px }
 }
 """
 REPORT_FILTER = """<input type="search" id="filter" placeholder="Filter the entries" aria-label="Filter the entries">
@@ -11956,24 +12023,21 @@ def outcome_chart(history: list[PastRun]) -> str:
         if run.started:
             bars[int(run.started // DAY - first) // period][run.outcome or "open"] += 1
     tallest = max(sum(bar.values()) for bar in bars.values())
-    step = 960 / max(12, max(bars) + 1)
     shapes = ""
     for place, bar in bars.items():
-        column = f'x="{place * step:.1f}" width="{step * 0.84:.1f}"'
-        date = iso_date((first + place * period) * DAY)
-        top = 160.0
+        date, top = iso_date((first + place * period) * DAY), tallest
         for outcome in filter(bar.get, SIGNS):
-            height = 128 * bar[outcome] / tallest
-            top -= height
-            box = f'{column} y="{top:.1f}" height="{height:.1f}"'
-            tip = f"{date}: {bar[outcome]} {outcome}"
-            shapes += f'<rect {box} class="{outcome}"><title>{tip}</title></rect>'
+            count = bar[outcome]
+            top -= count
+            box = f'x="{place}" y="{top}" width="0.84" height="{count}"'
+            shapes += f'<rect {box} class="{outcome}"><title>{date}: {count} {outcome}</title></rect>'
+    width = max(bars) + 1
     return (
-        f'<svg viewBox="0 0 960 196" role="img" aria-label="Outcomes over time">{shapes}'
-        f'<text y="22">Runs per {plural(period, "day").removeprefix("1 ")}, at most {tallest}</text>'
-        f'<text y="190">{iso_date(first * DAY)}</text>'
-        f'<text x="{max(340, (max(bars) + 0.84) * step):.0f}" y="190" text-anchor="end">'
-        f"{iso_date(last * DAY)}</text></svg>"
+        f'<figure style="--bars: {width}">'
+        f"<small>Runs per {plural(period, 'day').removeprefix('1 ')}, at most {tallest}</small>"
+        f'<svg viewBox="0 0 {width} {tallest}" preserveAspectRatio="none" role="img" aria-label="Outcomes over time">'
+        f"{shapes}</svg><figcaption><small>{iso_date(first * DAY)}</small>"
+        f"<small>{iso_date(last * DAY)}</small></figcaption></figure>"
     )
 
 
@@ -12007,8 +12071,8 @@ def failure_reasons(logs: list[Log]) -> list[str]:
     for log in logs:
         if log.outcome in FAILURES:
             runs[f"{log.outcome}: {log.reason}"].append(log.run)
-    lines = [f"{', '.join(ids[:5])} {reason}" for reason, ids in runs.items()]
-    return lines[:5]
+    latest = list(runs)[:5]
+    return [f"{', '.join(runs[reason][:5])} {reason}" for reason in latest]
 
 
 def outcome_legend(counts: dict[str, int]) -> Iterator[str]:
@@ -12036,7 +12100,8 @@ def entry_rows(report: Report, tier: int) -> Iterator[list[str]]:
 
 
 def tier_table(report: Report, tier: int, heads: str) -> str:
-    size, cap = plural(len(report.entries[tier]), "line"), report.status.caps[str(tier)]
+    size = plural(len(report.entries[tier]), "line")
+    cap = report.status.caps[str(tier)]
     title = f"Tier {tier}: {TIER_NAMES[tier]} ({size}, cap {cap})"
     return html_table(title, heads, entry_rows(report, tier))
 
