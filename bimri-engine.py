@@ -10191,7 +10191,7 @@ def capture(store: Store, run: Run, skeleton: Skeleton) -> None:
         return  # another hook has read them meanwhile
     if skeleton.spoke or skeleton.shown:
         run.shown, run.finished, run.mid_turn = skeleton.shown, skeleton.finished, not skeleton.finished
-        run.cause = last_words(skeleton.cause[:2000]) if skeleton.shown == "fail" else ""
+        run.cause = last_words(skeleton.cause) if skeleton.shown == "fail" else ""
 
     if skeleton.changed:
         note_deed(store, run.id, "edit")

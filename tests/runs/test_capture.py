@@ -224,3 +224,12 @@ def test_a_command_that_codex_refused_without_an_event_is_a_failed_one(bimri):
     worked = codex_call("2", "cat old.log", 0, "Process exited with code 1")
     bimri.hook("SessionEnd", **transcribe(bimri, user("Tidy up."), *refused, *worked))
     assert bimri.json("recall", "R001-C01")[0]["text"] == "Asked: Tidy up.\nFailed: touch ../outside"
+
+
+def test_a_long_error_is_masked_before_it_is_cut(bimri):
+    key = "ghp_" + "Ab3" * 12
+    error = {"type": "text", "text": "Denied. " * 248 + key}
+    bimri.hook("SessionStart")
+    bimri.hook("SessionEnd", **transcribe(bimri, user("Go."), assistant(error, isApiErrorMessage=True)))
+    assert "Denied." in bimri.run_log("R001")
+    assert key[:12] not in bimri.run_log("R001")
