@@ -12143,19 +12143,16 @@ LOAD_NEAREST = (
     f"import os; __file__ = next(filter(os.path.isfile, ('../' * n + '{ENGINE}' for n in range(40)))); {LOADER}"
 )
 EVERYDAY = ("start", "close", "log", "mark", "pattern", "outcome", "recall", "status", "maintain", "history")
-COPILOT_TOOLS = (
-    "view|edit|create|bash|apply_patch|Shell"  # Copilot CLI runs Claude Code's hooks, but has no PostToolBatch
-)
 
 
 @dataclass
 class Client:
     folder: str  # of its settings, in a project and at home
-    settings: list[str]  # the first has the hooks; all have the permission rules
+    settings: str  # the file there that has the hooks and the permission rules
     events: list[str]
+    matchers: dict[str, str]  # the tools for which an event is wired, if not for all
     headless: str
-    commands: str  # matches the tools that a rule may come before
-    home: str = ""  # where its folder is, by a variable, if that is set
+    home: str  # where its folder is, by a variable, if that is set
     directory: str = ""  # the variable that names the project
     timeout: int = 10
     allow: list[str] = field(default_factory=list)  # where it keeps permission rules
@@ -12167,16 +12164,19 @@ class Client:
     @property
     def hooks(self) -> str:
         """A project's file that wires them."""
-        return f"{self.folder}/{self.settings[0]}"
+        return f"{self.folder}/{self.settings}"
 
 
 CLIENTS = {
     "claude": Client(
         ".claude",
-        ["settings.json", "settings.local.json"],  # in an untrusted folder only the rules of the second count
+        "settings.json",
         "SessionStart SessionEnd SubagentStart UserPromptSubmit PreToolUse PostToolBatch PostToolUse Stop".split(),
+        {  # Copilot CLI runs these hooks too. It has a dash in the names of MCP tools, and no PostToolBatch.
+            "PreToolUse": "Bash|PowerShell|Shell|apply_patch|mcp__.*|.+-.+",
+            "PostToolUse": "view|edit|create|bash|apply_patch|Shell",
+        },
         "claude -p",
-        "Bash|PowerShell|Shell|apply_patch|mcp__.*|.+-.+",  # the last is for Copilot CLI's MCP tools
         home="CLAUDE_CONFIG_DIR",
         directory="CLAUDE_PROJECT_DIR",
         allow=["permissions", "allow"],
@@ -12186,18 +12186,18 @@ CLIENTS = {
     ),
     "codex": Client(
         ".codex",
-        ["hooks.json"],
+        "hooks.json",
         ["SessionStart", "SessionEnd", "SubagentStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"],
+        {"PreToolUse": "Bash|mcp__.*"},
         "codex exec",
-        "Bash|mcp__.*",
         home="CODEX_HOME",
     ),
     "gemini": Client(
         ".gemini",
-        ["settings.json"],
+        "settings.json",
         ["SessionStart", "SessionEnd", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent"],
+        {"BeforeTool": "run_shell_command|mcp_.*"},
         "gemini -p",
-        "run_shell_command|mcp_.*",
         home="GEMINI_CLI_HOME/.gemini",
         directory="GEMINI_PROJECT_DIR",
         timeout=10000,
@@ -12210,11 +12210,13 @@ CLIENTS = {
 
 # ---- Payloads
 
-TOOL_EVENTS = (b'"PostTool', b'"AfterTool"')
+MAY_BE_HUGE = rb'"(?:PostTool|AfterTool"|tool_|UserPromptSubmit")'  # events that are skipped if over the limit
 TWIN_SECONDS = 10  # within which a second hook with the same event is taken for a twin
 PAYLOAD_SECONDS = 6  # for which a hook waits for its payload, well inside its own timeout
 READERS = "cat head tail sed less more nl bat awk grep rg type Get-Content".split()
 CHANGERS = "rm mv tee touch cp".split()
+SHELL_TOOLS = ("bash", "powershell", "shell", "run_shell_command")
+PATCHED_FILE = r"(?m)^\*\*\* (?:(?:Update|Add|Delete) File|Move to): (.+)"
 EDIT_TEXTS = ("new_string", "old_string", "content", "file_text", "new_str", "old_str", "new_source", "body")
 CURSOR_EVENTS = {"beforeSubmitPrompt": "UserPromptSubmit", "postToolUseFailure": "PostToolUse"}
 CLIENT_LINES = r"(?im)^(?:exit code|process group|</?untrusted|<shellid).*|^Output: "  # around a command's output
@@ -12226,26 +12228,26 @@ def read_payload() -> dict[str, Any]:
     import _thread
 
     received = bytearray()
-    parsed: list[dict[str, Any]] = []
+    payload: dict[str, Any] = {}
     done = _thread.allocate_lock()
 
     def read() -> None:
         with suppress(OSError):
-            while not parsed and (chunk := os.read(0, 1 << 20)):
+            while not payload and (chunk := os.read(0, 1 << 20)):
                 if len(received) <= MAX_PAYLOAD:  # the rest is only drained, to spare the client
                     received.extend(chunk)
                 if chunk.rstrip().endswith(b"}") and len(received) <= MAX_PAYLOAD:
-                    parsed.extend(filter(None, [read_object(decode(bytes(received)))]))
+                    payload.update(read_object(decode(bytes(received))))
         done.release()
 
     done.acquire()
     _thread.start_new_thread(read, ())
-    done.acquire(timeout=0.7 if os.isatty(0) else PAYLOAD_SECONDS)
-    if parsed:
-        return parsed[0]
+    done.acquire(timeout=PAYLOAD_SECONDS)
+    if payload:
+        return payload
     if len(received) <= MAX_PAYLOAD:
         raise Refusal("its payload was no JSON object")
-    if any(event in received[:5000] for event in (*TOOL_EVENTS, b'"tool_', b'"UserPromptSubmit"')):
+    if re.search(MAY_BE_HUGE, received[:5000]):
         return {}
     raise Refusal("its payload was over 16 MB")
 
@@ -12257,26 +12259,48 @@ def files_of_command(commands: list[list[str]]) -> tuple[list[str], list[str]]:
     for program, *words in commands:
         paths = [os.path.join(folder, word) for word in words if not word.startswith(("-", ">"))]
         edits_in_place = program in ("sed", "perl") and any(word.startswith(("-i", "-pi")) for word in words)
-        if program == "cd" and words:
-            folder = paths[0] if paths else folder
-        elif program in CHANGERS or edits_in_place or program == "git" and words[:1] in (["rm"], ["mv"]):
+        git_changes = program == "git" and words[:1] in (["rm"], ["mv"])
+        if program == "cd" and paths:
+            folder = paths[0]
+        elif program in CHANGERS or edits_in_place or git_changes:
             changed += paths
         elif program in READERS:
             read += paths
         elif program == "ls":  # of a folder, in which a file may be about to be made
             read += [os.path.join(path, "") for path in paths]
-        pairs = zip_longest(words, words[1:], fillvalue="")
-        targets = [after for word, after in pairs if word in (">", ">>")]
-        changed += [os.path.join(folder, target) for target in targets if target and target != os.devnull]
+        targets = [after for word, after in zip(words, words[1:]) if word in (">", ">>")]
+        changed += [os.path.join(folder, target) for target in targets if target not in ("", os.devnull)]
     return read, changed
 
 
-def strings_in(given: dict[str, Any]) -> Iterator[str]:
-    """The values of a tool's input that could be paths, under whatever keys."""
-    for name, value in given.items():
-        for item in value[:20] if isinstance(value, list) else [value]:
-            if isinstance(item, str) and 0 < len(item) < 1000 and "\n" not in item and name not in EDIT_TEXTS:
-                yield whole_characters(item).replace("\0", " ")
+def string_of(value: object) -> str:
+    """A string of a payload, fit to be written or to name a file."""
+    return whole_characters(value).replace("\0", " ") if isinstance(value, str) else ""
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+class ToolCall:
+    """One call of a tool, in any client's payload."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.fields, self.tool = fields, string_of(fields.get("tool_name"))
+        self.input: Any = fields.get("tool_input")
+        if not isinstance(self.input, dict):  # Copilot CLI's patch is the input itself
+            self.input = {"command": self.input}
+        self.command = text_of(self.input.get("command") or self.input.get("cmd"))
+
+    @cached_property
+    def answer(self) -> str:
+        return text_of(list(map(self.fields.get, ("tool_response", "tool_result", "tool_output", "error"))))
+
+    def paths(self, ending: str = "") -> list[str]:
+        """The values of its input that could be paths, under whatever keys have this ending."""
+        names = [name for name in self.input if name.endswith(ending) and name not in EDIT_TEXTS]
+        values = [string_of(item) for name in names for item in as_list(self.input[name])[:20]]
+        return [value for value in values if 0 < len(value) < 1000 and "\n" not in value]
 
 
 def codex_failed(transcript: str, call: str) -> bool | None:
@@ -12287,6 +12311,10 @@ def codex_failed(transcript: str, call: str) -> bool | None:
             if encode(call) in row and (status := re.search(rb'"exit_code": ?(-?\d+)', row)):
                 return status[1] != b"0"
     return None
+
+
+def is_usable(store: Store) -> bool:
+    return store.exists and store.generation() == 4
 
 
 class Hook:
@@ -12303,6 +12331,7 @@ class Hook:
         self.folder = os.environ.get(CLIENTS[client].directory, "") or self.get("cwd") or os.getcwd()
         self.cwd = self.get("cwd") or self.folder
         self.agent = self.get("agent_id")
+        self.transcript = self.get("transcript_path")
         self.measure = byte_units if client == "codex" else units
         keys = map(self.get, ("parent_agent_id", "conversation_id", "session_id", "sessionId"))
         session = next(filter(None, keys), "")[:200]
@@ -12319,9 +12348,7 @@ class Hook:
         self.session = self.lifecycle.session
 
     def get(self, name: str) -> str:
-        """A string of the payload, fit to be written or to name a file."""
-        value = self.payload.get(name)
-        return whole_characters(value).replace("\0", " ") if isinstance(value, str) else ""
+        return string_of(self.payload.get(name))
 
     def path_of(self, named: str) -> str:
         """As the system spells it. Git Bash has /c/ for a drive."""
@@ -12331,23 +12358,25 @@ class Hook:
 
     def is_first(self) -> bool:
         """Whether no twin has this event, as when a hook is wired both for the user and in the project."""
-        turns = len(self.session.events("stop", "end")) if not self.agent else 0
-        progress = file_stamp(self.get("transcript_path")), os.environ.get("BIMRI_NOW"), turns
-        event = fingerprint(repr([self.event, self.get("source"), self.agent, progress]))
-        now, notes = int(time.time()), self.session.context(f"event {self.agent}")
+        marks = [self.event, self.get("source"), file_stamp(self.transcript), os.environ.get("BIMRI_NOW")]
+        if not self.agent:
+            marks += self.session.events("stop", "end")
+        event, now = fingerprint(repr(marks)), int(time.time())
+        notes = self.session.context(f"event {self.agent}")
         claims = [note.items[0] for note in notes.all() if now - note.size < TWIN_SECONDS]
         twins = [claim for claim in claims if claim.startswith(event)]
-        claim = twins[-1] if twins else f"{event} {now // TWIN_SECONDS}"
-        return notes.claim(Note("event", [claim], now)) != []
+        claim = twins[-1:] or [f"{event} {now // TWIN_SECONDS}"]
+        return notes.claim(Note("event", claim, now)) != []
 
-    def told(self, text: str, reset: bool = False) -> str:
-        """Note which entries a context has heard of, so that no reminder repeats them."""
-        for reader in self.readers() if reset else ():
+    def clear_context(self) -> None:
+        for reader in self.readers():
             for name in (self.agent, f"request {self.agent}"):
                 reader.session.context(name).clear()
-        whole = "\n".join(line for line in text.split("\n") if not line.endswith("…"))
+
+    def note_shown(self, brief: str) -> None:
+        """Note which entries a context has heard of in full, so that no reminder repeats them."""
+        whole = "\n".join(line for line in brief.split("\n") if not line.endswith("…"))
         self.session.context(self.agent).add(Note("shown", shown_ids(whole)))
-        return text
 
     def readers(self, paths: Sequence[str] = ()) -> list[Reader]:
         """Of its project. A conversation that began above several repositories hears from those that it works in."""
@@ -12358,7 +12387,7 @@ class Hook:
             for top in unique(git.top for git in gits if relative(self.folder, git.top)):
                 Whereabouts(self.caller.session).note(top)
                 stores.append(open_store(start=top))
-        usable = [store for store in stores if store.exists and store.generation() == 4 and store.settings.enabled]
+        usable = [store for store in stores if is_usable(store) and store.settings.enabled]
         rules = Folder(data_folder()).text(f"personal/{RULES}").replace(RULES_TEMPLATE, "")
         if "[in:" in rules or "[before:" in rules:  # the user's own, which hold in every project
             usable.append(personal_store(self.store.now))
@@ -12378,85 +12407,91 @@ class Hook:
                 texts.append(text)
         return "\n".join(present(*texts))
 
-    def read_call(self, call: dict[str, Any], occasion: Occasion) -> None:
+    def read_call(self, call: ToolCall, occasion: Occasion) -> None:
         """Add to `occasion` what one tool call touched, wrote and ran, and its output if it failed."""
-        given = call.get("tool_input")
-        given = given if isinstance(given, dict) else {"command": given}  # Copilot CLI's patch is the input itself
-        command = text_of(given.get("command") or given.get("cmd"))
-        answer = text_of([call.get(name) for name in ("tool_response", "tool_result", "tool_output", "error")])
-        read, changed = list(strings_in(given)), []
-        written = text_of([given.get(name) for name in EDIT_TEXTS]).strip()
-        if call.get("tool_name") in EDIT_TOOLS:
+        read, changed = call.paths(), []
+        written = text_of(list(map(call.input.get, EDIT_TEXTS))).strip()
+        if call.tool in EDIT_TOOLS:
             self.session.add("edit")
-        if "*** Begin Patch" in command:
-            changed, written = re.findall(r"(?m)^\*\*\* (?:(?:Update|Add|Delete) File|Move to): (.+)", command), command
-        elif command:
-            commands = list(simple_commands(command))
+        if "*** Begin Patch" in call.command:
+            changed, written = re.findall(PATCHED_FILE, call.command), call.command
+        elif call.command:
+            commands = list(simple_commands(call.command))
             read, changed = files_of_command(commands)
-            written = command if changed else ""  # as in `cat > FILE <<EOF`
-            if "bimri" in command:
-                self.note_answer(command, answer)
+            written = call.command if changed else ""  # as in `cat > FILE <<EOF`
+            if "bimri" in call.command:
+                self.note_answer(call)
             occasion.commands += [words for words in commands if "bimri" not in " ".join(words[:2])]
-            reads = any(words[0] in (*READERS, "git", "find") for words in commands[:1])
-            if self.has_failed(command, answer, reads):
-                occasion.errors.append(re.sub(CLIENT_LINES, "", answer))
-        elif written or call.get("tool_name") in EDIT_TOOLS:
-            changed = [path for path in read if os.path.isfile(self.path_of(path))] or strings_named_path(given)
+            if self.has_failed(call, commands):
+                occasion.errors.append(re.sub(CLIENT_LINES, "", call.answer))
+        elif written or call.tool in EDIT_TOOLS:
+            changed = [path for path in read if os.path.isfile(self.path_of(path))] or call.paths("path")
         occasion.changed += map(self.path_of, changed)
-        is_new = changed if call.get("tool_name") in ("Write", "write_file", "create") else []
         occasion.paths += filter(os.path.exists, map(self.path_of, read + changed))
-        occasion.paths += map(self.path_of, is_new)
+        if call.tool in ("Write", "write_file", "create"):
+            occasion.paths += map(self.path_of, changed)
         if written:
             occasion.written += f"\n{written[:100_000]}"
 
-    def note_answer(self, command: str, answer: str) -> None:
+    def note_answer(self, call: ToolCall) -> None:
         """Entries that one of our own commands has printed in this context need no reminder."""
         self.session.add("tool")
-        ids = shown_ids(answer[:20_000].replace("Output: ", ""))
-        wrote = bool(re.search(r"bimri\S* (?:log|mark rule) ", command))
-        if ids:
-            self.session.context(self.agent).add(Note("wrote" if wrote else "shown", ids))
-        if ids and wrote and self.agent:
+        ids = shown_ids(call.answer[:20_000].replace("Output: ", ""))
+        if not ids:
+            return
+        wrote = re.search(r"bimri\S* (?:log|mark rule) ", call.command)
+        self.session.context(self.agent).add(Note("wrote" if wrote else "shown", ids))
+        if wrote and self.agent:
             self.session.context("").add(Note("subagent", ids))
 
-    def has_failed(self, command: str, answer: str, reads: bool) -> bool:
+    def has_failed(self, call: ToolCall, commands: list[list[str]]) -> bool:
         """Where the exit status is unknown or a pipe has lost it, an error that is not read from a file tells."""
-        if "xit code" in answer.lower() and re.search(FAILED_COMMAND, answer):
+        if "xit code" in call.answer.lower() and re.search(FAILED_COMMAND, call.answer):
             return True
-        is_lost = "|" in command or "; " in command or self.is_cursor
-        if not (is_lost or self.client == "codex") or "bimri" in command or not error_segments(answer):
+        is_lost = "|" in call.command or "; " in call.command or self.is_cursor
+        is_untold = is_lost or self.client == "codex"
+        if not is_untold or "bimri" in call.command or not error_segments(call.answer):
             return False
-        known = codex_failed(self.get("transcript_path"), self.get("tool_use_id") or "?!") if not is_lost else None
-        return not reads if known is None else known
+        if not is_lost and (failed := codex_failed(self.transcript, self.get("tool_use_id") or "?!")) is not None:
+            return failed
+        return not commands or commands[0][0] not in (*READERS, "git", "find")
 
 
-def strings_named_path(given: dict[str, Any]) -> list[str]:
-    return list(strings_in({name: value for name, value in given.items() if name.endswith("path")}))
+def users_guide(folder: str) -> str:
+    """Under a user install the agent's instructions come with the brief, unless the project has them."""
+    if "BIMRI:START" in Folder(folder).text("AGENTS.md"):
+        return ""
+    unwritable = f"BIMRI cannot write {data_folder()}. Ask your user to allow that, or to set XDG_DATA_HOME."
+    return read_text(os.path.join(data_folder(), "guide.md")) or unwritable
 
 
 def on_start(hook: Hook) -> str:
     """With no session to close it, a run would only become a false orphan. A user's hook makes no store."""
-    guide = ""
-    if hook.for_user and "BIMRI:START" not in Folder(hook.folder).text("AGENTS.md"):
-        unwritable = f"BIMRI cannot write {data_folder()}. Ask your user to allow that, or to set XDG_DATA_HOME."
-        guide = read_text(os.path.join(data_folder(), "guide.md")) or unwritable
-    with suppress(*TROUBLES):  # then it stays where it is
-        if hook.for_user and move_out_of_project(hook.store):
-            hook.open()
+    guide, source, session = "", hook.get("source"), hook.caller.session
+    if hook.for_user:
+        guide = users_guide(hook.folder)
+        with suppress(*TROUBLES):  # then it stays where it is
+            if move_out_of_project(hook.store):
+                hook.open()
     store = hook.store
-    if hook.caller.session and hook.get("source") != "compact":
-        Whereabouts(hook.caller.session).note(os.path.abspath(hook.folder), begins=True)
-    if not hook.caller.session or hook.for_user and not store.exists:
-        if store.exists and store.generation() == 4:
+    if session and source != "compact":
+        Whereabouts(session).note(os.path.abspath(hook.folder), begins=True)
+    awaits_first_write = hook.for_user and not store.exists
+    if not session or awaits_first_write:
+        if is_usable(store):
             store.refresh()
-        elif store.exists or not hook.for_user or is_home(store.work):
+        elif not awaits_first_write or is_home(store.work):
             return ""
         return render_brief(Briefing(Project(store)).whole(), guide, hook.measure)
-    if store.generation() == 4 and hook.get("source") and not hook.is_first():
+    if store.generation() == 4 and source and not hook.is_first():
         return ""
-    brief = hook.lifecycle.start(Arrival(hook.get("transcript_path"), hook.get("source")))
+    brief = hook.lifecycle.start(Arrival(hook.transcript, source))
     text = render_brief(brief, guide, hook.measure)
-    return text if brief.outdated else hook.told(text, reset=hook.get("source") != "resume")
+    if not brief.outdated:
+        if source != "resume":
+            hook.clear_context()
+        hook.note_shown(text)
+    return text
 
 
 def on_subagent(hook: Hook) -> str:
@@ -12464,53 +12499,72 @@ def on_subagent(hook: Hook) -> str:
         return ""
     hook.store.refresh()
     text = render_subagent_brief(Briefing(Project(hook.store)).memory([1]), hook.measure)
-    return hook.told(text) if hook.agent else text
+    if hook.agent:
+        hook.note_shown(text)
+    return text
 
 
 def on_prompt(hook: Hook) -> str:
     if not hook.agent:
         hook.session.add("prompt")
-    return (
-        "" if hook.is_cursor else hook.remind(Occasion(hook.agent, typed_text(both_ends(hook.get("prompt"), 25_000))))
-    )
+    if hook.is_cursor:  # it takes no context here
+        return ""
+    return hook.remind(Occasion(hook.agent, typed_text(both_ends(hook.get("prompt"), 25_000))))
+
+
+def denial_for(hook: Hook, rules: list[Line]) -> str:
+    """BIMRI only ever denies, so the user's own permission rules decide all else. The person gets one line."""
+    reason = render_denial(rules)
+    line = f"BIMRI held a command back once, to show the agent {', '.join(rule.id for rule in rules[:5])}."
+    if hook.is_cursor:
+        return as_json({"permission": "deny", "user_message": reason, "agent_message": reason})
+    if hook.client == "gemini":
+        return as_json({"decision": "deny", "reason": reason, "systemMessage": line})
+    decision = {"hookEventName": hook.event, "permissionDecision": "deny", "permissionDecisionReason": reason}
+    denial = as_json({"hookSpecificOutput": decision, "systemMessage": line})
+    if hook.is_copilot:
+        return as_json({"type": "progress", "message": line}) + "\n" + denial
+    return denial
 
 
 def on_command(hook: Hook) -> str:
-    """The reason to hold a command back, if there is one. On any trouble there is none."""
-    given, tool = hook.payload.get("tool_input"), hook.get("tool_name")
-    if isinstance(given, str):  # Copilot CLI calls its apply_patch Edit
-        tool = "apply_patch"
-    is_tool = tool.startswith(("mcp_", "apply_patch")) or hook.is_copilot and "-" in tool
-    is_shell = tool.lower() in ("bash", "powershell", "shell", "run_shell_command") and isinstance(given, dict)
-    call = text_of(given.get("command") or given.get("cmd")) if given and is_shell else tool
+    """The denial that holds a command back, if a rule comes before it. On any trouble there is none."""
+    call, is_tool = hook.get("tool_name"), True
+    if isinstance(hook.payload.get("tool_input"), str):  # Copilot CLI calls its apply_patch Edit
+        call = "apply_patch"
+    is_copilots_mcp = hook.is_copilot and "-" in call
+    if call.lower() in SHELL_TOOLS:
+        call, is_tool = ToolCall(hook.payload).command, False
+    elif not call.startswith(("mcp_", "apply_patch")) and not is_copilots_mcp:
+        return ""
     has_steps = hook.client == "claude" and not hook.is_copilot and not hook.is_cursor
-    rules = []
+    rules, entered = [], []
     with suppress(Exception):
-        commands = simple_commands(call) if "cd " in call and not hook.store.site.git else ()
-        folders = [words[-1] for words in commands if words[0] == "cd"]
-        entered = [os.path.join(hook.path_of(folder), "") for folder in folders]
-        for reader in hook.readers(entered) if is_tool or is_shell else ():
+        if "cd " in call and not hook.store.site.git:
+            folders = [words[-1] for words in simple_commands(call) if words[0] == "cd"]
+            entered = [hook.path_of(f"{folder}/") for folder in folders]
+        for reader in hook.readers(entered):
             for line in reader.rules_before(call, is_tool, hook.agent, has_steps):
-                line.id = PERSONAL + line.id if reader.store.personal else line.id
+                if reader.store.personal:
+                    line.id = PERSONAL + line.id
                 rules.append(line)
-    return render_denial(rules) if rules else ""
+    return denial_for(hook, rules) if rules else ""
 
 
 def on_tools(hook: Hook) -> str:
     occasion = Occasion(hook.agent)
-    calls = hook.payload.get("tool_calls", [hook.payload])
-    if not isinstance(calls, list):
-        return ""
-    for call in calls[:50]:
-        if isinstance(call, dict):
-            hook.read_call(call, occasion)
-    if any(DENIAL_OPENING in text_of(call.get("tool_response")) for call in calls if isinstance(call, dict)):
+    listed = as_list(hook.payload.get("tool_calls", hook.payload))
+    calls = [ToolCall(call) for call in listed[:50] if isinstance(call, dict)]
+    for call in calls:
+        hook.read_call(call, occasion)
+    if any(DENIAL_OPENING in call.answer for call in calls):
         occasion.commands, occasion.errors = [], []
-    for reader in hook.readers() if hook.event == "PostToolBatch" else ():  # the model will now read any denial
-        notes = reader.session.context(hook.agent)
-        kinds = [note.kind for note in notes.all() if note.kind in ("held", "step")]
-        if kinds[-1:] == ["held"]:
-            notes.add(Note("step"))
+    if hook.event == "PostToolBatch":  # the model will now read any denial
+        for reader in hook.readers():
+            notes = reader.session.context(hook.agent)
+            kinds = [note.kind for note in notes.all() if note.kind in ("held", "step")]
+            if kinds[-1:] == ["held"]:
+                notes.add(Note("step"))
     return hook.remind(occasion)
 
 
@@ -12522,14 +12576,14 @@ def on_stop(hook: Hook) -> str:
 
 def on_end(hook: Hook) -> str:
     """Of an API error, Copilot's hooks see a reason, and those of Codex and Gemini only a turn that never ends."""
-    transcript = hook.get("transcript_path")
-    transcript_tells = hook.client == "claude" or hook.client == "codex" and os.path.isfile(transcript)
+    has_codex_transcript = hook.client == "codex" and os.path.isfile(hook.transcript)
+    transcript_tells = hook.client == "claude" or has_codex_transcript
     shown = ""
     if hook.get("reason") == "error":
         shown = "fail"
     elif not transcript_tells and hook.session.events("prompt", "stop")[-1:] == ["prompt"]:
         shown = UNENDED
-    hook.lifecycle.close(arrival=Arrival(transcript), shown=shown)
+    hook.lifecycle.close(arrival=Arrival(hook.transcript), shown=shown)
     return ""
 
 
@@ -12558,19 +12612,6 @@ def is_left_to_project(hook: Hook) -> bool:
     return ENGINE in wiring and f'"{hook.event}"' in wiring
 
 
-def denial_for(hook: Hook, reason: str) -> str:
-    """BIMRI only ever denies, so the user's own permission rules decide all else. The person gets one line."""
-    ids = [row.partition(" ")[0] for row in reason.split("\n")[1:-1]]
-    line = f"BIMRI held a command back once, to show the agent {', '.join(ids[:5])}."
-    if hook.is_cursor:
-        return json.dumps({"permission": "deny", "user_message": reason, "agent_message": reason})
-    if hook.client == "gemini":
-        return json.dumps({"decision": "deny", "reason": reason, "systemMessage": line})
-    decision = {"hookEventName": hook.event, "permissionDecision": "deny", "permissionDecisionReason": reason}
-    progress = json.dumps({"type": "progress", "message": line}) + "\n"
-    return progress * hook.is_copilot + json.dumps({"hookSpecificOutput": decision, "systemMessage": line})
-
-
 def act_on(hook: Hook) -> str:
     """What the model should be told of one event, as its client takes it."""
     store, handler = hook.store, EVENTS.get(hook.event)
@@ -12578,15 +12619,19 @@ def act_on(hook: Hook) -> str:
         store.backing.keep([STATE])  # or `git clean` would bring back the setting from before
     if not handler or not store.settings.enabled or is_left_to_project(hook):
         return ""
-    is_usable = store.exists and store.generation() == 4 or handler in (on_prompt, on_command, on_tools)
-    has_caller = hook.caller.session or handler is on_subagent
-    told = handler(hook) if is_usable and has_caller or handler is on_start else ""
+    lacks_store = handler in (on_subagent, on_stop, on_end) and not is_usable(store)
+    lacks_session = handler not in (on_start, on_subagent) and not hook.caller.session
+    if lacks_store or lacks_session:
+        return ""
+    told = handler(hook)
     if not told or handler is on_command:
-        return told and denial_for(hook, told)
+        return told
+    if hook.is_cursor:
+        return as_json({"additional_context": told})
     output: dict[str, object] = {"hookSpecificOutput": {"hookEventName": hook.event, "additionalContext": told}}
     if hook.is_copilot:
         output["additionalContext"] = told
-    return as_json({"additional_context": told} if hook.is_cursor else output)
+    return as_json(output)
 
 
 # ======================================================================================================================
@@ -12628,17 +12673,15 @@ OLD_HOOK = (  # a command that does nothing but call the engine
 def asset(name: str) -> str:
     """A file that `init` copies. They lie beside the engine: in a checkout, a package and the user's folder alike."""
     folder = os.path.dirname(os.path.realpath(__file__))
-    complete = os.path.exists(os.path.join(folder, SKILL_TEMPLATE))
-    return read_text(os.path.join(folder, name)).replace("\r\n", "\n") if complete else ""
+    if not os.path.exists(os.path.join(folder, SKILL_TEMPLATE)):  # a lone copy, beside a project's own files
+        return ""
+    return read_text(os.path.join(folder, name)).replace("\r\n", "\n")
 
 
 def is_newer(engine: str) -> bool:
-    found = re.search(r'(?m)^__version__ = "(\d+(?:\.\d+)*)', engine)
-    if not found:
-        return False
-    theirs = list(map(int, found[1].split(".")))
+    theirs = first_group(r'(?m)^__version__ = "(\d+(?:\.\d+)*)', engine) or "0"
     ours = list(map(int, __version__.split(".")))
-    return theirs > ours
+    return list(map(int, theirs.split("."))) > ours
 
 
 def is_our_hook(hook: dict[str, Any]) -> bool:
@@ -12671,38 +12714,45 @@ def list_policy(settings: dict[str, Any], client: Client, wanted: bool) -> None:
         settings["policyPaths"] = paths + ours
 
 
-def rewire(settings: dict[str, Any], client: Client, hook: str, command: str) -> dict[str, Any]:
+def without_our_hooks(groups: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for group in groups:
+        theirs = [hook for hook in group.get("hooks", []) if not is_our_hook(hook)]
+        if theirs == group.get("hooks", []):
+            yield group
+        elif theirs:
+            yield {**group, "hooks": theirs}
+
+
+def rewire(settings: dict[str, Any], client: Client, hook: str = "", command: str = "") -> dict[str, Any]:
     """A copy of a client's settings without BIMRI's old entries, and with this hook and this command's rules."""
     result: dict[str, Any] = json.loads(json.dumps(settings))
 
-    def put(section: str, name: str, keep: Callable[[Any], list[Any]], ours: list[Any]) -> None:
-        old = result.get(section, {}).get(name, [])
-        if not isinstance(old, list):
+    def listed(section: str, name: str) -> list[Any]:
+        items = result.get(section, {}).get(name, [])
+        if not isinstance(items, list):
             raise TypeError(name)
-        if new := [kept for item in old for kept in keep(item)] + ours:
-            result.setdefault(section, {})[name] = new
-        elif old:
+        return items
+
+    def put(section: str, name: str, items: list[Any]) -> None:
+        if items:
+            result.setdefault(section, {})[name] = items
+        elif listed(section, name):
             del result[section][name]
             if not result[section]:
                 del result[section]
 
-    def their_hooks(group: dict[str, Any]) -> list[dict[str, Any]]:
-        theirs = [hook for hook in group.get("hooks", []) if not is_our_hook(hook)]
-        if theirs == group.get("hooks", []):
-            return [group]
-        return [{**group, "hooks": theirs}] if theirs else []
-
-    listed = [event for event in {**result.get("hooks", {})} if event[:1].isupper()]
-    for event in dict.fromkeys([*listed, *client.events]):
-        group: dict[str, object] = {"hooks": [{"type": "command", "command": hook, "timeout": client.timeout}]}
-        if event == "PostToolUse" and "PostToolBatch" in client.events:
-            group = {"matcher": COPILOT_TOOLS, **group}
-        elif EVENTS.get(event) is on_command:
-            group = {"matcher": client.commands, **group}
-        put("hooks", event, their_hooks, [group] if hook and event in client.events else [])
+    events = [event for event in {**result.get("hooks", {})} if event[:1].isupper()]
+    for event in unique(events + client.events):
+        groups = list(without_our_hooks(listed("hooks", event)))
+        if hook and event in client.events:
+            matcher = {"matcher": client.matchers[event]} if event in client.matchers else {}
+            groups.append({**matcher, "hooks": [{"type": "command", "command": hook, "timeout": client.timeout}]})
+        put("hooks", event, groups)
     if client.allow:
-        rules = [form.format(f"{command} {name}") for form in client.rules for name in EVERYDAY if command]
-        put(client.allow[0], client.allow[1], lambda rule: [] if is_our_rule(rule) else [rule], rules)
+        section, key = client.allow
+        theirs = [rule for rule in listed(section, key) if not is_our_rule(rule)]
+        ours = [form.format(f"{command} {name}") for form in client.rules for name in EVERYDAY if command]
+        put(section, key, theirs + ours)
     if client.policy:
         list_policy(result, client, wanted=command.endswith(ENGINE))
     return result
@@ -12714,13 +12764,14 @@ def read_client_settings(text: str, name: str, client: Client) -> dict[str, Any]
             raise ValueError("a key occurs twice")
         return dict(pairs)
 
+    fix = "mend it as strict JSON, with no comments or trailing commas"
     try:
-        settings: dict[str, Any] = json.loads(text if text.strip() else "{}", object_pairs_hook=without_twins)
-        rewire(settings, client, "", "")
-    except (ValueError, AttributeError, TypeError) as error:
-        cause = getattr(error, "msg", error) if isinstance(error, ValueError) else "it has an unexpected shape"
-        fix = "mend it as strict JSON, with no comments or trailing commas"
-        return Problem(name, getattr(error, "lineno", 1), f"cannot be read ({cause})", fix)
+        settings: dict[str, Any] = json.loads(text.rstrip() or "{}", object_pairs_hook=without_twins)
+        rewire(settings, client)
+    except ValueError as error:
+        return Problem(name, getattr(error, "lineno", 1), f"cannot be read ({getattr(error, 'msg', error)})", fix)
+    except (AttributeError, TypeError):
+        return Problem(name, 1, "cannot be read (it has an unexpected shape)", fix)
     return settings
 
 
@@ -12755,16 +12806,24 @@ class Plan:
     def put(self, path: str, text: str) -> None:
         if text == self.current(path):
             return
-        if not os.path.isabs(path) and not relative(self.root, os.path.join(self.root, path)):
-            target = os.path.realpath(os.path.join(self.root, path))
-            self.remarks.append(f"{path} leads out of the project, to {target}, and is left alone.")
-        else:
+        target = os.path.realpath(os.path.join(self.root, path))
+        if os.path.isabs(path) or relative(self.root, target):
             self.texts[path] = text
+        else:
+            self.remarks.append(f"{path} leads out of the project, to {target}, and is left alone.")
 
-    def put_own(self, path: str, text: str, mark: str) -> None:
-        """A file that is wholly ours, unless the user has one of that name."""
-        if not self.current(path) or mark in self.current(path)[:600]:
-            self.put(path, text if self.install else "")
+    def put_block(self, path: str, body: str, comment: str = "# {}") -> None:
+        self.put(path, with_block(self.current(path), body, comment))
+
+    def put_own(self, path: str, text: str, mark: str = "") -> None:
+        """A file that is wholly ours, unless the user has one of that name. A lone engine has no text for some."""
+        current = self.current(path)
+        if current and mark not in current[:600]:
+            return
+        if not self.install:
+            self.put(path, "")
+        elif text:
+            self.put(path, text)
 
     def put_settings(self, path: str, client: Client, hook: str, command: str) -> None:
         """If nothing but our wiring has changed since `init`, taking it out gives back the user's very text."""
@@ -12772,17 +12831,17 @@ class Plan:
         settings = read_client_settings(text, self.name(path), client)
         if isinstance(settings, Problem):
             raise Refusal(f"{settings}. Nothing was changed.")
-        result = rewire(settings, client, hook, command) if self.install else rewire(settings, client, "", "")
+        result = rewire(settings, client, hook, command) if self.install else rewire(settings, client)
         if result == settings:
             return
-        indent = re.search(r'(?m)^([ \t]+)"', text)
-        written = json.dumps(result, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
+        indent = first_group(r'(?m)^([ \t]+)"', text) or 2
+        written = json.dumps(result, indent=indent, ensure_ascii=False) + "\n"
         written = written.replace("\n", newline_of(text)) if result else ""
         original = read_text(self.original(path))
         had = read_client_settings(original, path, client)
-        if not self.install and isinstance(had, dict) and ENGINE not in original:
-            unchanged = rewire(rewire(had, client, hook, command), client, "", "") == result
-            written = original if unchanged else written
+        may_restore = not self.install and ENGINE not in original
+        if may_restore and isinstance(had, dict) and rewire(rewire(had, client, hook, command), client) == result:
+            written = original
         self.put(path, written)
 
     def describe(self, in_full: bool) -> list[str]:
@@ -12802,7 +12861,7 @@ class Plan:
         for name, text in self.texts.items():
             path = os.path.join(self.root, name)
             old = read_bytes(path) or b""
-            if self.install and self.originals and not re.search(OUR_MARKS, decode(old)):
+            if self.install and not re.search(OUR_MARKS, decode(old)):
                 remove(self.original(name))
                 if old:
                     duplicate(path, self.original(name))
@@ -12825,18 +12884,20 @@ class Plan:
 
 def hook_command(name: str, python: str, engine: str = "") -> str:
     """The wired line, for the project's engine or for the user's `engine`."""
-    directory = CLIENTS[name].directory
-    flags = " --user" if engine else ""
+    if engine:
+        call = f'"{LOAD_NAMED}" {shell_word(engine)} hook --user'
+    elif name == "claude":
+        call = f'"{LOAD_NAMED}" "${{CLAUDE_PROJECT_DIR}}/{ENGINE}" hook'
+    else:  # the others start their hooks in the project
+        call = f'"{LOAD_NEAREST}" hook'
     if name != "claude":
-        flags += f" --client {name}"
-    if engine or name == "claude":  # the others start their hooks in the project
-        path = shell_word(engine) if engine else f'"${{{directory}}}/{ENGINE}"'
-        return f'{python} -I -S -c "{LOAD_NAMED}" {path} hook{flags}; exit 0'
-    return f'{python} -I -S -c "{LOAD_NEAREST}" hook{flags}; exit 0'
+        call += f" --client {name}"
+    return f"{python} -I -S -c {call}; exit 0"
 
 
-def spelled(text: str, command: str) -> str:
-    return text.replace(f"python3 {ENGINE}", command)
+def spelled(name: str, command: str) -> str:
+    """An asset, with the engine called by this command."""
+    return asset(name).replace(f"python3 {ENGINE}", command)
 
 
 def with_guide(text: str, guide: str, for_codex: bool) -> str:
@@ -12850,7 +12911,9 @@ def with_guide(text: str, guide: str, for_codex: bool) -> str:
 
 def plan_instructions(plan: Plan, clients: list[str], guide: str) -> None:
     """A client's own file imports AGENTS.md, unless it has the same rules already: then it gets the guide itself."""
-    theirs = "" if plan.current(GUIDE) == asset(GUIDE) else plan.current(GUIDE)
+    theirs = plan.current(GUIDE)
+    if theirs == asset(GUIDE):  # copied by hand
+        theirs = ""
     plan.put(GUIDE, with_guide(theirs, guide, "codex" in clients))
     rules = set(with_block(theirs, "").split("\n")) - {"", "\r"}
     for client in map(CLIENTS.__getitem__, clients):
@@ -12863,28 +12926,33 @@ def plan_instructions(plan: Plan, clients: list[str], guide: str) -> None:
             body = ""
         elif 2 * len(rules & set(own.split("\n"))) > len(rules):
             body = guide
-        plan.put(path, with_block(plan.current(path), body))
+        plan.put_block(path, body, "<!-- {} -->")
+
+
+def plan_client(plan: Plan, name: str, folder: str, hook: str, command: str) -> None:
+    """What goes into one client's folder, in a project or at home."""
+    client = CLIENTS[name]
+    plan.put_settings(os.path.join(folder, client.settings), client, hook, command)
+    if client.policy:
+        plan.put_own(os.path.join(folder, client.policy), policy_text(command), "BIMRI")
+    if name == "claude":
+        plan.put_own(os.path.join(folder, SKILL), spelled(SKILL_TEMPLATE, command), "BIMRI:SKILL")
 
 
 def plan_wiring(plan: Plan, clients: list[str], python: str) -> None:
     """The instructions, the clients' settings, and the project's copy of the engine."""
-    command = f"{python} {ENGINE}"
-    installed = first_group(r"(?s)<!-- BIMRI:START -->\r?\n(.*?)<!-- BIMRI:END", plan.current(GUIDE))
-    guide = spelled(asset(GUIDE), command) or installed.replace("\r", "")
-    if plan.install and not guide and "BIMRI" not in plan.current(GUIDE):
-        raise Refusal("this is a lone copy of the engine. Run `init` from a BIMRI checkout, or as `bimri init`.")
-    plan_instructions(plan, clients, guide if plan.install else "")
-    if asset(GUIDE) or not plan.install:
-        plan.put_own(PROTOCOL, spelled(asset(PROTOCOL), command), "BIMRI")
-        if "claude" in clients:
-            plan.put_own(f".claude/{SKILL}", spelled(asset(SKILL_TEMPLATE), command), "BIMRI:SKILL")
+    command, guide = f"{python} {ENGINE}", ""
+    if plan.install:
+        installed = first_group(r"(?s)<!-- BIMRI:START -->\r?\n(.*?)<!-- BIMRI:END", plan.current(GUIDE))
+        guide = spelled(GUIDE, command) or installed.replace("\r", "")
+        if not guide and "BIMRI" not in plan.current(GUIDE):
+            raise Refusal("this is a lone copy of the engine. Run `init` from a BIMRI checkout, or as `bimri init`.")
+    plan_instructions(plan, clients, guide)
+    plan.put_own(PROTOCOL, spelled(PROTOCOL, command), "BIMRI")
     for name in clients:
-        client = CLIENTS[name]
-        for file in client.settings:
-            hook = hook_command(name, python) if file == client.settings[0] else ""
-            plan.put_settings(f"{client.folder}/{file}", client, hook, command)
-        if client.policy:
-            plan.put_own(f"{client.folder}/{client.policy}", policy_text(command), "BIMRI")
+        plan_client(plan, name, f"{CLIENTS[name].folder}/", hook_command(name, python), command)
+    if "claude" in clients:  # in an untrusted folder only these permission rules count
+        plan.put_settings(".claude/settings.local.json", CLIENTS["claude"], "", command)
     if plan.install:
         shebang, _, rest = read_text(__file__).replace(GUEST_LINES, "").partition("\n")
         plan.put(ENGINE, f"{shebang}\n{GUEST_LINES}{rest}")
@@ -12898,13 +12966,16 @@ def plan_project(plan: Plan, clients: list[str], python: str, shared: bool, conv
     attributes = VENDORED if plan.install else ""
     if converted:
         attributes += UNION
-    plan.put(".gitattributes", with_block(plan.current(".gitattributes"), attributes, "# {}"))
+    plan.put_block(".gitattributes", attributes)
     if plan.install:  # this stays with the memory: without it a private store would be committed
-        ignored = (IGNORED_IF_SHARED if shared else IGNORED_IF_PRIVATE) + ALWAYS_IGNORED
-        plan.put(".gitignore", with_block(plan.current(".gitignore"), ignored, "# {}"))
+        plan.put_block(".gitignore", (IGNORED_IF_SHARED if shared else IGNORED_IF_PRIVATE) + ALWAYS_IGNORED)
         for name in (".npmignore", ".dockerignore"):  # where there is one, it counts instead of .gitignore
             if os.path.exists(os.path.join(plan.root, name)):
-                plan.put(name, with_block(plan.current(name), IGNORED_IF_PRIVATE, "# {}"))
+                plan.put_block(name, IGNORED_IF_PRIVATE)
+
+
+def users_plan(install: bool) -> Plan:
+    return Plan(os.path.expanduser("~"), os.path.join(data_folder(), "before-init"), install)
 
 
 def plan_users_engine(plan: Plan, python: str) -> str:
@@ -12917,20 +12988,19 @@ def plan_users_engine(plan: Plan, python: str) -> str:
     if plan.install and is_newer(plan.current(engine)):
         plan.remarks.append(f"{engine} is newer than this one, and is left alone.")
         return command
-    guide = spelled(asset(GUIDE), command).partition("\n\n")[2]  # its first line is for agents that got no brief
+    guide = spelled(GUIDE, command).partition("\n\n")[2]  # its first line is for agents that got no brief
     guide = guide.replace(" from the project root", "").replace(PROTOCOL, os.path.join(folder, PROTOCOL))
     files = {name: asset(name) for name in (GUIDE, PROTOCOL, SKILL_TEMPLATE)}
     files.update({"guide.md": guide, "command": command, ENGINE: read_text(__file__)})
     files[LAUNCHER] = f"import sys\n\n__file__, sys.argv[0] = {engine!r}, '-c'\ndel sys.path[0]\n{LOADER}\n"
     for name, text in files.items():
-        plan.put(os.path.join(folder, name), text if plan.install else "")
+        plan.put_own(os.path.join(folder, name), text)
     return command
 
 
 def users_python() -> str:
     """What starts Python in the user's wiring, as an earlier `init --user` chose it."""
-    found = re.match(PYTHON, read_text(os.path.join(data_folder(), "command")))
-    return found[0] if found else usual_python()
+    return first_group(f"^({PYTHON})", read_text(os.path.join(data_folder(), "command"))) or usual_python()
 
 
 def usual_python() -> str:
@@ -12939,14 +13009,16 @@ def usual_python() -> str:
         if sys.platform != "win32" or ("WindowsApps" in find_program("python3")) == ("WindowsApps" in sys.executable):
             return "python3"
     with suppress(OSError):
-        return find_program("py") and "py -3"
+        find_program("py")
+        return "py -3"
     return "python"
 
 
 def users_folder(client: Client) -> str:
     variable, _, below = client.home.partition("/")
-    moved = os.environ.get(variable)
-    folder = os.path.join(moved, below) if moved else f"~/{client.folder}"
+    folder = f"~/{client.folder}"
+    if moved := os.environ.get(variable):
+        folder = os.path.join(moved, below)
     return os.path.abspath(os.path.expanduser(folder))
 
 
@@ -12964,59 +13036,71 @@ def with_writable_roots(config: str, wanted: bool) -> str:
         rest = config.replace(dotted, "").replace(newline + line, "").replace(ours, "")
         rest = re.sub(rf"{re.escape(table)}(?=\s*(?:\[|\Z))", "", rest)
         return rest if rest.strip() else ""
-    key, heading = rf"(?m)^[ \t]*[\"']?{name}[\"']? *", rf"(?m)^[ \t]*\[ *[\"']?{name}[\"']? *\][^\r\n]*"
-    in_table = rf"{heading}(?:\r?\n(?![ \t]*\[).*)*?\r?\n[ \t]*"
     if ours in config:
         return config
-    for before in (in_table, rf"{key}[^#\n]*"):
-        if listed := re.search(rf"{before}writable_roots *= *\[", config):
-            return config[: listed.end()] + ours + config[listed.end() :]
-    if found := re.search(heading, config):
-        return config[: found.end()] + newline + line + config[found.end() :]
-    if found := re.search(rf"{key}([.=])", config):  # an inline table cannot be added to
-        return dotted + config if found[1] == "." else config
+    key, heading = rf"(?m)^[ \t]*[\"']?{name}[\"']? *", rf"(?m)^[ \t]*\[ *[\"']?{name}[\"']? *\][^\r\n]*"
+    in_table, roots = rf"{heading}(?:\r?\n(?![ \t]*\[).*)*?\r?\n[ \t]*", r"writable_roots *= *\["
+    additions = {  # after the first of these that is found
+        in_table + roots: ours,
+        rf"{key}[^#\n]*{roots}": ours,
+        heading: newline + line,
+        rf"{key}=": "",  # an inline table cannot be added to
+    }
+    for place, addition in additions.items():
+        if found := re.search(place, config):
+            return config[: found.end()] + addition + config[found.end() :]
+    if re.search(rf"{key}\.", config):
+        return dotted + config
     body = config.removesuffix(newline)
     return body + table + newline + line + (config[len(body) :] if config else newline)
 
 
 def users_hooks(client: Client) -> str:
-    return os.path.join(users_folder(client), client.settings[0])
+    return os.path.join(users_folder(client), client.settings)
 
 
-def init_user(clients: list[str], python: str, install: bool, dry_run: bool) -> list[str]:
+@dataclass
+class Setup:
+    """What `init` is asked to do."""
+
+    client: list[str]
+    cadence: str
+    shared: bool
+    python: str
+    install: bool
+    dry_run: bool
+
+
+def init_user(setup: Setup) -> list[str]:
     """Wire every project of this user, changing no file of any project."""
-    plan = Plan(os.path.expanduser("~"), os.path.join(data_folder(), "before-init"), install)
-    paths = {name: users_hooks(client) for name, client in CLIENTS.items()}
-    wired = [name for name, path in paths.items() if ENGINE in read_text(path)]
-    clients = clients or wired or ["claude"]
-    python = python or users_python()
+    plan = users_plan(setup.install)
+    wired = [name for name, client in CLIENTS.items() if ENGINE in read_text(users_hooks(client))]
+    clients = setup.client or wired or ["claude"]
+    python = setup.python or users_python()
     command = plan_users_engine(plan, python)
-    if not install and set(wired) - set(clients):  # another client still needs the engine
+    if not setup.install and set(wired) - set(clients):  # another client still needs the engine
         plan.texts.clear()
+    engine = os.path.join(data_folder(), ENGINE).replace(os.sep, "/")
     for name in clients:
-        client, engine = CLIENTS[name], os.path.join(data_folder(), ENGINE).replace(os.sep, "/")
-        plan.put_settings(paths[name], client, hook_command(name, python, engine), command)
-        if client.policy:
-            plan.put_own(os.path.join(users_folder(client), client.policy), policy_text(command), "BIMRI")
+        plan_client(plan, name, users_folder(CLIENTS[name]), hook_command(name, python, engine), command)
     if "codex" in clients:
         config = os.path.join(users_folder(CLIENTS["codex"]), "config.toml")
-        text = with_writable_roots(plan.current(config), install)
+        text = with_writable_roots(plan.current(config), setup.install)
         plan.put(config, text)
-        if install and with_writable_roots(text, False) == text:
+        if setup.install and with_writable_roots(text, False) == text:
             plan.remarks.append(f"Add to writable_roots in {config}: {', '.join(writable_folders())}")
-    if "claude" in clients:
-        skill = spelled(asset(SKILL_TEMPLATE), command)
-        plan.put_own(os.path.join(users_folder(CLIENTS["claude"]), SKILL), skill, "BIMRI:SKILL")
-    lines = plan.describe(dry_run)
-    if dry_run:
+    lines = plan.describe(setup.dry_run)
+    if setup.dry_run:
         return [*lines, "Nothing was changed (--dry-run)."]
     plan.carry_out()
-    if not install:
+    if not setup.install:
         return [*lines, "BIMRI is unwired. Every memory remains."]
     for folder in writable_folders():
         os.makedirs(folder, 0o700, exist_ok=True)
     lines.append(f"BIMRI is ready in every project. Its command is: {command}")
-    return [*lines, CODEX_APPROVAL] if "codex" in clients else lines
+    if "codex" in clients:
+        lines.append(CODEX_APPROVAL)
+    return lines
 
 
 def convert_tracked(store: Store) -> None:
@@ -13033,7 +13117,10 @@ def convert_tracked(store: Store) -> None:
         elif name == HOT or name.startswith((LOGS, ARCHIVE)):
             keep_captures(store, store.shared.run_of(name) if name.startswith(LOGS) else "", text)
             earlier, text = files.text(target), without_typed_text(text)
-            files.write(target, text if text.startswith(earlier) else earlier + text * (text not in earlier))
+            if text.startswith(earlier):
+                files.write(target, text)
+            elif text not in earlier:
+                files.write(target, earlier + text)
         elif not store.files.stamp(name) and name.startswith((BACKUPS, RULES)):
             store.files.write(name, text)
         files.remove(name)
@@ -13052,49 +13139,37 @@ def join_team(store: Store) -> None:
     store.config.save(shared=True)
 
 
-def configure(store: Store, options: Setup, converts: bool) -> None:
+def configure(store: Store, setup: Setup, converts: bool) -> None:
     """Create the store if need be, and change its settings. The cadence belongs to the machine."""
     with store.writing(create=True, thorough=True):
-        changes = {"python": options.python, "cadence_class": options.cadence}
+        changes = {"python": setup.python, "cadence_class": setup.cadence}
         store.config.save(**{name: value for name, value in changes.items() if value})
         if converts:
             convert_tracked(store)
-        if options.shared:
+        if setup.shared:
             join_team(store)
-    if converts or options.shared:
+    if converts or setup.shared:
         Curator(open_store(store.work), Caller("wrapper")).check_everything()
 
 
-def next_steps(store: Store, clients: list[str], options: Setup, converts: bool) -> Iterator[str]:
-    engine = f"{options.python or store.settings.python} {ENGINE}"
+def next_steps(store: Store, clients: list[str], setup: Setup, converts: bool) -> Iterator[str]:
+    engine = f"{setup.python or store.settings.python} {ENGINE}"
     yield from render_found(find_imports(store), engine)
     if "codex" in clients:
         yield CODEX_APPROVAL
     if converts:
         yield f"The shared memory is now under {SHARED}/. Commit that, with the files above: git add -A && git commit"
-    elif options.shared:
+    elif setup.shared:
         yield f"Commit {SHARED}/ and the files above. Whoever can push can write to your agent's memory."
-    if PERIODS.get(options.cadence):
+    if PERIODS.get(setup.cadence):
         job = f"{engine} run --timeout 3000 --skip-if-running -- {CLIENTS[clients[0]].headless}"
         if sys.platform == "win32":
             yield f'Have the Task Scheduler run this in {store.work}: {job} "Do the next task."'
         else:
             folder = shell_word(store.work).replace("%", r"\%")
-            schedule = "0 * * * *" if options.cadence == "hourly_cron" else "0 6 * * *"
+            schedule = "0 * * * *" if setup.cadence == "hourly_cron" else "0 6 * * *"
             yield "Add this line with `crontab -e`, under a PATH line that finds python3 and the agent:"
             yield f"{schedule} cd {folder} && {job} 'Do the next task.'"
-
-
-@dataclass
-class Setup:
-    """What `init` is asked to do in a project."""
-
-    client: list[str]
-    cadence: str
-    shared: bool
-    python: str
-    remove: bool
-    dry_run: bool
 
 
 def in_project(store: Store) -> Store:
@@ -13106,31 +13181,32 @@ def in_project(store: Store) -> Store:
     return Store(site, store.now)
 
 
-def init_project(store: Store, options: Setup) -> list[str]:
-    install, is_old = not options.remove, store.generation() == 3
+def init_project(store: Store, setup: Setup) -> list[str]:
+    install, is_old = setup.install, store.generation() == 3
     if install and not is_old:
         store.check(create=True)
-    if (options.cadence or options.shared) and (is_old or store.config.damage):
+    if (setup.cadence or setup.shared) and (is_old or store.config.damage):
         raise Refusal(f"{store.config.damage or 'run `migrate`'}, before changing the store's settings.")
     plan = Plan(store.work, store.files.path(ORIGINALS), install)
     wired = [name for name, client in CLIENTS.items() if "bimri" in Folder(store.work).text(client.hooks)]
-    clients = options.client or wired or ["claude"]
+    clients = setup.client or wired or ["claude"]
     has_team = bool(store.shared.files.stamp(SHARED) or store.config.team.get("shared"))
-    options.shared |= install and store.config.has_joined and not has_team
-    converts = install and (options.shared or has_team) and any(map(store.shared.files.stamp, store.site.tracked))
-    if not options.python and store.settings.python == "python3" != usual_python():
-        options.python = usual_python()
-    python = options.python or store.settings.python
-    plan_project(plan, clients, python, options.shared or has_team, converts or store.shared.is_converted)
+    setup.shared |= install and store.config.has_joined and not has_team
+    converts = install and (setup.shared or has_team) and any(map(store.shared.files.stamp, store.site.tracked))
+    has_chosen_python = setup.python or store.settings.python != "python3"
+    if not has_chosen_python and usual_python() != "python3":
+        setup.python = usual_python()
+    python = setup.python or store.settings.python
+    plan_project(plan, clients, python, setup.shared or has_team, converts or store.shared.is_converted)
     if not install and set(wired) - set(clients):  # another client still needs these
         for name in (GUIDE, PROTOCOL, ".gitattributes"):
             plan.texts.pop(name, None)
-    lines = plan.describe(options.dry_run)
+    lines = plan.describe(setup.dry_run)
     if install and not store.exists:
         lines.append(f"create {HOT} and .bimri/")
     elif install and store.site.is_users and is_store(store.root):
         lines.append(f"move the memory here from {store.root}")
-    if options.dry_run:
+    if setup.dry_run:
         if converts:
             lines.append(f"move the tracked memory to {CONVERTED}/")
         return [*lines, "Nothing was changed (--dry-run)."]
@@ -13139,10 +13215,11 @@ def init_project(store: Store, options: Setup) -> list[str]:
     elif is_old:
         lines.append(f"This memory has an older format: now run `python3 {ENGINE} migrate`.")
     else:
-        store = in_project(store) if store.site.is_users else store
+        if store.site.is_users:
+            store = in_project(store)
         plan.originals = store.files.path(ORIGINALS)
-        configure(store, options, converts)
-        lines += [f"BIMRI is ready in {store.root}.", *next_steps(store, clients, options, converts)]
+        configure(store, setup, converts)
+        lines += [f"BIMRI is ready in {store.root}.", *next_steps(store, clients, setup, converts)]
     plan.carry_out()
     return lines
 
@@ -13150,13 +13227,15 @@ def init_project(store: Store, options: Setup) -> list[str]:
 def store_to_init(folder: str, exact: bool) -> Store:
     """In a git repository, the store that already serves the folder."""
     folder = os.path.abspath(folder)
-    if not os.path.isdir(folder) or asset(GUIDE) and same_file(folder, ENGINE_FOLDER):
+    is_our_checkout = asset(GUIDE) and same_file(folder, ENGINE_FOLDER)
+    if not os.path.isdir(folder) or is_our_checkout:
         raise Refusal(f"{folder} is no project folder: it does not exist, or is BIMRI's own. Name one: init PATH")
     if is_home(folder):
         raise Refusal(f"the settings in {folder} would reach every project. For that, run `init --user`.")
     site = find_site(folder, exact or not find_git(folder))
-    is_new = not Store(site, 0).exists
-    return Store(find_site(folder, exact=True) if is_new or is_home(site.work) else site, clock())
+    if not Store(site, 0).exists or is_home(site.work):
+        site = find_site(folder, exact=True)
+    return Store(site, clock())
 
 
 # ---- migrate
@@ -13173,7 +13252,9 @@ def old_records(text: str) -> Iterator[tuple[int, Record]]:
         tier = tier_heading(line)
         if tier:
             lines[number] = "#"
-        tiers.append(tier if tier or line.startswith(("# ", "## ")) else tiers[-1])
+        elif not line.startswith(("# ", "## ")):
+            tier = tiers[-1]
+        tiers.append(tier)
     free_form = bool(re.search(r"\[IMP:|\[PATTERN\]", text))  # the folder edition, whose Tier 1 has no IDs
     for record in read_records("\n".join(lines)):
         if record.kind == "prose" and free_form and tiers[record.line] == 1:
@@ -13207,11 +13288,11 @@ def convert(text: str, archives: str) -> tuple[Hot, list[Record], list[str]]:
             continue
         hot.add(entry)
         if entry.tier != 3:
-            renumbered = record.value not in ("", fields["id"])
-            origin = f"\n(was {record.value} {record.get('created')})" if renumbered else ""
-            head = {"id": entry.id, "i": str(entry.importance), "tags": ",".join(entry.tags)}
-            bodies.append(Record(head, body + origin))
             entry.text, entry.pointer = clip(body, MAX_HEADLINE), MIGRATED
+            if record.value not in ("", fields["id"]):
+                body += f"\n(was {record.value} {record.get('created')})"
+            head = {"id": entry.id, "i": str(entry.importance), "tags": ",".join(entry.tags)}
+            bodies.append(Record(head, body))
     return hot, bodies, unplaced
 
 
@@ -13277,7 +13358,8 @@ def check_file(store: Store, name: str) -> Problem | None:
     except Refusal:
         return Problem(name, 1, "is a link that is not followed", "put the real file or folder there")
     closed_log = name.startswith(f"{LOGS}/") and log_name(name) not in store.ledger.runs
-    if not os.access(path, os.R_OK) or not closed_log and not os.access(path, os.W_OK):
+    is_writable_enough = closed_log or os.access(path, os.W_OK)
+    if not os.access(path, os.R_OK) or not is_writable_enough:
         return Problem(name, 1, "cannot be read or written", "give it back to this user, with chown or chmod")
     if name.startswith((LOCAL, BACKUPS, SHARED)) or not os.path.isfile(path):
         return None
@@ -13291,12 +13373,11 @@ def check_file(store: Store, name: str) -> Problem | None:
 
 
 def check_files(store: Store) -> Iterator[Problem]:
-    names = [name for name in os.listdir(store.root) if re.fullmatch(r"\.bimri|bimri(?:[ .-].*)?\.md", name)]
-    names = [name for name in names if name in (HOT, ".bimri") or not name.startswith("bimri-")]
-    below = [] if check_file(store, ".bimri") else os.walk(os.path.join(store.root, ".bimri"))
-    for folder, subfolders, files in below:
-        prefix = os.path.relpath(folder, store.root).replace(os.sep, "/")
-        names += [f"{prefix}/{name}" for name in subfolders + files if name[0] != "."]
+    names = [name for name in os.listdir(store.root) if re.fullmatch(r"\.bimri|bimri(?:[ .].*)?\.md", name)]
+    if not check_file(store, ".bimri"):
+        for folder, subfolders, files in os.walk(os.path.join(store.root, ".bimri")):
+            prefix = os.path.relpath(folder, store.root).replace(os.sep, "/")
+            names += [f"{prefix}/{name}" for name in subfolders + files if name[0] != "."]
     for name in sorted(names):
         if os.path.lexists(os.path.join(store.root, name)) and (problem := check_file(store, name)):
             yield problem
@@ -13304,7 +13385,8 @@ def check_files(store: Store) -> Iterator[Problem]:
 
 def check_views(store: Store) -> Iterator[Problem]:
     for view in store.views:
-        yield from view.problems if not view.trouble else ()  # `check_files` names it
+        if not view.trouble:  # `check_files` names that
+            yield from view.problems
         for entry in view.now.entries():
             if entry.pointer and not store.log(log_name(entry.pointer.replace("\\", "/"))):
                 fix = "restore the file, or drop the pointer"
@@ -13319,7 +13401,8 @@ def check_shared(store: Store) -> Iterator[Problem]:
     files = store.shared.files
     for name in files.names(SHARED, deep=True):
         fault = fault_in_shared(name, files.text(name, MAX_SHARED + 1))
-        is_read = name.endswith(".md") and name.rpartition("/")[0] == SHARED or name.startswith(CONVERTED)
+        is_published = name.endswith(".md") and name.rpartition("/")[0] == SHARED
+        is_read = is_published or name.startswith(CONVERTED)
         if name != TEAM_STATE and (fault or not is_read):
             yield Problem(name, 1, f"{fault or 'is no file of the memory'}, and is not read", "restore or delete it")
 
@@ -13329,14 +13412,15 @@ def check_git(store: Store) -> Iterator[Problem]:
     git = store.site.git
     if not git:
         return
-    if git.files(store.work, "--", HOT) is None:
+    tracked = git.files(store.work, "--", HOT, ".bimri", *(f":!{name}" for name in NEVER_THE_STORES))
+    if tracked is None:
         problem = f"git cannot be asked ({git.failure}), so claims and branches go unchecked"
         yield Problem(".git", 1, problem, "make `git status` work here")
         return
-    tracked = git.files(store.work, "--", HOT, ".bimri", *(f":!{name}" for name in NEVER_THE_STORES)) or []
     if tracked := [name for name in tracked if name != ".bimri" and store.shared.files.stamp(name)]:
-        is_teams = store.config.team.get("shared") or store.shared.is_converted
-        fix = "run `init`, and commit" if is_teams else f"git rm -r --cached {HOT} .bimri, or run `init --shared`"
+        fix = f"git rm -r --cached {HOT} .bimri, or run `init --shared`"
+        if store.config.team.get("shared") or store.shared.is_converted:
+            fix = "run `init`, and commit"
         yield Problem(tracked[0], 1, "is the store's own, but git tracks it", fix)
     if store.publisher and git.ask("ls-files", "-oi", "--exclude-standard", "--", f"{SHARED}/*.md", folder=store.work):
         problem = f"the store is shared, but git ignores {SHARED}"
@@ -13367,7 +13451,9 @@ def try_hook(folder: str, client: Client, command: str) -> str:
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
-    return "" if b"BIMRI BRIEF R001" in done.stdout else last_words(decode(done.stderr)[-150:]) or "it printed no brief"
+    if b"BIMRI BRIEF R001" in done.stdout:
+        return ""
+    return last_words(decode(done.stderr)[-150:]) or "it printed no brief"
 
 
 def check_hooks(path: str, text: str, client: Client, folder: str, fix: str) -> Iterator[Problem]:
@@ -13608,7 +13694,7 @@ def adopt_plugin(event: object) -> None:
             with locked(files.path("stores/lock"), 5):
                 if not files.stamp(LAUNCHER):
                     files.write(UNPROVEN, "", sync=False)
-                plan = Plan(files.root, "", install=True)
+                plan = users_plan(install=True)
                 plan_users_engine(plan, users_python())
                 plan.carry_out()
         elif event == "SessionEnd":
@@ -13736,15 +13822,15 @@ def command_init(options: Options) -> str:
     """Wire BIMRI into a project or into all of yours, upgrade it, or take it out."""
     if options.user and (options.words or options.shared or options.cadence):
         raise Refusal("--user is for every project, so it takes no folder, --shared or --cadence.", 2)
+    setup = Setup(options.client, options.cadence, options.shared, options.python, not options.remove, options.dry_run)
     if options.user:
-        return "\n".join(init_user(options.client, options.python, not options.remove, options.dry_run))
+        return "\n".join(init_user(setup))
     named = options.root or os.environ.get("BIMRI_ROOT", "")
     folder = "".join(options.words) or named or "."
     store = store_to_init(folder, exact=bool(named and not options.words))
     if options.shared and not store.site.is_delivered and not same_file(folder, store.work):
         advice = "To share that, name it; for a memory of this folder's own, use --root"
         raise Refusal(f"{folder} uses the private memory of {store.work}, and nothing was changed. {advice}.")
-    setup = Setup(options.client, options.cadence, options.shared, options.python, options.remove, options.dry_run)
     return "\n".join(init_project(store, setup))
 
 
