@@ -8877,7 +8877,6 @@ class Imports:
     imported: list[str] = field(default_factory=list)
     unchanged: int = 0
     skipped: list[Skipped] = field(default_factory=list)
-    found: list[str] = field(default_factory=list)  # what there is to import, when no path was given
 
 
 def claude_folder() -> str:
@@ -13509,6 +13508,7 @@ class Options:
     role: str = "agent"
     status: int = 0  # to exit with
     mistake: str = ""  # in a hook's flags, which must not stop it
+    help: bool = False
     root: str = ""
     run: str = ""
     session: str = ""
@@ -13537,9 +13537,9 @@ class Options:
     evidence: list[str] = field(default_factory=list)
     falsify: str = ""
     n: float = 0.0
-    since: str = ""
-    as_of: str = ""
-    known_at: str = ""
+    since: float = 0.0
+    as_of: float = NEVER
+    known_at: float = NEVER
     stage: str = ""
     apply: list[str] = field(default_factory=list)
     dismiss: list[str] = field(default_factory=list)
@@ -13560,20 +13560,28 @@ class Options:
     def scope(self) -> dict[str, list[str]]:
         return {"when": self.when, "in": self.in_, "before": self.before}
 
+    def with_its_ids(self, text: str) -> str:
+        """An answer or an error, as the caller is to read it."""
+        return with_personal_ids(text) if self.personal else text
+
 
 def parties(options: Options) -> tuple[Store, Caller]:
     """Plain `start` and `close` are hooks when the client's project directory is set: only hooks get it."""
     if options.personal:
         return personal_store(clock()), Caller("wrapper")
-    project = os.environ.get("CLAUDE_PROJECT_DIR", "") if options.name in ("start", "close") else ""
-    caller = Caller("hook" if project and options.role == "agent" else options.role, options.run, options.session)
-    return open_store(options.root, project) if project else conversations_store(options.root, caller), caller
+    project = os.environ.get("CLAUDE_PROJECT_DIR")
+    if project and options.name in ("start", "close") and options.role == "agent":
+        return open_store(options.root, project), Caller("hook", options.run, options.session)
+    caller = Caller(options.role, options.run, options.session)
+    return conversations_store(options.root, caller), caller
 
 
 def read_stdin(data: bytes) -> str:
+    if len(data) > MAX_ENTRY:  # it may have been cut inside a character
+        return data.decode("utf-8-sig", "replace")
     with suppress(UnicodeError):
-        if b"\0" not in data[:4] or len(data) > MAX_ENTRY:
-            return data.decode("utf-8-sig", "replace" if len(data) > MAX_ENTRY else "strict")
+        if b"\0" not in data[:4]:
+            return data.decode("utf-8-sig")
     raise Refusal("the text on stdin is not UTF-8. Send it as that, or give it as an argument.")
 
 
@@ -13627,6 +13635,10 @@ def read_number(text: str) -> float:
     return float(text)
 
 
+def read_date(text: str, end_of_day: bool = True) -> float:
+    return parse_when(text, clock(), end_of_day)
+
+
 def read_python(text: str) -> str:
     """With forward slashes, which every shell on Windows takes, while Git Bash drops a backslash."""
     if not re.fullmatch(PYTHON, text):
@@ -13661,7 +13673,9 @@ def command_outcome(options: Options) -> str:
     word, *why = options.words
     outcome = one_of(OUTCOME_WORDS.get(word, word), RESULTS)
     run = Writer(*parties(options)).outcome(outcome, given_text(*why))
-    return f"{run} outcome: {outcome}." if run else "This folder has no memory, and needs no outcome."
+    if not run:
+        return "This folder has no memory, and needs no outcome."
+    return f"{run} outcome: {outcome}."
 
 
 def command_hook(options: Options) -> str:
@@ -13712,7 +13726,7 @@ def command_log(options: Options) -> str:
         key=options.key,
         type=options.type,
         about=options.about,
-        supersedes=options.supersedes,
+        supersedes=unique(id for listed in options.supersedes for id in read_ids(listed)),
         valid=options.valid_from,
         hot=options.hot,
         headline=given_text(options.headline),
@@ -13736,7 +13750,9 @@ def command_mark(options: Options) -> str:
 
 
 def whose(store: Store) -> str:
-    return f" That is in the memory of {store.work}; for another, run it in that folder." if store.is_a_guess else ""
+    if not store.is_a_guess:
+        return ""
+    return f" That is in the memory of {store.work}; for another, run it in that folder."
 
 
 def command_pattern(options: Options) -> str:
@@ -13747,29 +13763,34 @@ def command_pattern(options: Options) -> str:
 
 def command_recall(options: Options) -> str:
     """Search everything, or open entries by their IDs."""
-    memory = Reader(*parties(options))
-    now = memory.store.now
     usual = MAX_RESULTS if options.about else 10
-    limit = min(options.count(usual), MAX_RESULTS)
-    query = Query(given_text(*options.words), limit, options.tags, options.key, options.type, about=options.about)
-    query.since = parse_when(options.since, now) if options.since else 0.0
-    query.as_of = parse_when(options.as_of, now, end_of_day=True) if options.as_of else NEVER
-    query.known_at = parse_when(options.known_at, now, end_of_day=True) if options.known_at else NEVER
+    query = Query(
+        given_text(*options.words),
+        min(options.count(usual), MAX_RESULTS),
+        tags=options.tags,
+        key=options.key,
+        type=options.type,
+        since=options.since,
+        as_of=options.as_of,
+        known_at=options.known_at,
+        about=options.about,
+    )
     if not (options.words or query.key or query.is_narrowed):
         raise Refusal("say what to recall: some words, an ID, or a filter such as --key.", 2)
-    return render_recalled(memory.recall(query, aged=options.json), options.json)
+    return render_recalled(Reader(*parties(options)).recall(query, aged=options.json), options.json)
 
 
 def command_history(options: Options) -> str:
     """Show what the runs did, newest first."""
     memory = Reader(*parties(options))
-    since = parse_when(options.since, memory.store.now) if options.since else 0.0
-    limit = options.count(1000 if since else 20)
-    logs = memory.history(since, limit)
+    limit = options.count(1000 if options.since else 20)
+    logs = memory.history(options.since, limit)
     if options.json:
         return to_json(list(map(run_json, logs)))
-    more = len(memory.store.catalog.runs.history(-1, since)) - limit
-    return render_history(logs) + f"\n({plural(more, 'earlier run')} omitted: raise -n.)" * (more > 0)
+    more = len(memory.store.catalog.runs.history(-1, options.since)) - limit
+    if more > 0:
+        return f"{render_history(logs)}\n({plural(more, 'earlier run')} omitted: raise -n.)"
+    return render_history(logs)
 
 
 def command_maintain(options: Options) -> str:
@@ -13779,8 +13800,10 @@ def command_maintain(options: Options) -> str:
     if options.json:
         return worklist_json(worklist, memory.store.command)
     settling = bool(options.apply or options.dismiss)
-    notices = [] if settling else standing_notices(memory.store)[:5]
-    return "\n".join([*notices, render_worklist(worklist, settling, memory.store.command)])
+    text = render_worklist(worklist, settling, memory.store.command)
+    if settling:
+        return text
+    return "\n".join([*standing_notices(memory.store)[:5], text])
 
 
 def command_status(options: Options) -> str:
@@ -13790,18 +13813,21 @@ def command_status(options: Options) -> str:
     brief = render_brief(Briefing(reader.project).whole())
     status.brief_tokens = round(len(brief) / 36) * 10  # IDs make it denser than prose
     options.status = int(options.check and bool(status.alarms))
+    if options.html:
+        write_report(reader, status, options.html)
+    if options.json:
+        return to_json(status)
+    if options.html:
+        return f"Wrote {options.html}."
     monochrome = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
-    colour = sys.stdout.isatty() and not monochrome
-    shown = write_report(reader, status, options.html) if options.html else render_status(status, colour)
-    return to_json(status) if options.json else shown
+    return render_status(status, sys.stdout.isatty() and not monochrome)
 
 
-def write_report(reader: Reader, status: Status, path: str) -> str:
+def write_report(reader: Reader, status: Status, path: str) -> None:
     ours = os.path.isfile(path) and read_text(path, 100).startswith(REPORT_MARK)
     if os.path.lexists(path) and not ours:
         raise Refusal(f"{path} exists and is not an earlier report, so it stays. Choose another name.")
     replace(path, encode(render_report(reader.report(status))))
-    return f"Wrote {path}."
 
 
 def command_index(options: Options) -> str:
@@ -13837,16 +13863,13 @@ def command_init(options: Options) -> str:
 def command_import(options: Options) -> str:
     """Journal other tools' memories; with no path, list those of this project."""
     store, _ = parties(options)
-    importer = Importer(store, options.project or store.config.project)
-    intake = importer.take_in(options.words, options.dry_run) if options.words else Imports(found=find_imports(store))
-    if options.json:
-        answer = dict(vars(intake))
-        if options.words:
-            del answer["found"]
-        return to_json(answer)
     if options.words:
-        return render_intake(intake, options.dry_run)
-    return "\n".join(render_found(intake.found, store.command)) or "Found nothing to import. Name a path."
+        imports = Importer(store, options.project or store.config.project).take_in(options.words, options.dry_run)
+        return to_json(imports) if options.json else render_intake(imports, options.dry_run)
+    found = find_imports(store)
+    if options.json:
+        return to_json({**vars(Imports()), "found": found})
+    return "\n".join(render_found(found, store.command)) or "Found nothing to import. Name a path."
 
 
 def command_migrate(options: Options) -> str:
@@ -13871,8 +13894,10 @@ def command_forget(options: Options) -> str:
     """Erase entries' text from every copy, and leave their IDs."""
     ids = read_ids(" ".join(options.words))
     captures = Writer(*parties(options)).forget(ids)
-    also = f" Look at {', '.join(captures)} too: a capture may say the same in other words." if captures else ""
-    return f"Forgot {', '.join(ids)}. {OTHER_COPIES}.{also}"
+    text = f"Forgot {', '.join(ids)}. {OTHER_COPIES}."
+    if captures:
+        text += f" Look at {', '.join(captures)} too: a capture may say the same in other words."
+    return text
 
 
 # ---- The parser. argparse would cost a seventh of a command's time, and takes text with a dash for a flag.
@@ -13905,7 +13930,7 @@ FLAGS = {
     "--before": Flag("COMMAND", "make it a rule for this command or MCP tool, which is held back once to show it"),
     "--key": Flag("KEY", "the name of a fact that has one current value; `log` gives it a hot line", read_name),
     "--type": Flag("|".join(HALF_LIVES), "its half-life in ranking is 7, 45 or 90 days"),
-    "--supersedes": Flag("IDS", "the entries that this one replaces", read_ids),
+    "--supersedes": Flag("IDS", "the entries that this one replaces"),
     "--valid-from": Flag("DATE", "when the fact became true"),
     "--about": Flag("PATH", "log: add a Tier 2 line, labelled once this file changes; recall: a file or folder"),
     "--locked": Flag("", "mark the Tier 1 line or the rule as the owner's"),
@@ -13914,9 +13939,9 @@ FLAGS = {
     "--evidence": Flag("ID...", "the entries or runs that show it", read_ids),
     "--falsify": Flag("TEXT", "what would prove it wrong"),
     "-n": Flag("NUMBER", "how many; recall gives 10 and at most 100, history 20", read_number),
-    "--since": Flag("DATE", "only since then: 2026-06-10, 12h, 3d, 2w"),
-    "--as-of": Flag("DATE", "what was true then"),
-    "--known-at": Flag("DATE", "what was believed then"),
+    "--since": Flag("DATE", "only since then: 2026-06-10, 12h, 3d, 2w", partial(read_date, end_of_day=False)),
+    "--as-of": Flag("DATE", "what was true then", read_date),
+    "--known-at": Flag("DATE", "what was believed then", read_date),
     "--stage": Flag("|".join([*STAGES, *HEARTBEATS]), "run one stage now"),
     "--apply": Flag("N...", "carry out these proposals, or all", split_list),
     "--dismiss": Flag("N...", "decline these proposals, or all", split_list),
@@ -13931,6 +13956,7 @@ FLAGS = {
     "--project": Flag("NAME", "the project to take from an export of several; default this folder's name"),
 }
 FLAG_ALIASES = {"--tag": "--tags", "--importance": "-i"}
+HELP = ("-h", "--help")
 WHO = "--root --run --session"
 
 
@@ -13996,65 +14022,86 @@ def field_of(flag: str) -> str:
     return "in_" if flag == "--in" else flag.strip("-").replace("-", "_")
 
 
-def set_flag(options: Options, name: str, text: str = "") -> None:
+def set_flag(options: Options, name: str, text: str) -> None:
     """A flag whose field is a list may be given again."""
     flag, field = FLAGS[name], field_of(name)
-    value = one_of(text, flag.value) if "|" in flag.value else flag.read(text)
+    if "|" in flag.value:
+        text = one_of(text, flag.value)
+    value = flag.read(text) if flag.value else True
     if isinstance(earlier := getattr(options, field), list):
-        value = unique(earlier + (value if isinstance(value, list) else [value]))
-    setattr(options, field, value if flag.value else True)
+        value = unique(earlier + as_list(value))
+    setattr(options, field, value)
 
 
 def take_value(name: str, rest: list[str]) -> str:
     """Take a flag's value from the front of `rest`."""
     form = FLAGS[name].value
-    given = list(takewhile(lambda word: word not in FLAGS and word != "--", rest))
-    if form and not given:
+    if not form:
+        return ""
+    given = list(takewhile(lambda word: word not in (*FLAGS, *HELP, "--"), rest))
+    if not given:
         raise Refusal(f"{name} needs a value: {form}.", 2)
-    count = len(given) if form.endswith("...") else bool(form)
-    del rest[:count]
-    return " ".join(given[:count])
+    if not form.endswith("..."):
+        return rest.pop(0)
+    del rest[: len(given)]
+    return " ".join(given)
+
+
+def take_personal_ids(options: Options) -> None:
+    """An ID that opens with `my:` names the user's own store. One command cannot be for two stores."""
+    if "--personal" not in COMMANDS[options.name].flags:
+        return
+    words = options.supersedes if options.name == "log" else options.words
+    are_personal = set()
+    for place, word in enumerate(words):
+        plain = word.replace(PERSONAL, "")
+        if all(map(parse_id, split_list(plain))):
+            are_personal |= {id.startswith(PERSONAL) for id in split_list(word)}
+            words[place] = plain
+    if len(are_personal) > 1 and not options.personal:
+        raise Refusal(f"IDs with and without {PERSONAL} are in two stores. Give each kind a command of its own.", 2)
+    options.personal |= any(are_personal)
+
+
+def check_words(options: Options) -> None:
+    """Refuse too many words or too few, and read text that is on stdin."""
+    name, words, form = options.name, options.words, COMMANDS[options.name].words
+    most = {"": 0, "[DIR]": 1}.get(form, len(words))
+    if len(words) > most:
+        raise Refusal(f"{name} does not take {excerpt(words[most], 40)!r}.", 2)
+    if not words and form[:1] not in ("", "["):
+        raise Refusal(f"{name} needs {form.split()[0]}.", 2)
+    text = words[1:] if name == "outcome" else words
+    if text == ["-"] and name in ("log", "pattern", "outcome", "recall"):
+        words[-1] = read_stdin(sys.stdin.buffer.read(MAX_ENTRY + 2))
+    if name in ("log", "pattern", "outcome") and list(map(whole_characters, words)) != words:
+        raise Refusal("the text is not UTF-8.", 2)
 
 
 def parse_arguments(options: Options, rest: list[str]) -> None:
     """Fill in `options`. Whatever is not a flag is one of its `words`, as is everything after `--`."""
-    name, command = options.name, COMMANDS[options.name]
+    name = options.name
+    like_a_flag = r"--\w\S*" if name == "recall" else r"--?[a-zA-Z]\S*"
     while rest and (word := rest.pop(0)) != "--":
-        is_joined = word[:2] in ("-i", "-n") and word[2:].isdecimal()
-        flag, equals, value = word.partition("=")
-        if is_joined:
-            flag, equals, value = word[:2], "=", word[2:]
+        if word in HELP:
+            options.help = True
+            return
+        flag, *attached = word.split("=", 1)
+        if word[:2] in ("-i", "-n") and word[2:].isdecimal():
+            flag, attached = word[:2], [word[2:]]
         flag = FLAG_ALIASES.get(flag, flag)
-        if flag in command.flags.split() and (FLAGS[flag].value or not equals):
-            rest[:0] = [value] if equals else []
+        if flag in COMMANDS[name].flags.split() and (FLAGS[flag].value or not attached):
+            rest[:0] = attached
             set_flag(options, flag, take_value(flag, rest))
-        elif word.startswith("-") and re.fullmatch(r"--\w\S*" if name == "recall" else r"--?[a-zA-Z]\S*", word):
+        elif word.startswith("-") and re.fullmatch(like_a_flag, word):
             raise Refusal(f"{name} has no flag {excerpt(word, 40)}. Put -- before text that looks like one.", 2)
         else:
             options.words.append(word)
             if name == "run":  # what follows is the agent's
                 break
     options.words += rest
-    most = {"": 0, "[DIR]": 1}.get(command.words, len(options.words))
-    if len(options.words) > most:
-        raise Refusal(f"{name} does not take {excerpt(options.words[most], 40)!r}.", 2)
-    if not options.words and command.words[:1] not in ("", "["):
-        raise Refusal(f"{name} needs {command.words.split()[0]}.", 2)
-    text = options.words[1:] if name == "outcome" else options.words
-    if text == ["-"] and name in ("log", "pattern", "outcome", "recall"):
-        options.words[-1] = read_stdin(sys.stdin.buffer.read(MAX_ENTRY + 2))
-    if any(whole_characters(word) != word for word in options.words) and name in ("log", "pattern", "outcome"):
-        raise Refusal("the text is not UTF-8.", 2)
-
-
-def wants_help(name: str, rest: list[str]) -> bool:
-    """Whether -h or --help comes before `--` and, for `run`, before the agent's name."""
-    for before, word in zip([name, *rest], rest):
-        if word in ("-h", "--help"):
-            return True
-        if word == "--" or name == "run" and not word.startswith("-") and before not in ("--timeout", "--root"):
-            break
-    return False
+    check_words(options)
+    take_personal_ids(options)
 
 
 def refuse_late_command(argv: list[str]) -> None:
@@ -14064,46 +14111,30 @@ def refuse_late_command(argv: list[str]) -> None:
             raise Refusal(f"flags follow the command: put `{word}` first.", 2)
 
 
-def take_personal_ids(options: Options, rest: list[str]) -> list[str]:
-    """An ID that opens with `my:` names the user's own store. One command cannot be for two stores."""
-    if "--personal" not in COMMANDS[options.name].flags or not any(PERSONAL in word for word in rest):
-        return rest
-    may_be_ids = [options.name != "log" or before == "--supersedes" for before in ["", *rest]]
-    lists = [word for word, named in zip(rest, may_be_ids) if named]
-    lists = [word for word in lists if all(map(parse_id, split_list(word.replace(PERSONAL, ""))))]
-    marked = [id.startswith(PERSONAL) for word in lists for id in split_list(word) if "-" in id]
-    if any(marked) and not all(marked) and "--personal" not in rest:
-        raise Refusal(f"IDs with and without {PERSONAL} are in two stores. Give each kind a command of its own.", 2)
-    options.personal |= any(marked)
-    return [word.replace(PERSONAL, "") if word in lists else word for word in rest]
-
-
-def carry_out(options: Options) -> str:
-    text = COMMANDS[options.name].run(options)
-    return with_personal_ids(text) if options.personal else text
-
-
 def dispatch(argv: list[str], options: Options) -> str:
-    if argv[:1] in (["-h"], ["--help"], ["help"], ["--version"]):
-        return f"bimri {__version__}" if argv[0] == "--version" else usage("")
-    name, *rest = argv if argv and not argv[0].startswith("-") else ["status", *argv]
-    if argv[:1] != [name]:
+    name, *rest = argv or ["status"]
+    if name == "--version":
+        return f"bimri {__version__}"
+    if name in (*HELP, "help"):
+        return usage("")
+    if name.startswith("-"):
         refuse_late_command(argv)
+        name, rest = "status", argv
     if name not in COMMANDS:
         from difflib import get_close_matches
 
         guess = "".join(f" Did you mean `{close}`?" for close in get_close_matches(name, COMMANDS, 1))
         raise Refusal(f"there is no command {excerpt(name, 40)!r}.{guess} See `--help`.", 2)
-    if wants_help(name, rest):
-        return usage(name)
     options.name = name
     try:
-        parse_arguments(options, take_personal_ids(options, rest))
+        parse_arguments(options, rest)
     except Refusal as mistake:
         if name != "hook":
             raise Refusal(f"{mistake} See `{name} --help`.", 2) from None
         options.mistake = str(mistake)
-    return carry_out(options)
+    if options.help:
+        return usage(name)
+    return options.with_its_ids(COMMANDS[name].run(options))
 
 
 # ======================================================================================================================
@@ -14137,12 +14168,11 @@ WORD_SCHEMAS: dict[str, dict[str, Any]] = {
     "result": {"type": "string", "enum": RESULTS.split("|")},
     "ids": {"type": "array", "items": {"type": "string"}},
 }
+ARGUMENT_TYPES = {"boolean": (bool,), "string": (str,), "integer": (str, int), "array": (str, int)}
 
 
-class RpcError(Exception):
-    def __init__(self, code: int, message: str, **more: object) -> None:
-        super().__init__(message)
-        self.error = {"code": code, "message": message, **more}
+def rpc_error(code: int, message: str, **more: object) -> dict[str, Any]:
+    return {"error": {"code": code, "message": message, **more}}
 
 
 def tool_flags(command: str) -> dict[str, str]:
@@ -14176,30 +14206,28 @@ def describe_tool(tool: str) -> dict[str, Any]:
     }
 
 
-def tool_options(tool: str, arguments: dict[str, Any]) -> Options:
-    """A tool call as the command that it stands for."""
-    command, *words = TOOLS[tool].split()
-    properties = describe_tool(tool)["inputSchema"]["properties"]
+def parse_call(options: Options, tool: str, arguments: dict[str, Any]) -> None:
+    """Fill in `options` with the command that a tool call stands for."""
+    options.name, *words = TOOLS[tool].split()
+    properties, flags = describe_tool(tool)["inputSchema"]["properties"], tool_flags(options.name)
     given = {}
     for name, value in arguments.items():
         kind = properties.get(name, {}).get("type")
-        items = value if isinstance(value, list) and kind == "array" else [value]
-        allowed = {"boolean": (bool,), "string": (str,)}.get(kind, (str, int))
-        if not kind or value is not None and not all(type(item) in allowed for item in items):
+        items = as_list(value) if kind == "array" else [value]
+        fits = kind and (value is None or all(type(item) in ARGUMENT_TYPES[kind] for item in items))
+        if not fits:
             raise Refusal(f"{tool} takes no such {name}. Its arguments are {', '.join(properties) or 'none'}.", 2)
         if value not in (None, [], "") and value is not False:
             given[name] = [whole_characters(str(item)) for item in items]
-    options = Options(command, role="server")
     for word in words:
-        if word.rstrip("?") in given:
-            options.words.append(",".join(given[word.rstrip("?")]))
+        if texts := given.pop(word.rstrip("?"), None):
+            options.words.append(",".join(texts))
         elif word[-1] != "?":
             raise Refusal(f"{tool} needs {word}.", 2)
-    options.words = take_personal_ids(options, options.words)
-    for name, flag in tool_flags(command).items():
-        for item in given.get(name, ()):
-            set_flag(options, flag, take_personal_ids(options, [flag, item])[1])
-    return options
+    for name, texts in given.items():
+        for text in texts:
+            set_flag(options, flags[name], text)
+    take_personal_ids(options)
 
 
 class Server:
@@ -14220,7 +14248,7 @@ class Server:
     def find_run(self, store: Store, session: str) -> str:
         """The run that the client's hooks have opened, or else one of the server's own."""
         runs = [run for run in store.ledger.runs.values() if not has_ended(store, run)]
-        hooked = [run for run in runs if session in (run.session, *run.guests)] if session else []
+        hooked = [run for run in runs if session and session in (run.session, *run.guests)]
         hooked = hooked or nearest_runs([run for run in runs if run.opener == "hook"], self.caller)
         if hooked:
             return hooked[-1].id
@@ -14230,70 +14258,67 @@ class Server:
         Lifecycle(store, self.caller).start()
         return self.caller.writes_to
 
-    def call(self, params: dict[str, Any]) -> dict[str, Any]:
-        tool, arguments = params.get("name"), params.get("arguments") or {}
-        if not isinstance(tool, str) or tool not in TOOLS or not isinstance(arguments, dict):
-            raise RpcError(INVALID_PARAMS, f"The tools are {', '.join(TOOLS)}, and their arguments are an object.")
+    def call(self, tool: str, arguments: dict[str, Any], session: str) -> dict[str, Any]:
+        options = Options(role="server")
         try:
-            options = tool_options(tool, arguments)
+            parse_call(options, tool, arguments)
             if not options.personal:
                 store = self.find_store()
-                options.root = store.work
-                options.run = self.find_run(store, str(params.get("_meta", {}).get("sessionId", "")))
-            text, failed = carry_out(options), False
+                options.root, options.run = store.work, self.find_run(store, session)
+            text, failed = COMMANDS[options.name].run(options), False
             text = text.replace(f": {open_store(options.root).command} ", ": ")  # its client may have no shell
         except TROUBLES as error:  # a bad argument too, since a client need not show the model a protocol error
             text, failed = str(error), True
-        return {"content": [{"type": "text", "text": text}], "isError": failed}
+        return {"content": [{"type": "text", "text": options.with_its_ids(text)}], "isError": failed}
 
-    def answer(self, method: object, params: dict[str, Any]) -> dict[str, Any]:
-        version = params.get("_meta", {}).get(f"{MCP_META}protocolVersion")
+    def answer(self, method: object, params: Any) -> dict[str, Any]:
+        """The result of a request, or its error."""
+        if not isinstance(params, dict) or not isinstance(meta := params.get("_meta", {}), dict):
+            return rpc_error(INVALID_PARAMS, "Invalid params")
+        version = meta.get(f"{MCP_META}protocolVersion")
         if version not in (None, MCP_VERSION):
             versions = {"supported": [MCP_VERSION], "requested": version}
-            raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data=versions)
+            return rpc_error(UNSUPPORTED_VERSION, "Unsupported protocol version", data=versions)
         about = {"capabilities": {"tools": {}}, "instructions": MCP_INSTRUCTIONS}
         identity = {"name": "bimri", "version": __version__}
-        complete = {"resultType": "complete"} if version or method == "server/discover" else {}
-        listing = {**complete, "ttlMs": 0, "cacheScope": "private"} if complete else {}
+        result: dict[str, Any] = {}
         if method == "initialize":
             asked = params.get("protocolVersion")
-            return {"protocolVersion": asked if asked in MCP_OLDER else MCP_OLDER[0], "serverInfo": identity, **about}
-        if method == "server/discover":
-            return {
-                "supportedVersions": [MCP_VERSION],
-                "_meta": {f"{MCP_META}serverInfo": identity},
-                **about,
-                **listing,
-            }
-        if method == "tools/list":
-            return {"tools": list(map(describe_tool, TOOLS)), **listing}
-        if method == "tools/call":
-            return {**self.call(params), **complete}
-        if method == "ping":
-            return complete
-        raise RpcError(NO_METHOD, "Method not found")
+            result = {"protocolVersion": asked if asked in MCP_OLDER else MCP_OLDER[0], "serverInfo": identity, **about}
+        elif method == "server/discover":
+            result = {"supportedVersions": [MCP_VERSION], "_meta": {f"{MCP_META}serverInfo": identity}, **about}
+        elif method == "tools/list":
+            result = {"tools": list(map(describe_tool, TOOLS))}
+        elif method == "tools/call":
+            tool, arguments = string_of(params.get("name")), params.get("arguments") or {}
+            if tool not in TOOLS or not isinstance(arguments, dict):
+                return rpc_error(INVALID_PARAMS, f"The tools are {', '.join(TOOLS)}; their arguments are an object.")
+            result = self.call(tool, arguments, string_of(meta.get("sessionId")))
+        elif method != "ping":
+            return rpc_error(NO_METHOD, "Method not found")
+        if version or method == "server/discover":  # a client of the newest protocol drops a server without these
+            result["resultType"] = "complete"
+            if method in ("server/discover", "tools/list"):
+                result.update(ttlMs=0, cacheScope="private")
+        return {"result": result}
 
     def respond(self, line: bytes) -> dict[str, Any] | None:
         """The response to one line. A notification gets none."""
-        id = None
         try:
             message = json.loads(line, parse_constant=int)  # which refuses NaN, as JSON does
         except (ValueError, RecursionError):
-            return {"id": None, "error": {"code": PARSE_ERROR, "message": "Parse error"}}
+            return {"id": None, **rpc_error(PARSE_ERROR, "Parse error")}
+        if not isinstance(message, dict):
+            message = {}
+        if not {"method", "result", "error"} & message.keys():
+            return {"id": message.get("id"), **rpc_error(INVALID_REQUEST, "Invalid request")}
+        if "id" not in message or "method" not in message:
+            return None
         try:
-            if not isinstance(message, dict) or not {"method", "result", "error"} & message.keys():
-                id = message.get("id") if isinstance(message, dict) else None
-                raise RpcError(INVALID_REQUEST, "Invalid request")
-            if "id" not in message or "method" not in message:
-                return None
-            id, params = message["id"], message.get("params") or {}
-            if not isinstance(params, dict) or not isinstance(params.get("_meta", {}), dict):
-                raise RpcError(INVALID_PARAMS, "Invalid params")
-            return {"id": id, "result": self.answer(message["method"], params)}
-        except RpcError as error:
-            return {"id": id, "error": error.error}
+            answer = self.answer(message["method"], message.get("params") or {})
         except Exception as error:
-            return {"id": id, "error": {"code": INTERNAL_ERROR, "message": f"Internal error: {error!r}"}}
+            answer = rpc_error(INTERNAL_ERROR, f"Internal error: {error!r}")
+        return {"id": message["id"], **answer}
 
     def close(self) -> None:
         with suppress(*TROUBLES):
@@ -14330,16 +14355,17 @@ def explain(error: Exception) -> str:
     """An error as the caller is told it. A sandbox refuses writes outside the folders that it was given."""
     if not isinstance(error, TROUBLES):
         return f"internal error, please report it: {error!r}"
-    if not any(cause in str(error) for cause in ("Read-only file system", "Permission denied", "not permitted")):
-        return str(error)
-    in_codex = bool(os.environ.get("CODEX_SESSION_ID"))
-    if data_folder() in str(error):
-        remedy = (
-            "run `init --user --client codex` outside it" if in_codex else f"let it write to {writable_folders()[0]}"
-        )
-        return f"{error} If a sandbox forbids it, {remedy}, or keep the memory in the project with `init .`."
-    folder = shell_word(open_store().files.root) if in_codex else ""
-    return f"{error} The sandbox forbids it: start Codex with --add-dir {folder}" if folder else str(error)
+    text, in_codex = str(error), os.environ.get("CODEX_SESSION_ID")
+    if not re.search("Read-only file system|Permission denied|not permitted", text):
+        return text
+    if data_folder() in text:
+        remedy = f"let it write to {writable_folders()[0]}"
+        if in_codex:
+            remedy = "run `init --user --client codex` outside it"
+        return f"{text} If a sandbox forbids it, {remedy}, or keep the memory in the project with `init .`."
+    if in_codex:
+        return f"{text} The sandbox forbids it: start Codex with --add-dir {shell_word(open_store().files.root)}"
+    return text
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14349,13 +14375,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # a short process gains nothing from collecting cycles, now or at its exit
         gc.disable()
         gc.freeze()
+        argv = sys.argv[1:]
     options = Options()
     try:
-        text = dispatch(list(sys.argv[1:] if argv is None else argv), options)
+        text = dispatch(list(argv), options)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        warn(with_personal_ids(explain(error)) if options.personal else explain(error))
+        warn(options.with_its_ids(explain(error)))
         return error.status if isinstance(error, Refusal) else 1
     try:
         print(text, end="\n" if text else "", flush=True)

@@ -145,6 +145,19 @@ def test_half_a_character_does_not_spoil_the_store(project):
     assert "is stocked" in said(found)
 
 
+def test_ids_of_two_stores_in_one_list_supersede_nothing(project):
+    own, personal = project.log("Use pnpm.", "--core", "rule"), project.log("Be brief.", "--core", "pref", "--personal")
+    (answer,) = serve(project, call("log", text="Changed.", supersedes=[own, personal]))
+    assert "two stores" in said(answer)
+    assert "Be brief." in project("start")
+
+
+def test_a_refusal_names_a_personal_id_as_one(project):
+    project.log("Be brief.", "--personal")
+    (answer,) = serve(project, call("mark", action="closed", ids=["my:R001-E09"]))
+    assert "my:R001-E09" in said(answer)
+
+
 def test_a_locked_line_cannot_be_changed(project):
     id = project.log("Never deploy on Fridays.", "--core", "rule", "--locked")
     serve(project, call("mark", action="closed", ids=[id]), call("log", text="Deploy any day.", supersedes=[id]))
