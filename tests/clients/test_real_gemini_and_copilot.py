@@ -41,16 +41,21 @@ def agent(bimri):
         yield agent
 
 
+def check_conversation(bimri, seen, note):
+    """The model had the brief, the instructions and each reminder at its step, and its note is journaled."""
+    assert "BIMRI BRIEF R002" in seen[0]
+    assert "If no BIMRI BRIEF" in seen[0]
+    assert reminded(seen[:3]) == [["prompt"], ["file"], ["error"]]
+    assert note in bimri.run_log("R002")
+    assert bimri.outcomes() == {"success": 2}
+
+
 def test_gemini_gets_the_brief_and_each_reminder_at_its_step_and_journals(bimri, agent):
     commands = (FAILING, f"{B} log 'From Gemini.'", f"{B} outcome success", f"{B} run -- touch escaped")
     read = tool("read_file", file_path="crates.py")
     agent.write_home(".gemini/policies/mine.toml", POLICY.format("sh", "allow"))
     seen = agent(f"{GEMINI} {PROMPT}", read, *map(gemini_shell, commands))
-    assert "BIMRI BRIEF R002" in seen[0]
-    assert "If no BIMRI BRIEF" in seen[0]
-    assert reminded(seen[:3]) == [["prompt"], ["file"], ["error"]]
-    assert "From Gemini." in bimri.run_log("R002")
-    assert bimri.outcomes() == {"success": 2}
+    check_conversation(bimri, seen, "From Gemini.")
     assert not (bimri / "escaped").exists()
 
 
@@ -76,11 +81,7 @@ def test_copilot_gets_the_brief_and_each_reminder_at_its_step_from_the_hooks_of_
     commands = (FAILING, f"{B} log 'From Copilot.'", f"{B} outcome success")
     read = tool("view", path=str(bimri / "crates.py"))
     seen = agent(f"{COPILOT} {PROMPT} --allow-tool shell", read, *map(copilot_shell, commands))
-    assert "BIMRI BRIEF R002" in seen[0]
-    assert "If no BIMRI BRIEF" in seen[0]
-    assert reminded(seen[:3]) == [["prompt"], ["file"], ["error"]]
-    assert "From Copilot." in bimri.run_log("R002")
-    assert bimri.outcomes() == {"success": 2}
+    check_conversation(bimri, seen, "From Copilot.")
 
 
 @pytest.mark.parametrize("client", [GEMINI, COPILOT], ids=["gemini", "copilot"])
