@@ -12289,7 +12289,7 @@ class ToolCall:
         self.input: Any = fields.get("tool_input")
         if not isinstance(self.input, dict):  # Copilot CLI's patch is the input itself
             self.input = {"command": self.input}
-        self.command = text_of(self.input.get("command") or self.input.get("cmd"))
+        self.command = text_of(self.input.get("command"))
 
     @cached_property
     def answer(self) -> str:
@@ -12342,7 +12342,8 @@ class Hook:
 
     def open(self) -> None:
         self.store = open_store(self.root, self.folder, self.cwd, self.for_user)
-        self.store.patience, self.store.effort = 5, 3 if self.event == "SessionStart" else 1
+        self.store.patience = 5
+        self.store.effort = 3 if self.event == "SessionStart" else 1
         self.lifecycle = Lifecycle(self.store, self.caller)
         self.session = self.lifecycle.session
 
@@ -12417,7 +12418,8 @@ class Hook:
         elif call.command:
             commands = list(simple_commands(call.command))
             read, changed = files_of_command(commands)
-            written = call.command if changed else ""  # as in `cat > FILE <<EOF`
+            if changed:  # as by `cat > FILE <<EOF`
+                written = call.command
             if "bimri" in call.command:
                 self.note_answer(call)
             occasion.commands += [words for words in commands if "bimri" not in " ".join(words[:2])]
@@ -12849,8 +12851,12 @@ class Plan:
         lines = []
         for path, new in self.texts.items():
             old = self.current(path)
-            change = "update" if old else "create"
-            lines.append(f"{change if new else 'remove'} {self.name(path)}")
+            change = "update"
+            if not old:
+                change = "create"
+            elif not new:
+                change = "remove"
+            lines.append(f"{change} {self.name(path)}")
             if in_full and base_name(path) not in (ENGINE, PROTOCOL, "SKILL.md"):
                 changes = difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm="")
                 lines += [f"    {line}" for line in list(changes)[2:]]
@@ -13340,12 +13346,14 @@ def check_records(store: Store) -> Iterator[Problem]:
         run, seen = log_name(path), set()
         if kind_of(run) != "run":
             continue
+        renumber = f"give the entry an unused ID, such as {run}-E99"
         for record in Log(run, store.logs.text(path)).all("id", "outcome"):
             if record.kind == "outcome" and record.value.lower() not in OUTCOME_WORDS:
                 yield Problem(path, record.line, "this outcome cannot be read", f"write {' or '.join(OUTCOMES[:4])}")
-            elif record.kind == "id" and (not record.id or record.id in seen):
-                problem = f"duplicate ID {record.id}" if record.id else "this ID cannot be read"
-                yield Problem(path, record.line, problem, f"give the entry an unused ID, such as {run}-E99")
+            elif record.kind == "id" and not record.id:
+                yield Problem(path, record.line, "this ID cannot be read", renumber)
+            elif record.kind == "id" and record.id in seen:
+                yield Problem(path, record.line, f"duplicate ID {record.id}", renumber)
             seen.add(record.id)
     for line, error in enumerate(store.files.text(HOOK_ERRORS).split("\n")[:-1], 1):
         yield Problem(HOOK_ERRORS, line, f"a hook failed at {error}", "remove the cause, then delete this file")
@@ -13664,7 +13672,9 @@ def command_run(options: Options) -> str:
     """Wrap an agent, named after --, in start and close."""
     lifecycle = Lifecycle(open_store(options.root), Caller("wrapper"))
     status = lifecycle.run(options.words, options.timeout or None, options.skip_if_running, options.curate)
-    options.status = status if status < 1 << 31 else status - (1 << 32)  # Windows takes 0xC0000005 only as signed
+    if status >= 1 << 31:  # Windows takes 0xC0000005 only as signed
+        status -= 1 << 32
+    options.status = status
     return ""
 
 
