@@ -12422,9 +12422,10 @@ class Hook:
                 written = call.command
             if "bimri" in call.command:
                 self.note_answer(call)
-            occasion.commands += [words for words in commands if "bimri" not in " ".join(words[:2])]
-            if self.has_failed(call, commands):
-                occasion.errors.append(re.sub(CLIENT_LINES, "", call.answer))
+            if DENIAL_OPENING not in call.answer:  # one that was held back has not run
+                occasion.commands += [words for words in commands if "bimri" not in " ".join(words[:2])]
+                if self.has_failed(call, commands):
+                    occasion.errors.append(re.sub(CLIENT_LINES, "", call.answer))
         elif written or call.tool in EDIT_TOOLS:
             changed = [path for path in read if os.path.isfile(self.path_of(path))] or call.paths("path")
         occasion.changed += map(self.path_of, changed)
@@ -12555,11 +12556,9 @@ def on_command(hook: Hook) -> str:
 def on_tools(hook: Hook) -> str:
     occasion = Occasion(hook.agent)
     listed = as_list(hook.payload.get("tool_calls", hook.payload))
-    calls = [ToolCall(call) for call in listed[:50] if isinstance(call, dict)]
-    for call in calls:
-        hook.read_call(call, occasion)
-    if any(DENIAL_OPENING in call.answer for call in calls):
-        occasion.commands, occasion.errors = [], []
+    for call in listed[:50]:
+        if isinstance(call, dict):
+            hook.read_call(ToolCall(call), occasion)
     if hook.event == "PostToolBatch":  # the model will now read any denial
         for reader in hook.readers():
             notes = reader.session.context(hook.agent)

@@ -56,6 +56,16 @@ def test_the_denial_has_the_rule_in_full_and_says_that_the_command_may_be_run_ag
     assert "run it again" in told
 
 
+def test_a_denied_call_does_not_silence_the_error_of_another_in_its_step(project):
+    id = project.log("FrobnicatorError: quux socket refused means that the sidecar is down.")
+    answers = {"make deploy": reason(project), "pytest": "Exit code 1\nFrobnicatorError: quux socket refused"}
+    calls = [
+        {"tool_name": "Bash", "tool_input": {"command": command}, "tool_response": response}
+        for command, response in answers.items()
+    ]
+    assert ids(project.hook("PostToolBatch", "s", tool_calls=calls)) == [id]
+
+
 def test_each_client_gets_a_denial_in_its_own_form_and_the_person_one_line(project):
     said = {client: answer(project, client=client, session=client).splitlines() for client in CLIENTS}
     said = {client: list(map(json.loads, lines)) for client, lines in said.items()}
