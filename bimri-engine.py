@@ -122,7 +122,18 @@ from _json import encode_basestring_ascii, make_encoder, make_scanner
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import accumulate, chain, combinations, dropwhile, groupby, islice, product, takewhile, zip_longest
+from itertools import (
+    accumulate,
+    chain,
+    combinations,
+    dropwhile,
+    filterfalse,
+    groupby,
+    islice,
+    product,
+    takewhile,
+    zip_longest,
+)
 from operator import attrgetter
 
 TYPE_CHECKING = False
@@ -463,6 +474,12 @@ def both_ends(text: str, size: int) -> str:
 def unique(items: Iterable[T]) -> list[T]:
     """Each item once, in the order in which they first come."""
     return list(dict.fromkeys(items))
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
 
 
 def present(*texts: str) -> list[str]:
@@ -7223,6 +7240,7 @@ MAX_LISTED = 2000  # entries that a list looks at, before it says that there are
 MAX_CONTEXT = 2  # results that only their neighbours matched
 SEARCH_ROWS = 15_000  # postings that a search without filters reads in full
 POOL = 300  # the best matches, around which neighbours are scored
+ALL_DOCUMENTS = range(1 << 63)
 
 
 def timeline(catalog: Catalog, key: str) -> list[Fact]:
@@ -7231,6 +7249,11 @@ def timeline(catalog: Catalog, key: str) -> list[Fact]:
     values = [fact for fact in facts if fact.key == key]
     values.sort(key=lambda fact: (fact.valid, fact.get("rev").zfill(9), id_order(fact.id)))
     return sorted(values, key=lambda fact: bool(fact.hot))
+
+
+def with_labels(catalog: Catalog, labels: list[str]) -> set[int]:
+    """The documents that have all of these labels."""
+    return set.intersection(*map(catalog.postings.documents, map(label_term, labels)))
 
 
 @dataclass
@@ -7284,15 +7307,16 @@ class Query:
 @dataclass
 class Matches:
     scores: dict[int, float]
-    coverage: dict[int, float] = field(
-        default_factory=dict
-    )  # the share of the query's words that a document holds itself, where it is known
+    coverage: dict[int, float]  # the share of the query's words that a document holds itself, where it is known
+
+
+def average_length(catalog: Catalog) -> float:
+    return max(1, catalog.totals.length) / max(1, catalog.totals.documents)
 
 
 def score_word(catalog: Catalog, word: str, holders: int, docs: Collection[int] | None) -> dict[int, float]:
     """A word's score in each of the documents that holds it or, for less, another form of it."""
-    documents = catalog.totals.documents
-    average = catalog.totals.length / documents
+    documents, average = catalog.totals.documents, average_length(catalog)
     kin = catalog.postings.kin_of(word, SEARCH_ROWS)
     scores = bm25(kin, KIN_SHARE * rarity(max(holders, len(kin)), documents), average)
     scores.update(bm25(catalog.postings.of(word, docs), rarity(holders, documents), average))
@@ -7306,13 +7330,13 @@ def around(docs: Iterable[int]) -> set[int]:
 
 def score_words(catalog: Catalog, words: list[str], in_full: bool) -> list[dict[int, float]]:
     """Each word's scores. In a huge store the commonest words only add to what the rarer ones have found."""
-    holders = {word: catalog.postings.count_holders(word, -1) for word in words}
+    holders = {word: catalog.postings.count_holders(word) for word in words}
     by_word: dict[str, dict[int, float]] = {}
     rows, pool = 0, None
     for word in sorted(words, key=holders.__getitem__):
-        if not in_full and pool is None and rows >= POOL and rows + holders[word] > SEARCH_ROWS:
-            scores = add_up(by_word.values())
-            pool = around(in_order(catalog, scores)[:POOL])
+        is_too_many = rows >= POOL and rows + holders[word] > SEARCH_ROWS
+        if is_too_many and not in_full and pool is None:
+            pool = around(in_order(catalog, add_up(by_word.values()))[:POOL])
         by_word[word] = score_word(catalog, word, holders[word], pool)
         rows += holders[word]
     return [by_word[word] for word in words]
@@ -7328,40 +7352,37 @@ def date_bonuses(catalog: Catalog, text: str, scores: dict[int, float]) -> dict[
     return {file: best * names_day(words, when) for file, (when, _) in files.items()}
 
 
-def match_words(catalog: Catalog, text: str, allowed: set[int] | None, filtered: bool) -> Matches:
-    words = unique(terms(text)) if catalog.totals.length else []
-    by_word = score_words(catalog, words, in_full=filtered)
-    scores = add_up(by_word)
-    if allowed is not None:
-        scores = {doc: scores[doc] for doc in allowed if doc in scores}
+def match_words(catalog: Catalog, text: str, allowed: Container[int], in_full: bool) -> Matches:
+    by_word = score_words(catalog, unique(terms(text)), in_full)
+    scores = {doc: score for doc, score in add_up(by_word).items() if doc in allowed}
     if bonuses := date_bonuses(catalog, text, scores):
         scores = {doc: score + bonuses[doc // PER_FILE] for doc, score in scores.items()}
-    matches = Matches(scores)
+    coverage = {}
     questions = catalog.postings.documents("=?")
     for doc in around(in_order(catalog, scores)[:POOL]):
-        if allowed is None or doc in allowed:
+        if doc in allowed:
             bonus = bonuses.get(doc // PER_FILE, 0.0)
             scores[doc] = similarity(doc, by_word, answers=doc - 1 in questions) + bonus
-            matches.coverage[doc] = sum(doc in held for held in by_word) / len(by_word)
-    return matches
+            coverage[doc] = sum(doc in held for held in by_word) / len(by_word)
+    return Matches(scores, coverage)
 
 
-def match_literally(catalog: Catalog, text: str, allowed: set[int] | None) -> Matches:
+def match_literally(catalog: Catalog, text: str, allowed: Container[int]) -> Matches:
     """For a query with no terms, such as `AND` or a lone quote: the documents that hold it as typed."""
     before = r"(?<!\w)" if text[:1].isalnum() else ""
     after = r"(?!\w)" if text[-1:].isalnum() else ""
     pattern = before + re.escape(text) + after
     scores = {}
     for doc, held in catalog.postings.containing(text):
-        if (allowed is None or doc in allowed) and re.search(pattern, held, re.IGNORECASE):
+        if doc in allowed and re.search(pattern, held, re.IGNORECASE):
             scores[doc] = 1.0 if re.search(pattern, held) else 0.5
-    return Matches(scores)
+    return Matches(scores, {})
 
 
 def in_order(catalog: Catalog, scores: dict[int, float]) -> list[int]:
     """Best first, then newest. Ties never fall to document numbers, which can differ between one cache and the next."""
     docs = sorted(scores, key=scores.__getitem__, reverse=True)
-    floor = scores[docs[POOL - 1]] if len(docs) > POOL else 0.0
+    floor = min(map(scores.__getitem__, docs[:POOL]), default=0.0)
     head = list(takewhile(lambda doc: scores[doc] >= floor, docs))
     files = catalog.postings.files_of(head)
     head.sort(key=lambda doc: (scores[doc], files.get(doc // PER_FILE, (0.0, "")), doc), reverse=True)
@@ -7371,24 +7392,22 @@ def in_order(catalog: Catalog, scores: dict[int, float]) -> list[int]:
 def candidates(catalog: Catalog, query: Query) -> list[Fact]:
     """The best matches that pass the filters, one per ID."""
     labels = [*query.tags, f"key:{query.key}"] if query.key else query.tags
-    allowed = set.intersection(*(catalog.postings.documents(label_term(label)) for label in labels)) if labels else None
+    allowed = with_labels(catalog, labels) if labels else ALL_DOCUMENTS
     text = presentable(query.text).strip()
     if terms(text):
-        matches = match_words(catalog, text, allowed, filtered=query.is_narrowed or bool(query.key))
+        matches = match_words(catalog, text, allowed, in_full=query.is_narrowed or bool(query.key))
     else:
         matches = match_literally(catalog, text, allowed)
-    ranked = in_order(catalog, matches.scores)
     found: dict[str, Fact] = {}
     wanted = max(60, 3 * query.limit)
-    for at in range(0, len(ranked), wanted):
-        batch = ranked[at : at + wanted]
+    for batch in batched(in_order(catalog, matches.scores), wanted):
         ids = catalog.postings.ids_of(batch)
         facts = catalog.facts.of(ids.values())
-        for doc in batch:
-            fact = facts.get(ids.get(doc, ""))
-            if fact and fact.id not in found and fact.state != "forgotten" and query.admits(fact, catalog):
+        for doc, id in ids.items():
+            fact = facts.get(id)
+            if fact and id not in found and not fact.is_forgotten and query.admits(fact, catalog):
                 fact.score, fact.coverage = matches.scores[doc], matches.coverage.get(doc, 1.0)
-                found[fact.id] = fact
+                found[id] = fact
         if len(found) >= wanted:
             break
     return list(found.values()) if any(fact.coverage for fact in found.values()) else []
@@ -7413,15 +7432,17 @@ def search(catalogs: list[Catalog], query: Query, now: float, settings: Settings
     top = max((fact.score for fact in facts), default=1.0)
     for fact in facts:
         fact.score = fact.score / top + strength(fact, now, settings)
-        fact.score /= 2 if fact.get("blocked") else 1
+        if fact.get("blocked"):
+            fact.score /= 2
     facts.sort(key=lambda fact: -fact.score)
     context = [fact for fact in facts if not fact.coverage and fact.state in ("current", "blocked")][:MAX_CONTEXT]
     results: dict[str, Fact] = {}
     known: dict[str, Fact] = {}
     for fact in facts:
         if fact.coverage or fact in context:
-            latest = fact if query.in_the_past or len(results) > query.limit else latest_version(catalog, fact, known)
-            results.setdefault(latest.id, latest)
+            if not query.in_the_past and len(results) <= query.limit:
+                latest = latest_version(catalog, fact, known)
+                results.setdefault(latest.id, latest)
             results.setdefault(fact.id, fact)
     return list(results.values())
 
@@ -7429,13 +7450,11 @@ def search(catalogs: list[Catalog], query: Query, now: float, settings: Settings
 def listing(catalog: Catalog, query: Query) -> list[Fact]:
     """For a query of filters alone: current entries first, then those that are not, then outcomes and notes."""
     if query.tags:
-        tagged = set.intersection(*(catalog.postings.documents(label_term(tag)) for tag in query.tags))
-        ids = list(catalog.postings.ids_of(tagged).values())
+        ids = list(catalog.postings.ids_of(with_labels(catalog, query.tags)).values())
     else:
         ids = catalog.facts.written_between(query.since, query.known_at)
     found = []
-    for at in range(0, len(ids), BATCH):
-        facts = catalog.facts.each(ids[at : at + BATCH])
+    for facts in map(catalog.facts.each, batched(ids, BATCH)):
         found += [fact for fact in facts if catalog.is_searched(fact) and query.admits(fact, catalog)]
         if len(found) > MAX_LISTED:
             break
@@ -7450,12 +7469,10 @@ def searched_in_vain(results: list[Fact]) -> bool:
 
 def citing(catalog: Catalog, id: str) -> list[Fact]:
     """The patterns that cite an ID, and the entries that mention it."""
-    cited = [fact for fact in catalog.facts.patterns() if fact.entry and id in fact.entry.evidence]
-    mentions = catalog.facts.of(
-        catalog.postings.ids_of(sorted(catalog.postings.documents(id.lower()))[-10:]).values()
-    ).values()
-    others = {fact.id: fact for fact in (*cited, *mentions) if fact.id != id}
-    return sorted(others.values(), key=lambda fact: (kind_of(fact.id) != "pattern", id_order(fact.id)))
+    cited = [fact.id for fact in catalog.facts.patterns() if id in fact.new_line().evidence]
+    mentions = catalog.postings.ids_of(sorted(catalog.postings.documents(id.lower()))[-10:])
+    others = {*cited, *mentions.values()} - {id}
+    return catalog.facts.each(sorted(others, key=lambda other: (kind_of(other) != "pattern", id_order(other))))
 
 
 # ======================================================================================================================
@@ -7487,8 +7504,9 @@ class Line:
     is_outdated: bool = False
 
     def render(self, limit: int) -> str:
-        labels = f" ({excerpt(', '.join(self.labels), limit // 2)})" if self.labels else ""
-        head = f"{self.id}{labels} "
+        head = f"{self.id} "
+        if self.labels:
+            head += f"({excerpt(', '.join(self.labels), limit // 2)}) "
         return head + excerpt(self.text, limit - len(head), self.guess)
 
 
@@ -7502,6 +7520,10 @@ def holds_word(text: str, word: str) -> bool:
             return True
         start = text.find(word, start + 1)
     return False
+
+
+def is_test_file(path: str) -> bool:
+    return bool(re.search(TEST_FILE, path))
 
 
 def holds_claim(source: str, anchor: Anchor) -> bool:
@@ -7519,10 +7541,13 @@ def code_with(source: str, name: str) -> Iterator[str]:
     """Each line that has a name, without its comment. One that a formatter has wrapped comes with the next few."""
     lines = source.split("\n")
     for at, line in enumerate(lines):
-        code = re.split(r"(?:^|\s)(?:#|//)\s", line[:400])[0].rstrip() if name in line else ""
+        if name not in line:
+            continue
+        code = re.split(r"(?:^|\s)(?:#|//)\s", line[:400])[0].rstrip()
         if holds_word(code, name):
-            rest = lines[at + 1 : at + 4] if code.endswith(("(", "[", "=")) else []
-            yield re.sub(DIGIT_GROUP, "", " ".join([code, *rest])[:800])
+            if code.endswith(("(", "[", "=")):
+                code = " ".join([code, *lines[at + 1 : at + 4]])
+            yield re.sub(DIGIT_GROUP, "", code[:800])
 
 
 def moves_after(moves: list[Move], commit: str) -> list[Move] | None:
@@ -7543,7 +7568,7 @@ def traces_of(git: Git, wrote: Position) -> list[str]:
     return [remote, *left[-1:], *merged[-1:]]
 
 
-def later_commits(git: Git, wrote: Position, ended: Position) -> list[str]:
+def commits_of_work(git: Git, wrote: Position, ended: Position) -> list[str]:
     """Commits that may carry the work in hand: the next made on its branch, the last, and its run's last."""
     ref = f"refs/heads/{wrote.branch}"
     reflog = git.reflog(git.common, ref)
@@ -7557,63 +7582,66 @@ def later_commits(git: Git, wrote: Position, ended: Position) -> list[str]:
         commits = traces_of(git, wrote)
     if ended.branch == wrote.branch:
         commits.append(ended.commit)
-    return [commit for commit in dict.fromkeys(commits) if commit.isalnum() and commit != wrote.commit]
+    later = [commit for commit in unique(commits) if commit.isalnum() and commit != wrote.commit]
+    return later if later or wrote.fresh else [wrote.commit]
 
 
-class Answers:
-    """What git has said of one checkout. It holds while that stands still; that work is merged holds from then on."""
+class GitQuestions:
+    """Asks git about the caller's checkout, within a time limit, and keeps the answers.
 
-    def __init__(self, store: Store, topic: str, is_ancestor: Callable[[str], bool] = lambda commit: False) -> None:
-        self.store, self.is_ancestor = store, is_ancestor
+    They hold while the checkout stands still. That work is merged, which is the answer True, holds from then on.
+    """
+
+    def __init__(self, store: Store, topic: str, patience: float) -> None:
+        self.store, self.work, self.patience = store, store.work, patience
         self.name = f"{LOCAL}/{topic}-{fingerprint(store.work)}.json"
 
     @cached_property
+    def git(self) -> Git:
+        """Outside a checkout it has no time, and so no answers."""
+        checkout = self.store.site.git
+        git = Git(checkout.top if checkout else self.work)
+        git.patience = self.patience if checkout else 0
+        return git
+
+    def ask(self, *words: str, given: str = "") -> str:
+        return self.git.ask(*words, given=given) or ""
+
+    @cached_property
     def kept(self) -> dict[str, Any]:
-        store, git = self.store, self.store.site.git
+        store = self.store
         saved = read_object(store.files.text(self.name))
-        index = file_stamp(os.path.join(git.folder, "index")) if git else ""
+        index = file_stamp(os.path.join(self.git.folder, "index"))
         basis = [store.position.commit, f"{index} {iso_date(store.now)}"]
         if saved.get("") != basis:
             was, *_ = saved.get("") or [""]
-            merged = {key: True for key, answer in saved.items() if answer is True}
-            saved = merged if merged and (was == basis[0] or self.is_ancestor(was)) else {}
+            saved = {key: True for key, answer in saved.items() if answer is True}
+            if saved and was != store.position.commit and not self.is_ancestor(was):
+                saved = {}
         return {**saved, "": basis}
 
-    def get(self, question: str, ask: Callable[[], Any], again: bool = False) -> Any:
+    def is_ancestor(self, commit: str) -> bool:
+        return commit.isalnum() and self.ask("merge-base", commit, "HEAD").startswith(commit)
+
+    def answer(self, question: str, ask: Callable[[], Any]) -> Any:
         """The kept answer to a question, or else a new one. None, which is never kept, means that git cannot say."""
-        if again or question not in self.kept:
-            answer = ask()
-            if answer is None:
-                return None
+        if question not in self.kept and (answer := ask()) is not None:
             self.kept[question] = answer
             with suppress(Refusal):
                 self.store.files.write(self.name, json.dumps(self.kept), sync=False)
-        return self.kept[question]
+        return self.kept.get(question)
 
-    def drop(self) -> None:
+    def drop_answers(self) -> None:
         with suppress(*TROUBLES):
             self.store.files.remove(self.name)
 
 
-def own_git(store: Store, patience: float) -> Git | None:
-    """The caller's checkout, with a time limit of its own."""
-    git = Git(store.site.git.top) if store.site.git else None
-    if git:
-        git.patience = patience
-    return git
-
-
-class Claims:
+class Claims(GitQuestions):
     """What an entry says of the project's files that can be checked. Nothing outside the project is ever read."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.work = store, store.work
-        self.answers = Answers(store, "files")
+        super().__init__(store, "files", SEARCH_PATIENCE)
         self.source = cache(self.read)
-
-    @cached_property
-    def git(self) -> Git | None:
-        return own_git(self.store, SEARCH_PATIENCE)
 
     def on_disk(self, path: str) -> str:
         """A path of the project as the system spells it, or nothing if there is no such file or folder."""
@@ -7633,9 +7661,10 @@ class Claims:
 
     def files_named(self, token: str) -> list[str] | None:
         """The files whose path ends so, those that a sparse checkout leaves out included. None if git cannot say."""
-        pattern = ":(glob)**/" + re.sub(r"[][*?\\]", r"\\\g<0>", token.rstrip("/"))
-        wanted = [pattern, f"{pattern}/**"] if token.endswith("/") else [pattern]
-        listed = self.git.files(self.work, "-cot", "--exclude-standard", "--", *wanted) if self.git else None
+        wanted = [":(glob)**/" + re.sub(r"[][*?\\]", r"\\\g<0>", token.rstrip("/"))]
+        if token.endswith("/"):
+            wanted.append(f"{wanted[0]}/**")
+        listed = self.git.files(self.work, "-cot", "--exclude-standard", "--", *wanted)
         if listed is None:
             return None
         rows = [row.partition(" ") for row in listed]
@@ -7648,84 +7677,98 @@ class Claims:
     def holders(self, name: str) -> list[str] | None:
         """The files of code that hold a name, tests last. None if git cannot say."""
         question = ("grep", "--untracked", "-IwFlz", "-e", name, "--", f":!{ENGINE}", f":!{HOT}", ":!.bimri")
-        found = self.git.ask(*question, folder=self.work) if self.git else None
+        found = self.git.ask(*question, folder=self.work)
         if found is None:
             return None
         listed = map(composed, found.split("\0")[:-1])
         paths = [path for path in listed if not re.search(PROSE_FILE, path)]
-        return sorted(paths, key=lambda path: bool(re.search(TEST_FILE, path)))[:20]
+        return sorted(paths, key=is_test_file)[:20]
 
     def resolve(self, token: str, folder: str) -> str:
         """The one file or folder that a word names: from where it was written, from the top, or anywhere."""
-        for path in (os.path.join(folder, token), token):
-            inside = self.on_disk(path) and composed(relative(self.work, self.on_disk(path)))
-            if inside:
-                return inside
-        found = [] if is_glob(token) or ".." in token else self.files_named(token) or []
+        for path in map(self.on_disk, (os.path.join(folder, token), token)):
+            if path and (inside := relative(self.work, path)):
+                return composed(inside)
+        if is_glob(token) or ".." in token:
+            return ""
+        found = self.files_named(token) or []
         return found[0] if len(found) == 1 else ""
 
     def without_prose(self, token: str) -> str:
         """In a script without spaces, only the disk can tell where a name starts."""
-        prose = "" if token.isascii() else first_group(f"^({UNSPACED})", token)
+        if token.isascii():
+            return token
+        prose = first_group(f"^({UNSPACED})", token)
         return next(filter(self.on_disk, (token[at:] for at in range(len(prose)))), token)
 
     def find(self, text: str, folder: str = "") -> str:
         """The claims of a new entry that hold: its paths, its targets, and its names with their values."""
         text = text[:MAX_QUERY].replace(os.path.join(self.work, ""), "")
-        paths = {token: self.resolve(token, folder) for token in map(self.without_prose, paths_in(text)[:MAX_ANCHORS])}
-        anchors = [Anchor(token, path) for token, path in paths.items() if path]
+        tokens = unique(map(self.without_prose, paths_in(text)[:MAX_ANCHORS]))
+        anchors = [Anchor(token, path) for token in tokens if (path := self.resolve(token, folder))]
         named = [anchor.path for anchor in anchors]
-        for target in (
-            unique(re.findall(TARGET, text)) if any(word in text for word in (*TARGET_FILES, " run ")) else ()
-        ):
+        for target in unique(re.findall(TARGET, text)):
             anchor = Anchor(target, TARGET_FILES.get(target.split()[0], "package.json"))
-            if holds_claim(self.source(anchor.path), anchor):
+            if self.holds(anchor):
                 anchors.append(anchor)
-        names = names_in(text)[:MAX_ANCHORS]
-        plain = re.findall(r"\b[A-Z]{3,}\b|(?<=`)\w+(?=`)", text) if named else []  # names, if a value is beside them
-        for name in unique(names + plain[:MAX_ANCHORS]):
+        return " ".join(anchor.render() for anchor in [*anchors, *self.claims_on_names(text, named)])
+
+    def claims_on_names(self, text: str, named: list[str]) -> Iterator[Anchor]:
+        """A distinctive name is sought in all files. A plain one counts only in those `named`, and with a value."""
+        distinctive = names_in(text)[:MAX_ANCHORS]
+        plain = re.findall(r"\b[A-Z]{3,}\b|(?<=`)\w+(?=`)", text)[:MAX_ANCHORS]
+        for name in unique(distinctive + plain):
+            literals = unique(re.findall(LITERAL, re.sub(DIGIT_GROUP, "", text)))
+            values = [value for value in literals if value != name][:MAX_ANCHORS]
             homes = [path for path in named if holds_word(self.source(path), name)]
-            if not homes and name in names:
+            if name in distinctive and not homes:
                 homes = self.holders(name) or []
-            elif name in names and re.search(LITERAL, text):  # the file that it names may only import it
-                homes += [path for path in self.holders(name) or () if not re.search(TEST_FILE, path)]
-            literals = re.findall(LITERAL, re.sub(DIGIT_GROUP, "", text)) if homes else []
-            values = [value for value in unique(literals) if value != name]
-            claims = [Anchor(name, path, value) for path in homes[:5] for value in values[:MAX_ANCHORS]]
-            held = [claim for claim in claims if holds_claim(self.source(claim.path), claim)]
-            anchors += held[:1] or [Anchor(name, path) for path in homes[:1] if name in names]
-        return " ".join(anchor.render() for anchor in anchors)
+            elif name in distinctive and values:  # the file that it names may only import it
+                homes += filterfalse(is_test_file, self.holders(name) or ())
+            claims = (Anchor(name, path, value) for path in homes[:5] for value in values)
+            if held := next(filter(self.holds, claims), None):
+                yield held
+            elif homes and name in distinctive:
+                yield Anchor(name, homes[0])
+
+    def holds(self, anchor: Anchor) -> bool:
+        return holds_claim(self.source(anchor.path), anchor)
 
     def locate(self, anchor: Anchor) -> list[str] | None:
         """Where a path, a name or a target is now. Nowhere, if it is gone; None, if that cannot be told."""
-        is_there = self.on_disk(anchor.path)
+        token, path, on_disk = anchor.token, anchor.path, self.on_disk(anchor.path)
+        if anchor.is_path and on_disk:
+            return [path]
         if anchor.is_path:
-            ask, still_has = partial(self.files_named, anchor.token.replace("../", "")), self.on_disk
-            if not is_there and not self.git:
-                return []
-        else:
-            bare = Anchor(anchor.token, anchor.path)
-            if is_there and holds_claim(self.source(anchor.path), bare) or file_size(is_there) > MAX_SOURCE:
-                return [anchor.path]
-            if not is_there and anchor.path in (self.locate(Anchor(anchor.path, anchor.path)) or ()):
-                return None  # outside a sparse checkout
-            if " " in anchor.token and re.search(r"(?m)^-?(?:include|import) ", self.source(anchor.path)):
-                return None  # the target may be in another file now
-            if " " in anchor.token or not self.git:
-                return []
-            ask, still_has = partial(self.holders, anchor.token), self.source
-        if anchor.is_path and is_there:
-            return [anchor.path]
-        paths: list[str] | None = self.answers.get(anchor.token, ask)
-        is_stale = paths and paths != [anchor.path] and not any(map(still_has, paths))
-        return self.answers.get(anchor.token, ask, again=True) if is_stale else paths
+            return self.seek(anchor, partial(self.files_named, token.replace("../", "")), self.on_disk)
+        if self.holds(Anchor(token, path)) or file_size(on_disk) > MAX_SOURCE:
+            return [path]
+        if self.is_outside_sparse_checkout(path):
+            return None
+        if " " not in token:
+            return self.seek(anchor, partial(self.holders, token), self.source)
+        may_have_moved = re.search(r"(?m)^-?(?:include|import) ", self.source(path))
+        return None if may_have_moved else []
+
+    def seek(self, anchor: Anchor, ask: Callable[[], Any], still_has: Callable[[str], str]) -> list[str] | None:
+        """Where git finds what has left its place. It is asked again once that has left those places too."""
+        if not self.store.site.git:
+            return []
+        paths: list[str] | None = self.answer(anchor.token, ask)
+        if paths and paths != [anchor.path] and not any(map(still_has, paths)):
+            del self.kept[anchor.token]
+            paths = self.answer(anchor.token, ask)
+        return paths
+
+    def is_outside_sparse_checkout(self, path: str) -> bool:
+        return not self.on_disk(path) and path in (self.locate(Anchor(path, path)) or ())
 
     def keeps_value(self, anchor: Anchor, homes: list[str]) -> bool:
         """Where it was or, if it is only imported there now, anywhere but in a test."""
         if any(holds_claim(self.source(path), anchor) for path in homes):
             return True
-        holders = self.answers.get(anchor.token, partial(self.holders, anchor.token)) or []
-        return any(holds_claim(self.source(path), anchor) for path in holders if not re.search(TEST_FILE, path))
+        holders = self.answer(anchor.token, partial(self.holders, anchor.token)) or []
+        return any(holds_claim(self.source(path), anchor) for path in filterfalse(is_test_file, holders))
 
     def failed(self, fact: Fact) -> dict[str, str]:
         """Each token or file of an entry's claims that no longer holds: `gone` or `changed`."""
@@ -7740,10 +7783,9 @@ class Claims:
             elif homes and anchor.value and not self.keeps_value(anchor, homes):
                 failures[anchor.token] = "changed"
         about = fact.claim("about")
-        if "@" in about and self.content_mark(about) != about:
-            homes = self.locate(Anchor(about_path(about), about_path(about)))
-            if self.on_disk(about_path(about)) or about_path(about) not in (homes or ()):
-                failures[about_path(about)] = "changed" if self.on_disk(about_path(about)) else "gone"
+        path = about_path(about)
+        if "@" in about and self.content_mark(about) != about and not self.is_outside_sparse_checkout(path):
+            failures[path] = "changed" if self.on_disk(path) else "gone"
         return failures
 
     def content_mark(self, about: str) -> str:
@@ -7761,11 +7803,8 @@ class Claims:
         """Whether this checkout's history has it."""
         pickaxe = [] if anchor.is_path else [f"-S{anchor.token.rpartition(' ')[2]}"]
         question = ("log", "-1", "--format=%h", *pickaxe, "--", f":(literal){anchor.path}")
-
-        def ask() -> str | None:
-            return self.git.ask(*question, folder=self.work) if self.git else None
-
-        return bool(self.answers.get(f"ever {anchor.render()}", ask))
+        ask = partial(self.git.ask, *question, folder=self.work)
+        return bool(self.answer(f"ever {anchor.render()}", ask))
 
 
 @dataclass
@@ -7776,31 +7815,25 @@ class Elsewhere:
     is_deleted: bool = False
 
 
-class Branches:
+class Branches(GitQuestions):
     """Whether work that was done on some branch is here. Git is asked rarely, and within a time limit."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.answers = store, Answers(store, "branches", self.is_ancestor)
+        super().__init__(store, "branches", GIT_PATIENCE)
 
-    @cached_property
-    def git(self) -> Git | None:
-        return own_git(self.store, GIT_PATIENCE)
-
-    def ask(self, *words: str, given: str = "") -> str:
-        return (self.git.ask(*words, given=given) if self.git else "") or ""
-
-    def is_ancestor(self, commit: str) -> bool:
-        return commit.isalnum() and self.ask("merge-base", commit, "HEAD").startswith(commit)
-
-    def patch_ids(self, *words: str) -> set[str]:
-        patches = self.ask(*words[:1], "-U0", "--no-color", "--no-ext-diff", "--no-textconv", *words[1:])
-        return set(self.ask("patch-id", "--stable", given=patches).split()[::2]) if patches else set()
+    def patch_ids(self, command: str, *words: str) -> set[str]:
+        patches = self.ask(command, "-U0", "--no-color", "--no-ext-diff", "--no-textconv", *words)
+        if not patches:
+            return set()
+        return set(self.ask("patch-id", "--stable", given=patches).split()[::2])
 
     def has_merged(self, commit: str) -> bool | None:
         """Whether this checkout has a commit's work: itself, or the same changes after a squash or a rebase."""
-        base = self.git.ask("merge-base", commit, "HEAD") if self.git else None
+        base = self.git.ask("merge-base", commit, "HEAD")
+        if base is None:
+            return None
         if not base or base.startswith(commit):
-            return None if base is None else bool(base)
+            return bool(base)
         base = base.strip()
         paths = self.ask("diff", "--name-only", "-z", base, commit).split("\0")[:-1][:50]
         ours = self.patch_ids("log", "--no-merges", "--full-diff", "-500", f"{base}..HEAD", "--", *paths)
@@ -7808,27 +7841,28 @@ class Branches:
             return True
         if ours and self.patch_ids("log", "--no-merges", f"{base}..{commit}") <= ours:
             return True
-        return None if self.git and self.git.patience <= 0 else False
+        return None if self.git.patience <= 0 else False
 
     def of_work(self, wrote: Position, run: str) -> Elsewhere | None:
         store = self.store
-        if not wrote.commit or wrote.branch in ("", store.position.branch) or not (git := self.git):
+        if not wrote.commit or wrote.branch in ("", store.position.branch) or not store.site.git:
             return None
-        if not git.resolve(f"refs/heads/{wrote.branch}"):
-            renamed = self.answers.get(wrote.branch, partial(git.renamed_to, wrote.branch))
+        git = self.git
+        exists = git.resolve(f"refs/heads/{wrote.branch}")
+        if not exists:
+            renamed = self.answer(wrote.branch, partial(git.renamed_to, wrote.branch))
             if renamed and git.resolve(f"refs/heads/{renamed}"):
                 return self.of_work(Position(renamed, wrote.commit, wrote.fresh), run)
-        trunk = wrote.branch in TRUNKS
-        ended = (store.records(run, "ended") or [Record({})])[-1].value if not trunk else ""
-        commits = [] if trunk else later_commits(git, wrote, read_position(ended))
-        if not commits and (trunk or not wrote.fresh):
-            commits = [wrote.commit]
+        is_trunk = wrote.branch in TRUNKS
+        commits = [wrote.commit]
+        if not is_trunk:
+            ended = (store.log(run) or Log(run, "")).last("ended")
+            commits = commits_of_work(git, wrote, read_position(ended.value))
         for commit in commits:
-            is_head = commit == store.position.commit
-            merged = is_head or self.answers.get(f"@{commit}", partial(self.has_merged, commit))
-            if merged or merged is None and trunk:
+            merged = commit == store.position.commit or self.answer(f"@{commit}", partial(self.has_merged, commit))
+            if merged or merged is None and is_trunk:
                 return None
-        return Elsewhere(wrote.branch, not trunk and not git.resolve(f"refs/heads/{wrote.branch}"))
+        return Elsewhere(wrote.branch, is_deleted=not is_trunk and not exists)
 
     def of_entry(self, fact: Fact) -> Elsewhere | None:
         """What is only in the team's files has come with its work."""
@@ -7837,7 +7871,9 @@ class Branches:
         return self.of_work(read_position(fact.get("on")), run_of(fact.id))
 
     def of_run(self, log: Log) -> Elsewhere | None:
-        return self.of_work(log.workplace, log.run) if self.store.logs.version(log_path(log.run)) else None
+        if not self.store.logs.version(log_path(log.run)):
+            return None
+        return self.of_work(log.workplace, log.run)
 
     def as_it_stands(self, fact: Fact) -> Fact:
         """While all its successors are from other branches, an entry still counts here."""
@@ -7848,7 +7884,9 @@ class Branches:
             if not successor or not self.of_entry(successor):
                 return fact
             later = successor
-        return fact.before_successor() if len(chain) > 1 and not self.of_entry(fact) else fact
+        if later is fact or self.of_entry(fact):
+            return fact
+        return fact.before_successor()
 
     def displaced_by(self, fact: Fact) -> list[Fact]:
         """The entries that one from another branch has superseded, and that still count here."""
@@ -7899,13 +7937,15 @@ class Project:
             if not all(map(self.claims.was_ever_here, gone[:2])):  # it was committed there after this branch left
                 doubts = Doubts(Elsewhere(branch))
         latest = max(dates_in(fact.wording[:MAX_QUERY]), default="")
-        if latest and fact.recorded and local_date(fact.vouched) <= latest < local_date(store.now):
-            doubts.passed = latest if local_date(fact.recorded) < latest else ""
+        lay_ahead = latest and fact.recorded and local_date(fact.recorded) < latest
+        if lay_ahead and local_date(fact.vouched) <= latest < local_date(store.now):
+            doubts.passed = latest
         return doubts
 
     def allow(self, seconds: float) -> None:
         """More time for git, in a command that nobody's work waits for."""
-        self.claims.git, self.branches.git = own_git(self.store, seconds), own_git(self.store, seconds)
+        if self.store.site.git:
+            self.claims.git.patience = self.branches.git.patience = seconds
 
     def is_guests(self, fact: Fact) -> bool:
         """Whether it came with a repository that its user has not joined."""
@@ -7933,9 +7973,11 @@ class Project:
 
 
 def branch_labels(elsewhere: Elsewhere | None) -> list[str]:
-    if elsewhere and elsewhere.is_deleted:
+    if not elsewhere:
+        return []
+    if elsewhere.is_deleted:
         return [f"deleted branch {elsewhere.branch}, not known to be merged"]
-    return [f"branch {elsewhere.branch}"] if elsewhere else []
+    return [f"branch {elsewhere.branch}"]
 
 
 def claim_labels(failed: dict[str, str]) -> Iterator[str]:
@@ -7945,7 +7987,9 @@ def claim_labels(failed: dict[str, str]) -> Iterator[str]:
 
 def doubt_labels(doubts: Doubts) -> list[str]:
     labels = branch_labels(doubts.elsewhere) + list(claim_labels(doubts.failed))[:2]
-    return [*labels, f"{doubts.passed} has passed"] if doubts.passed else labels
+    if doubts.passed:
+        labels.append(f"{doubts.passed} has passed")
+    return labels
 
 
 # ======================================================================================================================
@@ -7999,22 +8043,28 @@ class Match:
     telling: int = 0  # how many of its words are not chatter
 
 
-def gate_scores(catalog: Catalog, words: list[str], with_kin: bool = False) -> dict[int, Match]:
-    """How well documents match some terms. With `with_kin`, a word that none holds counts in its other forms."""
+def gate_scores(catalog: Catalog, words: list[str]) -> dict[int, Match]:
+    """How well documents match some terms. In a short query, a word that none holds counts in its other forms."""
     postings, documents = catalog.postings, catalog.totals.documents
-    average_length = max(1, catalog.totals.length) / max(1, documents)
     holders = {word: postings.count_holders(word, GATE_ROWS + 1) for word in words}
     bar = gate_bar(len(words), documents)
     matches: dict[int, Match] = defaultdict(Match)
     rows, pool = 0, None
     for word in sorted(words, key=holders.__getitem__):
-        rows += holders[word]
+        held = holders[word]
+        rows += held
         if rows > GATE_ROWS and pool is None:  # the commoner words only add to what the rarer ones found
             pool = sorted(matches, key=lambda doc: matches[doc].score, reverse=True)[: 2 * GATE_POOL]
-        held = holders[word] if holders[word] <= GATE_ROWS else max(holders[word], documents // 50)  # not counted out
-        found = postings.of(word, pool) if held else postings.kin_of(word, GATE_POOL) * with_kin
-        weight = rarity(held or len(found), max(documents, 50)) * (1.0 if held else KIN_SHARE) / bar
-        for doc, score in bm25(found, weight, average_length).items():
+        if held > GATE_ROWS:  # they were not counted out
+            held = max(held, documents // 50)
+        if held:
+            found, share = postings.of(word, pool), 1.0
+        elif len(words) < GATE_TERMS:
+            found, share = postings.kin_of(word, GATE_POOL), KIN_SHARE
+        else:
+            continue
+        weight = rarity(held or len(found), max(documents, 50)) * share / bar
+        for doc, score in bm25(found, weight, average_length(catalog)).items():
             matches[doc].score += score
             matches[doc].telling += is_telling(word)
     return matches
@@ -8022,12 +8072,12 @@ def gate_scores(catalog: Catalog, words: list[str], with_kin: bool = False) -> d
 
 def best_matches(catalog: Catalog, segments: Iterable[list[str]], telling: int, bar: float) -> dict[str, Match]:
     """The entries that best match any of the segments, best first."""
-    best: dict[int, Match] = defaultdict(Match)
+    best: dict[int, Match] = {}
     for words in segments:
-        for doc, match in gate_scores(catalog, words[:GATE_TERMS], len(words) < GATE_TERMS).items():
-            if match.telling >= telling and match.score >= max(bar, best[doc].score):
+        for doc, match in gate_scores(catalog, words[:GATE_TERMS]).items():
+            if match.telling >= telling and match.score >= max(bar, best.get(doc, match).score):
                 best[doc] = match
-    docs = sorted((doc for doc in best if best[doc].score), key=lambda doc: (best[doc].score, doc), reverse=True)
+    docs = sorted(best, key=lambda doc: (best[doc].score, doc), reverse=True)
     ids = catalog.postings.ids_of(docs[:GATE_POOL])
     return {id: best[doc] for doc, id in ids.items() if "-E" in id}
 
@@ -8049,94 +8099,100 @@ def may_remind(fact: Fact) -> bool:
     return kind_of(fact.id) == "entry" and fact.is_current and not disowned
 
 
-def closeness(claims: Claims, fact: Fact, path: str) -> int:
-    """2 if an entry names this very file, 1 for a folder above it or a glob, and otherwise 0."""
-    resolved = {anchor.path: anchor for anchor in fact.anchors if anchor.is_path}
+def names_file(claims: Claims, fact: Fact, path: str) -> bool:
+    """Whether an entry names this very file, which may have moved, or be new."""
+    tokens = {anchor.path: anchor.token for anchor in fact.anchors if anchor.is_path}
     for named in fact.paths:
-        anchor = resolved.get(named)
-        token = anchor.token if anchor else named
         if named == path:
-            return 2
-        if ends_path(path, token) and not (anchor and claims.on_disk(named)):  # it may have moved, or is new
-            candidates = claims.answers.get(token, partial(claims.files_named, token))
-            if not candidates or len(candidates) == 1:
-                return 2
-    folders = [named if "/" in named or is_glob(named) else f"{named}/" for named in fact.paths]
-    return int(any(glob_matches(folder, path) for folder in folders if "/" in folder or "*." in folder))
+            return True
+        token = tokens.get(named, named)
+        if ends_path(path, token) and not (named in tokens and claims.on_disk(named)):
+            namesakes = claims.answer(token, partial(claims.files_named, token)) or ()
+            if len(namesakes) < 2:
+                return True
+    return False
 
 
-def path_labels(path: str) -> list[str]:
-    parts = path.split("/")
-    folders = ["/".join(parts[:depth]) for depth in range(len(parts))]
-    return [f"file:{parts[-1]}", *(f"under:{folder}" for folder in folders)]
+def covers_file(fact: Fact, path: str) -> bool:
+    """Whether an entry names a folder above a file, or a glob that matches it."""
+    globs = [named if "/" in named or is_glob(named) else f"{named}/" for named in fact.paths]
+    return any(glob_matches(glob, path) for glob in globs if "/" in glob or "*." in glob)
 
 
-def entries_at(
-    catalog: Catalog, claims: Claims, path: str, known: Collection[str] = (), pool: int = PER_FILE_POOL
-) -> dict[str, list[Fact]]:
-    """The entries that a file brings back `surely`, and those that it only `perhaps` does, the closest first."""
+@dataclass
+class AtFile:
+    """The entries that a file brings back, the closest first."""
+
+    surely: list[Fact]
+    perhaps: list[Fact]
+
+
+def entries_at(catalog: Catalog, claims: Claims, path: str, known: Collection[str], pool: int) -> AtFile:
     postings, most = catalog.postings, pool + len(known)
-    names = postings.count_labels([f"name:{name}" for name in identifiers_in(claims.source(path))])
-    rules = catalog.facts.rules_in(path)
-    labels = path_labels(path)
-    ids = rules + postings.labelled(labels[:1], most)
-    ids += postings.labelled(labels[1:], most)
+    names = postings.count_labels(f"name:{name}" for name in identifiers_in(claims.source(path)))
+    rules, parts = catalog.facts.rules_in(path), path.split("/")
+    ids = rules + postings.labelled([f"file:{parts[-1]}"], most)
+    folders = ["/".join(parts[:depth]) for depth in range(len(parts))]
+    ids += postings.labelled([f"under:{folder}" for folder in folders], most)
     ids += postings.labelled(sorted(names, key=names.__getitem__)[:PER_FILE_POOL], most)
-    ranks = {}
-    facts = catalog.facts.of(id for id in ids if id not in known)
-    for id, fact in facts.items():
+    found, ranks = AtFile([], []), {}
+    for fact in catalog.facts.each(id for id in ids if id not in known):
         own = [label_term(f"name:{name}") for name in names_in(fact.wording)]
         held = [names[label] for label in own if label in names]
-        near = 3 if id in rules else closeness(claims, fact, path)
-        is_elsewhere = any(anchor.is_path and claims.on_disk(anchor.path) for anchor in fact.anchors)
+        is_named = fact.id in rules or names_file(claims, fact, path)
         is_home = any(anchor.path == path for anchor in fact.anchors)
-        sure = near or is_home or min(held, default=NEVER) <= COMMON_NAME and not is_elsewhere
-        if sure or held:
-            rareness = sum(1 / count for count in held)
-            ranks[id] = bool(sure), near >= 2, rareness, fact.recorded, id_order(id)
-    ordered = sorted(ranks, key=ranks.__getitem__, reverse=True)
-    surely = [facts[id] for id in ordered if ranks[id][0]]
-    return {"surely": surely, "perhaps": [facts[id] for id in ordered[len(surely) :]]}
+        names_another = any(anchor.is_path and claims.on_disk(anchor.path) for anchor in fact.anchors)
+        has_rare_name = min(held, default=NEVER) <= COMMON_NAME and not names_another
+        if is_named or is_home or has_rare_name or covers_file(fact, path):
+            found.surely.append(fact)
+        elif held:
+            found.perhaps.append(fact)
+        rareness = sum(1 / count for count in held)
+        ranks[fact.id] = is_named, rareness, fact.recorded, id_order(fact.id)
+    for facts in (found.surely, found.perhaps):
+        facts.sort(key=lambda fact: ranks[fact.id], reverse=True)
+    return found
 
 
 def entries_about(catalog: Catalog, claims: Claims, path: str) -> list[Fact]:
     """For `recall --about`: the entries about a file, or about anything below a folder."""
     if not os.path.isdir(claims.on_disk(path)):
-        return entries_at(catalog, claims, path, pool=MAX_LISTED)["surely"]
+        return entries_at(catalog, claims, path, (), MAX_LISTED).surely
     prefix = f"{path}/".removeprefix("./")
-    found = []
-    with_paths = catalog.facts.each(catalog.postings.with_paths()[-10_000:])
-    for fact in catalog.facts.placed(RULE) + with_paths:
+    found = {}
+    for fact in catalog.facts.placed(RULE) + catalog.facts.each(catalog.postings.with_paths()[-10_000:]):
         places = [anchor.path for anchor in fact.anchors] + fact.scope.get("in", [])
         places += [named for named in fact.paths if is_glob(named) or claims.on_disk(named)]
         is_below = any(f"{place}/".startswith(prefix) for place in places)
         if is_below or any(glob_matches(place, f"{prefix}.") for place in places):
-            found.append(fact)
-    return list({fact.id: fact for fact in found if kind_of(fact.id) == "entry"}.values())
+            found[fact.id] = fact
+    return [fact for fact in found.values() if kind_of(fact.id) == "entry"]
 
 
-def entries_on_command(catalog: Catalog, words: list[str]) -> list[str]:
+def entries_on_command(catalog: Catalog, words: list[str]) -> list[Fact]:
     """The entries that hold a command's program and first word together, those that hold more of it first."""
-    held = unique(terms(" ".join(words[:2])))[:3]
-    if len(words) < 2 or not held:
+
+    def rank(fact: Fact) -> tuple[int, int]:
+        return sum(holds_word(fact.wording, word) for word in words[2:10]), fact.weight
+
+    opening = " ".join(words[:2])
+    held = unique(terms(opening))[:3]
+    if not held:
         return []
     docs = set.intersection(*map(catalog.postings.documents, held))
-    newest = catalog.postings.ids_of(sorted(docs)[-GATE_POOL:])
-    facts = catalog.facts.each(newest.values())
-    lengths = {}
-    for fact in facts:
-        if holds_word(fact.wording, " ".join(words[:2])):
-            further = sum(holds_word(fact.wording, word) for word in words[2:10])
-            lengths[fact.id] = further, fact.weight
-    return sorted(lengths, key=lengths.__getitem__, reverse=True)
+    newest = catalog.facts.each(catalog.postings.ids_of(sorted(docs)[-GATE_POOL:]).values())
+    return sorted((fact for fact in newest if holds_word(fact.wording, opening)), key=rank, reverse=True)
 
 
 def times_doubted(store: Store) -> Counter[str]:
     """How often each entry has been shown with a claim that fails, since a `mark` last put a dash before its ID."""
     counts: Counter[str] = Counter()
     for word in store.files.text(DOUBTED).split():
-        counts[word.lstrip("-")] = 0 if word.startswith("-") else counts[word] + 1
-    return +counts
+        if word.startswith("-"):
+            del counts[word[1:]]
+        else:
+            counts[word] += 1
+    return counts
 
 
 def note_reminder(store: Store, occasion: str, trigger: str, ids: list[str]) -> None:
@@ -8144,7 +8200,11 @@ def note_reminder(store: Store, occasion: str, trigger: str, ids: list[str]) -> 
     store.captures.jot(json.dumps(noted, ensure_ascii=False))
 
 
-def reminder_line(project: Project, fact: Fact, doubts: Doubts | None = None) -> Line:
+def weightiest_first(facts: Iterable[Fact]) -> list[Fact]:
+    return sorted(facts, key=attrgetter("weight"), reverse=True)
+
+
+def reminder_line(project: Project, fact: Fact, doubts: Doubts) -> Line:
     """A rule does not age."""
     now = project.store.now
     is_rule = fact.tier == RULE and not project.is_guests(fact)
@@ -8153,7 +8213,7 @@ def reminder_line(project: Project, fact: Fact, doubts: Doubts | None = None) ->
     worked, failed = len(fact.runs("worked")), len(fact.runs("failed"))
     if failed > worked:
         labels.append(f"failed {failed}x, worked {worked}x")
-    return Line(fact.id, labels, fact.statement[: 4 * MAX_QUERY], fact.guess)
+    return Line(fact.id, labels, fact.statement[: 4 * MAX_QUERY], fact.guess, doubts.is_outdated)
 
 
 class Context:
@@ -8162,22 +8222,40 @@ class Context:
     def __init__(self, session: Session, agent: str) -> None:
         self.notes, self.request = session.context(agent), session.context(f"request {agent}")
         self.all = self.notes.all()
-        self.wrote = self.ids("wrote") - self.ids(
-            "subagent"
-        )  # `log` cannot tell who calls it, and credits the main one
-        self.known = self.ids("shown") | self.wrote
-        self.hinted = self.ids("lead")
-        self.room = CONTEXT_BUDGET - sum(note.size for note in self.all)
-        self.room_for_leads = LEADS_BUDGET - sum(note.size for note in self.all if note.kind == "lead")
+        self.told: dict[str, set[str]] = defaultdict(set)  # the entries, by the kind of note
+        self.spent: Counter[str] = Counter()  # the characters
+        for note in self.all:
+            self.count(note)
+        # `log` cannot tell who calls it, and credits the main context.
+        self.wrote = self.told["wrote"] - self.told["subagent"]
+        self.known, self.hinted = self.told["shown"], self.told["lead"]
+        self.known |= self.wrote
 
-    def ids(self, kind: str) -> set[str]:
-        return {id for note in self.all if note.kind == kind for id in note.items}
+    def count(self, note: Note) -> None:
+        self.told[note.kind].update(note.items)
+        self.spent[note.kind] += note.size
+
+    @property
+    def room(self) -> int:
+        return CONTEXT_BUDGET - sum(self.spent.values())
+
+    def has_met(self, id: str) -> bool:
+        return id in self.known or id in self.hinted
 
     def hear(self, ids: list[str]) -> None:
         """These need no reminder any more."""
         if ids:
             self.known.update(ids)
             self.notes.add(Note("shown", ids))
+
+    def claim(self, kind: str, lines: list[Line], size: int) -> list[Line]:
+        """The lines that no twin hook has been first to take."""
+        if not lines:
+            return []
+        note = Note(kind, [line.id for line in lines], size)
+        ours = self.notes.claim(note) or ()
+        self.count(note)
+        return [line for line in lines if line.id in ours]
 
     def of_request(self, kind: str) -> list[str]:
         return [id for note in self.request.all() if note.kind == kind for id in note.items]
@@ -8191,10 +8269,10 @@ class Reminding:
         self.catalog = self.store.catalog
         self.result = Reminders()
         self.doubted = times_doubted(self.store)
-        self.in_doubt: set[str] = set()  # those that this showing counts against
 
     def current(self, facts: Iterable[Fact]) -> list[Fact]:
-        return list(filter(may_remind, map(self.project.branches.as_it_stands, facts)))
+        distinct = {fact.id: fact for fact in facts}.values()
+        return list(filter(may_remind, map(self.project.branches.as_it_stands, distinct)))
 
     def load(self, ids: Iterable[str]) -> list[Fact]:
         return self.current(self.store.facts.each(ids))
@@ -8202,33 +8280,29 @@ class Reminding:
     def ranked(self, facts: list[Fact]) -> Iterator[tuple[Fact, Line]]:
         """Rules, then the important, then in the order given. The doubtful come last, and only twice."""
         doubtful = []
-        for fact in sorted(facts, key=lambda fact: -fact.weight):
+        for fact in weightiest_first(facts):
             doubts = self.project.doubts(fact)
+            shown = fact, reminder_line(self.project, fact, doubts)
             if not doubts:
-                yield fact, reminder_line(self.project, fact, doubts)
+                yield shown
             elif doubts.elsewhere or fact.is_locked or self.doubted[fact.id] < DOUBTFUL_SHOWINGS:
-                doubtful.append((fact, reminder_line(self.project, fact, doubts)))
-                if not doubts.elsewhere:
-                    self.in_doubt.add(fact.id)
+                doubtful.append(shown)
         yield from doubtful
 
-    def claim(self, kind: str, lines: list[Line], size: int) -> list[Line]:
-        """The lines that no twin hook has been first to take."""
-        ours = self.context.notes.claim(Note(kind, [line.id for line in lines], size)) if lines else None
-        return [line for line in lines if line.id in (ours or ())]
-
     def note_showing(self, kind: str, trigger: str, lines: list[Line]) -> None:
-        store, ids = self.store, [line.id for line in lines]
-        if ids:
-            note_reminder(store, kind, trigger if kind == "file" or store.settings.capture else "", ids)
-        if doubted := self.in_doubt.intersection(ids):
+        store = self.store
+        if kind != "file" and not store.settings.capture:
+            trigger = ""
+        if lines:
+            note_reminder(store, kind, trigger, [line.id for line in lines])
+        if doubted := [line.id for line in lines if line.is_outdated]:
             store.files.jot(DOUBTED, " ".join(doubted))
 
     def show(self, kind: str, trigger: str, facts: list[Fact]) -> list[Fact]:
         """Give as many as fit in full, each wording once. Returns the rest."""
         context = self.context
         twins: dict[str, list[Fact]] = defaultdict(list)
-        for fact in sorted(facts, key=lambda fact: -fact.weight):
+        for fact in weightiest_first(facts):
             if fact.id not in context.known:
                 twins[fact.wording].append(fact)
         room = min(NOTES_PER_STEP, context.room)
@@ -8243,48 +8317,47 @@ class Reminding:
                 break
             lines.append(line)
             repeats += [same.id for same in twins.pop(fact.wording)[1:]]
-        context.known.update(repeats, (line.id for line in lines))
-        if claimed := self.claim("shown", lines, size):
-            context.hear(repeats)
-            context.room -= size
-            self.result.lines += claimed
-            self.note_showing(kind, trigger, claimed)
+        claimed = context.claim("shown", lines, size)
+        context.hear(repeats)
+        self.result.lines += claimed
+        self.note_showing(kind, trigger, claimed)
         return [same[0] for same in twins.values()]
 
     def hint(self, kind: str, trigger: str, facts: list[Fact], most: int) -> None:
         """Offer a few as short lines. Of those that differ only in their numbers, one is enough."""
         context = self.context
-        unheard = [fact for fact in facts if fact.id not in context.known and fact.id not in context.hinted]
-        most = min(most, LEADS_PER_REQUEST - len(context.of_request("lead"))) if unheard else 0
+        shapes: dict[str, Fact] = {}
+        for fact in facts:
+            if not context.has_met(fact.id):
+                shapes.setdefault(shape_of(fact.wording), fact)
+        if not shapes:
+            return
+        most = min(most, LEADS_PER_REQUEST - len(context.of_request("lead")))
         if most <= 0:
             return
-        shapes = {shape_of(fact.wording): fact for fact in reversed(unheard)}
-        distinct = [fact for fact in unheard if fact in shapes.values()]
+        room = min(context.room, LEADS_BUDGET - context.spent["lead"])
         lines, size = [], REMINDER_FRAME
-        likely = distinct[: most + most // 2]  # any further one is too unlikely for its importance to count
+        likely = list(shapes.values())[: most + most // 2]  # a further one is too unlikely for its importance to count
         for _, line in islice(self.ranked(likely), most):
             line.text = point_of(presentable(line.text, line.guess))
             length = len(line.render(REMINDER_LENGTH)) + 1
-            if size + length > min(context.room, context.room_for_leads):
+            if size + length > room:
                 break
             lines.append(line)
             size += length
-        if claimed := self.claim("lead", lines, size):
+        if claimed := context.claim("lead", lines, size):
             context.request.add(Note("lead", [line.id for line in claimed]))
             context.hear([line.id for line in claimed if not line.text.endswith("…")])
-            context.hinted.update(line.id for line in claimed)
-            context.room -= size
-            context.room_for_leads -= size
             self.result.leads += claimed
             self.note_showing(kind, trigger, claimed)
 
     def of_matches(self, kind: str, trigger: str, matches: dict[str, Match], facts: list[Fact], leads: int) -> None:
         """What the context has heard still sets the bar, or a repeated prompt would pull up the next best in full."""
         strong = [fact for fact in facts if matches[fact.id].telling >= GATE_TELLING]
-        best = matches[strong[0].id].score if strong else 0.0
+        best = max((matches[fact.id].score for fact in strong), default=0.0)
         near = [fact for fact in strong if best >= 1 and matches[fact.id].score >= GATE_NEAR * best]
         self.show(kind, trigger, near[: SURE_PER_PROMPT if kind == "request" else SURE_PER_ERROR])
-        heard = sum(fact.id in self.context.known | self.context.hinted for fact in facts[:leads])
+        heard = sum(self.context.has_met(fact.id) for fact in facts[:leads])
         self.hint(kind, trigger, facts, leads - heard)
 
     def of_prompt(self, prompt: str) -> None:
@@ -8308,48 +8381,45 @@ class Reminding:
 
     def of_files(self, paths: list[str], written: str) -> None:
         """What is anchored there comes in full. Leads are ranked by the request, the files and the edit."""
-        self.context.room -= KEPT_FOR_PROMPTS
-        found = [entries_at(self.catalog, self.project.claims, path, self.context.known) for path in paths]
-        sure = self.current({fact.id: fact for entries in found for fact in entries["surely"]}.values())
-        named = [path for path, entries in zip(paths, found) if entries["surely"]]
+        context, catalog, result = self.context, self.catalog, self.result
+        context.count(Note("kept for prompts", [], KEPT_FOR_PROMPTS))
+        found = [entries_at(catalog, self.project.claims, path, context.known, PER_FILE_POOL) for path in paths]
+        sure = self.current(fact for entries in found for fact in entries.surely)
+        named = [path for path, entries in zip(paths, found) if entries.surely]
         rest = self.show("file", " ".join(named), sure)
-        perhaps = [fact.id for entries in found for fact in entries["perhaps"]]
+        perhaps = [fact for entries in found for fact in entries.perhaps]
         path_words = unique(terms(" ".join(os.path.splitext(path)[0] for path in paths)))
-        own = [[fact.id for fact in rest] + perhaps, list(best_matches(self.catalog, [path_words], 1, PATH_BAR))]
+        own = [[fact.id for fact in rest + perhaps], list(best_matches(catalog, [path_words], 1, PATH_BAR))]
         if written:
-            own.append(list(best_matches(self.catalog, [best_terms(self.catalog, written)], GATE_TELLING, EDIT_BAR)))
-        scores = fused([*own, self.context.of_request("ranking")])
-        heard = self.context.known | self.context.hinted
-        likely = [id for id, score in scores.items() if score >= FUSED_BAR and id not in heard]
+            own.append(list(best_matches(catalog, [best_terms(catalog, written)], GATE_TELLING, EDIT_BAR)))
         if any(own):
+            scores = fused([*own, context.of_request("ranking")])
+            likely = [id for id, score in scores.items() if score >= FUSED_BAR and not context.has_met(id)]
             self.hint("file", " ".join(paths), self.load(likely[: 3 * LEADS_PER_STEP]), LEADS_PER_STEP)
-        self.result.more = sum(fact.id not in self.context.hinted for fact in rest)
-        if self.result.more and (self.result.lines or self.result.leads):
-            self.context.notes.add(Note("shown", [], REMINDER_FRAME))  # for the line that counts them
-        self.result.about = os.path.commonpath(named or ["."]).replace(os.sep, "/") or "."
+        result.more = sum(fact.id not in context.hinted for fact in rest)
+        if result.more and (result.lines or result.leads):
+            context.notes.add(Note("shown", [], REMINDER_FRAME))  # for the line that counts them
+        result.about = os.path.commonpath(named or ["."]).replace(os.sep, "/") or "."
 
     def of_commands(self, commands: list[list[str]]) -> None:
-        ids = [id for words in commands[:5] for id in entries_on_command(self.catalog, words)]
-        trigger = " ".join(commands[0][:2])
-        self.hint("command", trigger, self.load(ids), LEADS_PER_STEP)
+        facts = [fact for words in commands[:5] for fact in entries_on_command(self.catalog, words)]
+        self.hint("command", " ".join(commands[0][:2]), self.current(facts), LEADS_PER_STEP)
 
     def of_changes(self, paths: list[str]) -> None:
         """Tell the one who knows, once, which entries its edit has made false."""
-        claims = self.project.claims
-        claims.answers.drop()
+        self.project.claims.drop_answers()
         labels = [label for path in paths for label in (f"file:{base_name(path)}", f"under:{path}")]
-        told, lines = self.context.ids("broke"), []
+        lines = []
         for fact in self.load(self.catalog.postings.labelled(labels, 2 * PER_FILE_POOL)):
             here = [anchor.token for anchor in fact.anchors if anchor.path in paths]
             here += {about_path(fact.claim("about"))}.intersection(paths)
-            if here and fact.id not in told and not self.doubted[fact.id]:
+            if here and fact.id not in self.context.told["broke"] and not self.doubted[fact.id]:
                 doubts = self.project.doubts(fact)
                 if doubts.failed.keys() & here:
                     lines.append(reminder_line(self.project, fact, doubts))
-        self.result.broken = self.claim("broke", lines[:5], 0)
-        self.in_doubt.update(line.id for line in self.result.broken)
-        self.context.hear([line.id for line in self.result.broken])
-        self.note_showing("file", " ".join(paths), self.result.broken)
+        self.result.broken = broken = self.context.claim("broke", lines[:5], 0)
+        self.context.hear([line.id for line in broken])
+        self.note_showing("file", " ".join(paths), broken)
 
 
 def tool_name(name: str) -> str:
@@ -8359,19 +8429,16 @@ def tool_name(name: str) -> str:
 
 def rules_against(store: Store, call: str, is_tool: bool) -> list[str]:
     """The rules that come before a shell line, or an MCP tool, which may be named without its server."""
-    found = []
     calls = cache(lambda: [words for plain in simple_commands(call) for words in (plain, started_by(plain))])
-    for id, commands in store.facts.rules_before():
-        for command in commands.split("\n"):
-            if is_tool:
-                matches = " " not in command and tool_name(call).endswith(tool_name(command))
-            else:  # most lines lack the rule's last word, and need not be parsed
-                has_words = base_name(command.split()[-1]).strip("'\"") in call
-                wanted = map(started_by, simple_commands(command)) if has_words else ()
-                matches = any(runs_command(words, rule) for rule in wanted for words in calls())
-            if matches:
-                found.append(id)
-    return unique(found)
+
+    def is_called(command: str) -> bool:
+        if is_tool:
+            return " " not in command and tool_name(call).endswith(tool_name(command))
+        if base_name(command.split()[-1]).strip("'\"") not in call:  # as in most lines, which so need not be parsed
+            return False
+        return any(runs_command(words, started_by(rule)) for rule in simple_commands(command) for words in calls())
+
+    return [id for id, commands in store.facts.rules_before() if any(map(is_called, commands.split("\n")))]
 
 
 def hold_back(project: Project, context: Context, ids: list[str], call: str, has_steps: bool) -> list[Line]:
@@ -8397,7 +8464,7 @@ def hold_back(project: Project, context: Context, ids: list[str], call: str, has
         return []
     context.hear(held)
     note_reminder(project.store, "command", "", held)
-    return [reminder_line(project, fact) for fact in sorted(rules, key=lambda fact: -fact.weight)]
+    return [reminder_line(project, fact, project.doubts(fact)) for fact in weightiest_first(rules)]
 
 
 # ======================================================================================================================
