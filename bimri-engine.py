@@ -8094,9 +8094,15 @@ def best_terms(catalog: Catalog, text: str) -> list[str]:
     return sorted(weights, key=weights.__getitem__, reverse=True)[:GATE_TERMS]
 
 
+def is_disowned(tags: list[str]) -> bool:
+    """Whether an imported decision was superseded, rejected or withdrawn in its source."""
+    return any(tag.startswith(DISOWNED) for tag in tags)
+
+
 def may_remind(fact: Fact) -> bool:
-    disowned = fact.get("source") and any(tag.startswith(DISOWNED) for tag in fact.tags)
-    return kind_of(fact.id) == "entry" and fact.is_current and not disowned
+    if fact.get("source") and is_disowned(fact.tags):
+        return False
+    return kind_of(fact.id) == "entry" and fact.is_current
 
 
 def names_file(claims: Claims, fact: Fact, path: str) -> bool:
@@ -8495,9 +8501,12 @@ class Draft:
     verbatim: bool = False
     more: dict[str, str] = field(default_factory=dict)  # fields that the engine adds
 
-    @property
-    def line_tags(self) -> list[str]:
-        return [*self.tags, "locked"] if self.locked else self.tags
+    def line_of(self, fact: Fact) -> Entry:
+        """An entry's line, with the tags and the importance that are asked for."""
+        line = fact.new_line()
+        line.add_tags([*self.tags, "locked"] if self.locked else self.tags)
+        line.importance = self.importance or line.importance
+        return line
 
 
 @dataclass
@@ -8522,7 +8531,6 @@ class Marked:
 def draft_record(store: Store, run: str, id: str, draft: Draft) -> Record:
     """It is dated and placed, as far as its run's start does not do that."""
     log = store.log(run) or Log(run, "")
-    position = store.position.render()
     fields = {
         "id": id,
         "i": str(draft.importance or (5 if draft.core else 3)),
@@ -8533,22 +8541,23 @@ def draft_record(store: Store, run: str, id: str, draft: Draft) -> Record:
         "supersedes": ",".join(draft.supersedes),
         "valid": draft.valid,
         "masking": "verbatim" if draft.verbatim else "",
-        "at": iso_time(store.now) if store.now != log.started else "",
-        "on": position if position != log.last("began").value else "",
-        **draft.more,
     }
+    if store.now != log.started:
+        fields["at"] = iso_time(store.now)
+    if store.position.render() != log.last("began").value:
+        fields["on"] = store.position.render()
+    fields.update(draft.more)
     return Record({name: value for name, value in fields.items() if value}, mask(draft.text, not draft.verbatim))
 
 
-def new_fact(store: Store, caller: Caller, draft: Draft) -> tuple[Fact, Record]:
+def new_record(store: Store, caller: Caller, draft: Draft) -> Record:
     """An entry that is yet to be recorded, so that it can go into one write with the decisions on it."""
     run = writing_run(store, caller)
-    record = draft_record(store, run, store.next_id(run), draft)
-    return Fact(record.id, record), record
+    return draft_record(store, run, store.next_id(run), draft)
 
 
 def journal(store: Store, caller: Caller, draft: Draft) -> Record:
-    _, record = new_fact(store, caller, draft)
+    record = new_record(store, caller, draft)
     store.record(caller.writes_to, [record])
     return record
 
@@ -8579,15 +8588,11 @@ def require_unlocked(store: Store, caller: Caller, facts: Iterable[Fact], attemp
             )
 
 
-def into_core(line: Entry, kind: str, room: int) -> Entry:
+def into_core(store: Store, line: Entry, kind: str, freed: int = 0) -> Entry:
     """What finds Tier 1 full becomes a rule, unless it is the owner's: then another line makes way."""
     core = moved(line, 1, kind)
-    return core if room > 0 or line.locked or line.tier == 1 else moved(core, RULE)
-
-
-def room_in_core(store: Store, leaving: Iterable[Fact] = ()) -> int:
-    freed = sum(fact.tier == 1 for fact in leaving)
-    return store.settings.tier1_max - len(own_lines(store, 1)) + freed
+    has_room = len(own_lines(store, 1)) - freed < store.settings.tier1_max
+    return core if has_room or line.locked or line.tier == 1 else moved(core, RULE)
 
 
 def as_rule(line: Entry, *scopes: dict[str, list[str]]) -> Entry:
@@ -8598,44 +8603,42 @@ def as_rule(line: Entry, *scopes: dict[str, list[str]]) -> Entry:
     return rule
 
 
-def line_for(store: Store, fact: Fact, draft: Draft, old: list[Fact]) -> Entry | None:
+def line_for(store: Store, fact: Fact, draft: Draft, old: Collection[Fact]) -> Entry | None:
     """The line that a new entry asks for. What supersedes a line takes its place, whatever was asked."""
-    line = fact.new_line()
+    line = draft.line_of(fact)
     line.text = clip(draft.headline, MAX_HEADLINE) or line.text
-    line.add_tags(draft.line_tags)
-    inherited = sorted(
-        (other.hot for other in old if other.hot and other.tier != 3), key=lambda other: other.tier % RULE
-    )
-    first = inherited[0] if inherited else None
-    if draft.scope or first and first.tier == RULE and not draft.core:
-        line.importance = draft.importance or (first or line).importance
-        return as_rule(line, draft.scope or (first or line).scope)
-    if draft.core or first and first.tier == 1:
-        return into_core(line, draft.core or (first or line).status, room_in_core(store, old))
-    return line if draft.hot or first else None
+    replaced = [other.hot for other in old if other.hot and other.tier != 3]
+    first = min(replaced, key=lambda other: other.tier % RULE, default=line)  # a rule before the tiers
+    if draft.scope or first.tier == RULE and not draft.core:
+        line.importance = draft.importance or first.importance
+        return as_rule(line, draft.scope or first.scope)
+    if draft.core or first.tier == 1:
+        return into_core(store, line, draft.core or first.status, sum(other.tier == 1 for other in replaced))
+    return line if draft.hot or replaced else None
 
 
-def hold_core(store: Store, run: str) -> None:
-    if store.facts.sizes()[1] > store.settings.tier1_max:
+def hold_caps(store: Store, run: str) -> None:
+    """Those of Tier 1 and of the patterns. Tier 2 may be over its own until the run ends."""
+    sizes, settings = store.facts.sizes(), store.settings
+    if sizes[1] > settings.tier1_max:
         store.record(run, fit_tier1(store, own_lines(store, 1)))
-
-
-def valid_since(draft: Draft, current: Fact) -> float:
-    """When a value became true, or 0. A bare date cannot order two events of one day, so it ties with the current."""
-    valid = parse_time(draft.valid) or 0.0
-    return max(valid, current.valid) if valid and local_date(valid) == local_date(current.valid) else valid
+    if sizes[3] > settings.tier3_max:
+        facts = own_lines(store, 3)
+        weakest = over_tier3([fact.new_line() for fact in facts.values()], settings)
+        store.record(run, [facts[line.id].decide(None, "cap:tier3", "decay") for line in weakest])
 
 
 def says_the_same(fact: Fact, draft: Draft) -> bool:
     """As its line does or, unless someone has reworded that since, as its record does."""
-    is_as_written = len({decision.line.text for decision in fact.decisions}) == 1
-    journaled = fact.record.text if fact.record and is_as_written else fact.wording
-    return one_line(draft.text) in map(one_line, (fact.wording, journaled))
+    wordings = [fact.wording]
+    if fact.record and len({decision.line.text for decision in fact.decisions}) == 1:
+        wordings.append(fact.record.text)
+    return one_line(draft.text) in map(one_line, wordings)
 
 
 def twin_of(store: Store, draft: Draft) -> Fact | None:
     """The entry whose line says just what a new one would."""
-    if not (draft.hot or draft.scope) or draft.key or draft.supersedes:
+    if not (draft.hot or draft.scope):
         return None
     said = one_line(draft.headline or draft.text)
     for fact in store.facts.with_line(said[:100]):
@@ -8646,39 +8649,57 @@ def twin_of(store: Store, draft: Draft) -> Fact | None:
 
 
 def log_entry(project: Project, caller: Caller, draft: Draft) -> Logged:
-    """Journal an entry, give it the line it asks for, and retire what it supersedes, all in one write."""
+    """Journal an entry, unless it only repeats a line or a key's value."""
     store = project.store
     old = {id: find_entry(project, id) for id in draft.supersedes}
     draft.key = draft.key or next(filter(None, (fact.key for fact in old.values())), "")  # the key's next value
-    values = list(map(project.branches.as_it_stands, timeline(store.catalog, draft.key))) if draft.key else []
-    rivals = [fact for fact in values if fact.hot] or [fact for fact in values[-1:] if fact.is_current]
     if draft.key:
-        draft.more["rev"] = str(len(values) + 1)
-    if rivals and (valid := valid_since(draft, rivals[-1])):
-        draft.valid = local_time(valid)
-        if valid < rivals[-1].valid:
-            fact, record = new_fact(store, caller, draft)
-            store.record(caller.writes_to, [record, fact.decide(None, f"superseded:{rivals[-1].id}")])
-            return Logged(fact.id, "history", superseded=[rivals[-1].id])
-    if len(rivals) == 1 and says_the_same(rivals[0], draft) and not old:
-        return Logged(rivals[0].id, "confirmed", confirm(project, caller, rivals[0], draft))
-    if twin := twin_of(store, draft):
-        draft.more["repeats"] = "" if draft.headline else twin.id
+        return log_value(project, caller, draft, old)
+    if not old and (twin := twin_of(store, draft)):
+        if not draft.headline:
+            draft.more["repeats"] = twin.id
         journal(store, caller, draft)
         return Logged(twin.id, "refreshed", confirm(project, caller, twin, draft))
-    old.update((fact.id, fact) for fact in rivals)
+    return log_new(store, caller, draft, old)
+
+
+def log_value(project: Project, caller: Caller, draft: Draft, old: dict[str, Fact]) -> Logged:
+    """A key's value supersedes the current one, unless it is the same, or a late report of an earlier one."""
+    store = project.store
+    values = list(map(project.branches.as_it_stands, timeline(store.catalog, draft.key)))
+    draft.more["rev"] = str(len(values) + 1)
+    rivals = [fact for fact in values if fact.hot] or [fact for fact in values[-1:] if fact.is_current]
+    if rivals and (valid := parse_time(draft.valid)):
+        current = rivals[-1]
+        if valid < current.valid and local_date(valid) != local_date(current.valid):
+            record = new_record(store, caller, draft)
+            store.record(caller.writes_to, [record, *superseding([Fact(record.id, record)], current.id)])
+            return Logged(record.id, "history", superseded=[current.id])
+        draft.valid = local_time(max(valid, current.valid))  # a bare date cannot order two events of one day
+    if len(rivals) == 1 and says_the_same(rivals[0], draft) and not old:
+        return Logged(rivals[0].id, "confirmed", confirm(project, caller, rivals[0], draft))
+    return log_new(store, caller, draft, old | {fact.id: fact for fact in rivals})
+
+
+def log_new(store: Store, caller: Caller, draft: Draft, old: dict[str, Fact]) -> Logged:
+    """Journal an entry, give it the line it asks for, and retire what it supersedes, all in one write."""
     require_unlocked(store, caller, old.values(), draft)
     draft.supersedes = list(old)
-    fact, record = new_fact(store, caller, draft)
-    line = line_for(store, fact, draft, list(old.values()))
-    decisions = [other.decide(None, f"superseded:{fact.id}") for other in old.values()]
-    store.record(caller.writes_to, [record, *([fact.decide(line)] if line else []), *decisions])
-    hold_core(store, caller.writes_to)
-    logged = Logged(fact.id, "placed" if line else "journaled", line and line_now(store, fact.id), list(old))
-    is_long = len(one_line(draft.headline or record.text)) > MAX_HEADLINE
-    logged.clipped = is_long and bool(line and line.tier != RULE)
-    logged.like = like_entries(store, fact, bool(line))
+    record = new_record(store, caller, draft)
+    fact, records = Fact(record.id, record), [record]
+    if line := line_for(store, fact, draft, old.values()):
+        records.append(fact.decide(line))
+    store.record(caller.writes_to, records + superseding(old.values(), fact.id))
+    hold_caps(store, caller.writes_to)
+    logged = Logged(fact.id, superseded=list(old), like=like_entries(store, fact, bool(line)))
+    if line:
+        logged.verdict, logged.line = "placed", line_now(store, fact.id)
+        logged.clipped = line.tier != RULE and len(one_line(draft.headline or record.text)) > MAX_HEADLINE
     return logged
+
+
+def superseding(old: Iterable[Fact], successor: str) -> list[Record]:
+    return [fact.decide(None, f"superseded:{successor}") for fact in old]
 
 
 def own_terms(fact: Fact) -> frozenset[str]:
@@ -8692,52 +8713,54 @@ def like_entries(store: Store, new: Fact, has_line: bool) -> list[Fact]:
     labels = [f"name:{name}" for name in names] + [f"file:{base_name(path)}" for path in new.paths]
     anchored = store.facts.of(store.catalog.postings.labelled(labels, PER_FILE_POOL))
     valued = {anchor.token for anchor in new.anchors if anchor.value}
-    shares = {}
-    for fact in [*anchored.values(), *(store.facts.placed(1, 2) if has_line else ())]:
+    others, shares = dict(anchored), {}
+    if has_line:
+        others.update((fact.id, fact) for fact in store.facts.placed(1, 2))
+    for fact in others.values():
         if fact.id != new.id and may_remind(fact) and not (new.key and fact.key):  # two keys name two things
             share = overlap(own_terms(new), own_terms(fact))
             share += any(anchor.value and anchor.token in valued for anchor in fact.anchors)
             if share >= (LIKE_ANCHORED if fact.id in anchored else LIKE_LINE):
-                shares[fact.id] = share, fact
-    return [fact for _, fact in sorted(shares.values(), key=lambda pair: -pair[0])[:2]]
+                shares[fact.id] = share
+    return [others[id] for id in sorted(shares, key=shares.__getitem__, reverse=True)[:2]]
 
 
 def use_record(project: Project, run: str, kind: str, fact: Fact) -> list[Record]:
     """A use or a result: once per entry, run and day. Whoever relies on a doubtful entry vouches for it anew."""
-    store = project.store
-    fields = {kind: fact.id}
-    if kind != "failed" and project.claims.failed(fact):
-        fields["anchors"] = project.claims.find(fact.wording) or "none"
-        fields["about"] = fact.claim("about") and project.claims.content_mark(fact.claim("about"))
-    earlier = [record for record in store.records(run, kind) if record.id == fact.id]
-    days = [record.get("at")[:10] for record in earlier if not record.get("as")]
-    return [Record(fields)] if len(fields) > 1 or iso_date(store.now) not in days else []
+    store, claims = project.store, project.claims
+    if kind != "failed" and claims.failed(fact):
+        about = fact.claim("about") and claims.content_mark(fact.claim("about"))
+        return [Record({kind: fact.id, "anchors": claims.find(fact.wording) or "none", "about": about})]
+    for record in store.records(run, kind):
+        is_of_today = record.get("at")[:10] == iso_date(store.now)
+        if record.id == fact.id and is_of_today and not record.get("as"):
+            return []
+    return [Record({kind: fact.id})]
 
 
 def holds_record(project: Project, fact: Fact, firmly: bool) -> list[Record]:
     """Says that another branch's entry holds here. A mere use says so only where git cannot tell."""
     elsewhere = project.branches.of_entry(fact)
-    return [Record({"holds": fact.id})] if elsewhere and (firmly or elsewhere.is_deleted) else []
+    if elsewhere and (firmly or elsewhere.is_deleted):
+        return [Record({"holds": fact.id})]
+    return []
 
 
 def confirm(project: Project, caller: Caller, fact: Fact, draft: Draft) -> Entry | None:
     """The same words again are a use of the entry that holds them, which takes on whatever else is asked."""
-    store, line = project.store, fact.new_line()
-    line.add_tags(draft.line_tags)
-    line.importance = draft.importance or line.importance
+    store, line = project.store, draft.line_of(fact)
     line.set("type", draft.type or line.get("type"))
     line.set("about", draft.about or line.get("about"))
     if draft.scope and (fact.tier == RULE or not fact.is_locked or draft.unlock):
         line = as_rule(line, line.scope, draft.scope)
     elif draft.core and fact.tier != 1 and not line.scope:
-        line = into_core(line, draft.core, room_in_core(store))
+        line = into_core(store, line, draft.core)
     run = writing_run(store, caller)
     records = use_record(project, run, "used", fact) + holds_record(project, fact, firmly=True)
-    is_new = not fact.hot or line.outline != fact.hot.outline
-    if is_new:
+    if not fact.hot or line.outline != fact.hot.outline:
         records.append(fact.decide(line))
     store.record(run, records)
-    hold_core(store, run)
+    hold_caps(store, run)
     return line_now(store, fact.id)
 
 
@@ -8752,7 +8775,6 @@ class Marking:
     def __init__(self, project: Project, caller: Caller, action: str, asked: Draft) -> None:
         self.project, self.store, self.caller = project, project.store, caller
         self.action, self.asked = action, asked
-        self.room = room_in_core(self.store) if action == "core" else 0
 
     def check(self, facts: list[Fact]) -> None:
         """Refuse a change of standing that would give a key two values, or move a locked line."""
@@ -8761,10 +8783,11 @@ class Marking:
                 raise Refusal(f"{fact.id} is a pattern. To make it a rule: mark core {fact.id}")
             if fact.id.startswith("P") and self.action == "core" and not fact.hot:
                 raise Refusal(f"{fact.id} is in the archive. Bring it back first: mark active {fact.id}")
-            holders = [other for other in self.store.facts.with_line(f"key:{fact.key}") if other.key == fact.key]
-            if fact.key and holders and not fact.hot and self.action != "closed":
-                advice = f"Change it with `log --key {fact.key}`"
-                raise Refusal(f"{holders[0].id} is the current value of {fact.key}. {advice}.")
+            if fact.key and not fact.hot and self.action != "closed":
+                for other in self.store.facts.with_line(f"key:{fact.key}"):
+                    if other.key == fact.key:
+                        advice = f"Change it with `log --key {fact.key}`"
+                        raise Refusal(f"{other.id} is the current value of {fact.key}. {advice}.")
         self.asked.text = f"Tried to mark {' '.join(fact.id for fact in facts)} {self.action}."
         moving = [fact for fact in facts if self.action != "core" or fact.tier != 1]
         require_unlocked(self.store, self.caller, moving, self.asked)
@@ -8788,40 +8811,37 @@ class Marking:
             results.append(marked)
         if self.action == "closed":
             note_deed(store, run, "closed")
-        hold_core(store, run)
-        hold_patterns(store, run)
+        hold_caps(store, run)
         for marked in results:
             marked.line = line_now(store, marked.id)
         return results
 
     def records_for(self, run: str, fact: Fact) -> list[Record]:
-        project, action = self.project, self.action
+        project, action, line = self.project, self.action, fact.new_line()
         if action == "closed":  # what abandoned work had superseded stands again
-            restored = [old.decide(None) for old in project.branches.displaced_by(fact) if old.hot]
-            line = fact.new_line()
-            line.status = "closed" if line.tier == 2 else line.status
+            restored = [old.decide() for old in project.branches.displaced_by(fact) if old.hot]
+            if line.tier == 2:
+                line.status = "closed"
             return [fact.decide(line, "status:closed"), *restored]
-        is_first = run not in fact.runs("failed")
         records = use_record(project, run, action if action in USES else "used", fact)
         if action not in ("failed", "watch"):
             records += holds_record(project, fact, firmly=action not in USES)
         if action not in USES:
-            return [*records, fact.decide(self.new_line(fact))]
-        if action == "failed" and fact.tier == 3 and is_first:
-            line = fact.new_line()
+            records.append(fact.decide(self.new_line(fact)))
+        elif action == "failed" and fact.tier == 3 and run not in fact.runs("failed"):
             line.observations = max(0, line.observations - 1)
-            return [*records, fact.decide(line, "" if line.observations else "falsified")]
-        settles = fact.hot and len(contenders(fact.decisions)) > 1
-        return [*records, fact.decide(None)] if settles else records
+            records.append(fact.decide(line, "" if line.observations else "falsified"))
+        elif fact.hot and len(contenders(fact.decisions)) > 1:  # to use it settles a dispute
+            records.append(fact.decide())
+        return records
 
     def new_line(self, fact: Fact) -> Entry:
         line = fact.new_line()
         if self.action == "rule":
             return as_rule(line, self.asked.scope or line.scope)
         if self.action == "core":
-            self.room -= fact.tier != 1
-            line.tier = fact.tier or 2
-            return into_core(line, kind_for_core(fact.new_line()), self.room + 1)
+            kind, line.tier = kind_for_core(line), fact.tier or 2
+            return into_core(self.store, line, kind)
         line.tags = [tag for tag in line.tags if tag.lower() != "locked"]
         return moved(line, 3 if line.tier == 3 else 2, self.action)
 
@@ -8829,27 +8849,17 @@ class Marking:
         """A pattern becomes a rule, whose record keeps the evidence and the condition that would refute it."""
         old = pattern.new_line()
         origin = f"Graduated from {old.id}. Evidence: {', '.join(old.evidence)}. Falsify: {old.falsify}"
-        fact, record = new_fact(self.store, self.caller, Draft(f"{old.text}\n{origin}", 5))
-        line = into_core(fact.new_line(), "rule", self.room)
-        line.text, self.room = old.text, self.room - 1
+        record = new_record(self.store, self.caller, Draft(f"{old.text}\n{origin}", 5))
+        fact = Fact(record.id, record)
+        line = into_core(self.store, fact.new_line(), "rule")
+        line.text = old.text
         records = [record, Record({"used": fact.id}), fact.decide(line)]
         records.append(pattern.decide(None, f"graduated:{fact.id}"))
         self.store.record(self.caller.writes_to, records)
         return fact.id
 
 
-def mark(project: Project, caller: Caller, action: str, ids: list[str]) -> list[Marked]:
-    return Marking(project, caller, action, Draft("")).carry_out(ids)
-
-
 # ---- Patterns
-
-
-def hold_patterns(store: Store, run: str) -> None:
-    if store.facts.sizes()[3] > store.settings.tier3_max:
-        facts = own_lines(store, 3)
-        weakest = over_tier3([fact.new_line() for fact in facts.values()], store.settings)
-        store.record(run, [facts[line.id].decide(None, "cap:tier3", "decay") for line in weakest])
 
 
 def new_pattern(store: Store, hypothesis: str) -> Entry:
@@ -8878,23 +8888,26 @@ def observe(project: Project, caller: Caller, subject: str, evidence: list[str],
     else:
         raise Refusal("a new pattern needs --falsify 'what would prove it wrong'.", 2)
     before = line.observations
-    is_decision = not fact.hot or bool(falsify)  # more evidence alone is none, so that two clones' evidence adds up
     line.falsify = clip(falsify, MAX_HEADLINE) or line.falsify
     add_evidence(line, evidence)
     fields = {"counted": line.id, "ev": ",".join(evidence)}
     if before < ESTABLISHED <= line.observations:
         fields["as"] = "established"
-    counted = Record(fields, f"{subject} | Falsify: {falsify}" if falsify else "")
+    records = [Record(fields, f"{subject} | Falsify: {falsify}" if falsify else "")]
+    if falsify or not fact.hot:  # more evidence alone is no decision, so that two clones' evidence adds up
+        records.append(fact.decide(line))
     run = writing_run(store, caller)
-    store.record(run, [counted, fact.decide(line)] if is_decision else [counted])
-    hold_patterns(store, run)
+    store.record(run, records)
+    hold_caps(store, run)
     return Marked(line.id, "observed", line_now(store, line.id))
 
 
 def resolves(store: Store, id: str) -> bool:
     if kind_of(id) == "capture":
         return id in [record.id for record in store.records(run_of(id), "capture")]
-    return bool(store.log(id) if kind_of(id) == "run" else store.facts.get(id))
+    if kind_of(id) == "run":
+        return bool(store.log(id))
+    return bool(store.facts.get(id))
 
 
 # ---- Publishing what git has taken away
@@ -8913,10 +8926,13 @@ def publish_missing(project: Project, runs: Iterable[str]) -> None:
         missing = publisher.unpublished(log, published[run])
         facts = store.facts.of(record.id for record in missing if kind_of(record.id) == "entry")
         elsewhere = {id for id, fact in facts.items() if project.branches.of_entry(fact)}
-        here = [
-            record for record in missing if {record.id, record.get("left").rpartition(":")[2]}.isdisjoint(elsewhere)
-        ]
-        if any(record.kind not in ENDING for record in here) or here and not project.branches.of_run(log):
+        here = []
+        for record in missing:
+            successor = record.get("left").rpartition(":")[2]
+            if record.id not in elsewhere and successor not in elsewhere:
+                here.append(record)
+        is_only_ending = all(record.kind in ENDING for record in here)
+        if here and not (is_only_ending and project.branches.of_run(log)):
             store.catalog.follow([publisher.publish(log, here)])
 
 
@@ -8968,21 +8984,24 @@ def find_imports(store: Store) -> list[str]:
     return [path for path in unique(found) if any(name.lower().endswith(IMPORT_TYPES) for name in source_files(path))]
 
 
+def is_hidden_or_link(path: str) -> bool:
+    return os.path.basename(path).startswith(".") or os.path.islink(path)
+
+
 def source_files(path: str) -> list[str]:
     """All that is below a folder, so that whatever is skipped can be named. A hidden folder is not entered."""
     if not os.path.isdir(path):
         return [path]
     found = []
     for folder, folders, names in os.walk(path):
-        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
-        closed = [name for name in folders if name[0] == "." or name in links]
+        closed = [name for name in folders if is_hidden_or_link(os.path.join(folder, name))]
         folders[:] = set(folders).difference(closed)
         found += [os.path.join(folder, name) for name in names + closed]
     return sorted(found)
 
 
 def why_skipped(path: str, was_named: bool) -> str:
-    if not was_named and (os.path.islink(path) or os.path.basename(path)[0] == "."):
+    if not was_named and is_hidden_or_link(path):
         return "it is hidden or a link; name it to import it"
     if not os.path.isfile(path):
         return "there is no such file"
@@ -8990,7 +9009,9 @@ def why_skipped(path: str, was_named: bool) -> str:
         return "it is not Markdown, text or JSON"
     if os.path.getsize(path) > MAX_IMPORT:
         return "it is over the limit of 64 MB"
-    return "it is not UTF-8 text" if b"\0" in (read_bytes(path, IMPORT_PIECE) or b"") else ""
+    if b"\0" in (read_bytes(path, IMPORT_PIECE) or b""):
+        return "it is not UTF-8 text"
+    return ""
 
 
 def json_pieces_of(path: str) -> Iterator[str]:
@@ -9084,8 +9105,8 @@ class Importer:
         """A source may go back to an old wording, so what a later import has replaced does not count."""
         facts, ids = self.store.facts, self.store.catalog.postings.labelled(["source:"])
         imported = set(ids)
-        for at in range(0, len(ids), BATCH):
-            for fact in facts.each(ids[at : at + BATCH]):
+        for batch in batched(ids, BATCH):
+            for fact in facts.each(batch):
                 if fact.record and fact.successor not in imported:
                     self.earlier[hash(one_line(fact.record.text))] = fact.id
         self.unwanted = [record for _, record in facts.records("erased")]
@@ -9144,7 +9165,7 @@ class Importer:
         when = min(entry.time or os.path.getmtime(file), self.store.now)
         tags = [tag for tag in entry.tags if tag != "locked" and mask(tag) == tag]
         more = {"source": quote(source), "at": iso_time(when), "on": ""}
-        return Draft(text, tags=tags[:20], scope={"in": globs} if globs else {}, more=more)
+        return Draft(text, tags=tags[:20], scope={"in": globs}, more=more)
 
     def journal(self, drafts: list[Draft]) -> None:
         store = self.store
@@ -9152,9 +9173,10 @@ class Importer:
             run, records = store.create_log("note", closed=True), []
             for serial, draft in enumerate(drafts, 1):
                 record = draft_record(store, run, f"{run}-E{serial:02}", draft)
-                fact = Fact(record.id, record)
-                is_rule = draft.scope and not any(tag.startswith(DISOWNED) for tag in draft.tags)
-                records += [record, fact.decide(as_rule(fact.new_line(), draft.scope))] if is_rule else [record]
+                records.append(record)
+                if draft.scope["in"] and not is_disowned(draft.tags):
+                    fact = Fact(record.id, record)
+                    records.append(fact.decide(as_rule(fact.new_line(), draft.scope)))
                 self.result.imported.append(record.id)
             store.record(run, records)
 
@@ -9189,7 +9211,7 @@ class Importer:
         if dry_run:
             self.result.imported = [f"(new) {excerpt(draft.text, 100)}" for draft in drafts]
             return self.result
-        while batch := list(islice(drafts, IMPORT_BATCH)):
+        for batch in batched(drafts, IMPORT_BATCH):
             self.journal(batch)
         self.supersede_reworded()
         if self.scopes:
@@ -9227,7 +9249,9 @@ def erased_block(block: str, erasure: Record) -> str:
         is_clean = record.text in (erasure.text, "") and not is_forgotten
         if is_clean or record.number("rev") >= erasure.number("rev") > 0:
             return block
-        return Record({"redacted": record.value}, FORGOTTEN).render() + blank_lines if is_forgotten else blank_lines
+        if is_forgotten:
+            return Record({"redacted": record.value}, FORGOTTEN).render() + blank_lines
+        return blank_lines
     is_bookkeeping = record.kind in USES or block.startswith("<!--") and not is_forgotten
     return block if is_bookkeeping or FORGOTTEN in block else blank_lines
 
@@ -9240,9 +9264,19 @@ def with_erasures(text: str, erasures: dict[str, Record]) -> str:
     for block in split_blocks(text):
         line = re.sub(PROVENANCE, "", block.partition("\n")[0], count=1)
         first = re.match(r"\W*(?:(?i:ID|CAPTURE|COUNTED|STANDS|REDACTED|FOR): ?)?([\w-]+)", line)
-        erasure = erasures.get(parse_id(first[1])) if first else None
-        blocks.append(erased_block(block, erasure) if erasure else block)
+        if first and (erasure := erasures.get(parse_id(first[1]))):
+            block = erased_block(block, erasure)
+        blocks.append(block)
     return "".join(blocks)
+
+
+def new_wordings(redacted: list[Fact]) -> Iterator[Record]:
+    """What tells a team's other clones of a redaction."""
+    for fact in redacted:
+        if fact.standing and (fact.standing.revision or fact.hot):
+            yield fact.decide(None, fact.standing.left, fact.standing.auto)
+        if fact.record and kind_of(fact.id) == "entry":
+            yield Record({"redacted": fact.id, "rev": str(fact.revision + 1)}, fact.record.text)
 
 
 class Eraser:
@@ -9254,7 +9288,8 @@ class Eraser:
     def copies(self) -> Iterator[tuple[Folder, str]]:
         """The caches are rebuilt instead."""
         store = self.store
-        for files in [store.tree, *([store.safe.own] if store.safe else [])]:
+        folders = [store.tree, store.safe.own] if store.safe else [store.tree]
+        for files in folders:
             names = [HOT, f".{HOT}.tmp", *files.names(".bimri", deep=True)]
             for folder in (".bimri", LOGS, ARCHIVE, LOCAL, BACKUPS):  # what a kill has left
                 with suppress(*TROUBLES):
@@ -9276,9 +9311,9 @@ class Eraser:
         for files, name in copies:
             text = clean(name, files.text(name))
             replace(files.path(name), encode(text, like=files.read(name, 3) or b""))
-        if store.backing:
+        if safe := store.backing:
             rewritten = [name for files, name in copies if files is store.tree]
-            store.backing.keep(filter(store.backing.own.stamp, rewritten))
+            safe.keep(filter(safe.own.stamp, rewritten))
         store.queue.drop_words_on()
         store.ledger.notices = []
         store.ledger.archives.update(store.files.versions(ARCHIVE))
@@ -9287,9 +9322,9 @@ class Eraser:
         store.forget_what_was_read()
         for files in (store.files, store.tree, store.captures.files):
             discard_catalog(files)
-        if store.backing:
-            discard_catalog(store.backing.own)
-            store.backing.own.remove(INDEX)
+        if safe:
+            discard_catalog(safe.own)
+            safe.own.remove(INDEX)
         store.catalog.fill()
         rebuild_index(store)
 
@@ -9314,12 +9349,12 @@ class Eraser:
     def catch_up(self) -> None:
         """Carry out what a teammate has erased, and what git has brought back."""
         store, erasures = self.store, self.erasures()
-        copies = store.facts.copies(erasures, "id", "stands", "counted")
+        forgotten = [id for id, erasure in erasures.items() if erasure.text == FORGOTTEN]
         bodies = store.facts.copies(erasures, "id")
-        stale = any(text != erasures[id].text for id, _, text in bodies)
-        worded = {id for id, _, text in copies if text not in ("", FORGOTTEN)}
-        stale |= any(erasures[id].text == FORGOTTEN for id in worded)
-        if store.config.trusts_team and (stale or len(erasures) > store.ledger.erasures):
+        has_old_text = any(text != erasures[id].text for id, _, text in bodies)
+        lines = store.facts.copies(forgotten, "stands", "counted")
+        has_old_line = any(text not in ("", FORGOTTEN) for _, _, text in lines)
+        if store.config.trusts_team and (has_old_text or has_old_line or len(erasures) > store.ledger.erasures):
             self.carry_out(erasures)
 
     def forget(self, caller: Caller, ids: list[str]) -> None:
@@ -9353,20 +9388,19 @@ class Eraser:
             raise Refusal(
                 "that string is part of the store's own markers, and nothing was changed. Give the secret alone."
             )
-        shown = store.catalog.facts.each(store.facts.mentioning(one_line(secret).split()[0]))
+        shown = store.facts.each(store.facts.mentioning(secret.split()[0]))
         entries = [fact for fact in shown if kind_of(fact.id) != "run"]
         reworded = {fact.id: fact for fact in entries if clean("", fact.text) != fact.text}
         self.rewrite(clean, copies)
         for _, name in self.holding(clean):
             raise Refusal(f"the string is still in {name}. Stop whatever writes it there, and run `redact` again.")
-        was_imported = any(fact.get("source") for fact in reworded.values())
-        records = [unwanted_record(secret)] if was_imported else []
-        for fact in store.facts.each(reworded) if store.publisher or store.config.has_joined else ():
-            if fact.standing and (fact.standing.revision or fact.hot):
-                records.append(fact.decide(None, fact.standing.left, fact.standing.auto))
-            if fact.record and kind_of(fact.id) == "entry":
-                records.append(Record({"redacted": fact.id, "rev": str(fact.revision + 1)}, fact.record.text))
-        store.record(writing_run(store, caller) if records else "", records)
+        records = []
+        if any(fact.get("source") for fact in reworded.values()):
+            records.append(unwanted_record(secret))
+        if store.publisher or store.config.has_joined:
+            records += new_wordings(store.facts.each(reworded))
+        if records:
+            store.record(writing_run(store, caller), records)
         store.ledger.erasures = len(self.erasures())
         return len({name.removeprefix("./") for _, name in copies})
 
@@ -9375,8 +9409,7 @@ def rebuild_index(store: Store) -> None:
     """Write index.tsv afresh, holding only a batch of rows in memory."""
     store.files.write(INDEX, INDEX_HEADER, sync=False)
     ids = sorted((id for id in store.facts.ids_between("P", "S") if kind_of(id) != "run"), key=id_order)
-    for at in range(0, len(ids), BATCH):
-        facts = store.facts.each(ids[at : at + BATCH])
+    for facts in map(store.facts.each, batched(ids, BATCH)):
         store.files.append(INDEX, "".join(map(index_rows, facts)), sync=False)
 
 
@@ -9405,8 +9438,11 @@ class Proposal:
     salt: str = ""
     answer: str = ""  # the `mark` that settles it, where a brief may ask for that
     certain: bool = False  # needs no judgment, so `auto` mode applies it
-    stage: str = ""
     number: int = 0
+
+    @property
+    def stage(self) -> str:
+        return PROPOSALS[self.kind].stage
 
     @cached_property
     def key(self) -> str:
@@ -9428,11 +9464,9 @@ def cite_line(entry: Entry) -> str:
 
 
 def gist(fact: Fact) -> str:
-    return fact.hot.text if fact.hot and not fact.hot.text.endswith("…") else fact.text[:600]
-
-
-def terms_without_numbers(text: str) -> frozenset[str]:
-    return frozenset(word for word in terms(text) if not has_digit(word))
+    if fact.hot and not fact.hot.text.endswith("…"):
+        return fact.hot.text
+    return fact.text[:600]
 
 
 def is_local(fact: Fact) -> bool:
@@ -9444,13 +9478,13 @@ def is_local(fact: Fact) -> bool:
 # ---- What hot memory alone shows. These cost so little that every brief looks for them.
 
 
-def find_challenges(store: Store, _lines: list[Fact]) -> Iterator[Proposal]:
+def find_challenges(store: Store) -> Iterator[Proposal]:
     """Recent attempts on locked lines that nobody has answered by using the line since."""
     recent = sorted((record for _, record in store.facts.records("id", 50)), key=lambda record: id_order(record.id))
-    for attempt in {record.get("blocked"): record for record in recent}.values():  # the latest on each
-        locked = store.facts.get(attempt.get("blocked"))
-        tried = store.facts.get(attempt.id) if locked else None
-        if locked and locked.is_locked and tried and not tried.standing and not tried.is_forgotten:
+    latest = {record.get("blocked"): record.id for record in recent if record.get("blocked")}
+    for tried in store.facts.each(latest.values()):
+        locked = store.facts.get(tried.get("blocked"))
+        if locked and locked.is_locked and not tried.standing:
             uses = [event for event in locked.events if event.record.kind in USES and not event.record.get("as")]
             run = id_order(run_of(tried.id))
             if all(event.time < tried.recorded or id_order(event.run) < run for event in uses):
@@ -9459,20 +9493,25 @@ def find_challenges(store: Store, _lines: list[Fact]) -> Iterator[Proposal]:
                 yield Proposal("challenge", [locked.id, tried.id], f"{text} {advice}", command=command)
 
 
+def conflict_of(first: Fact, second: Fact, form: str) -> Proposal:
+    text = form.format(f"{cite_line(first.new_line())} and {cite_line(second.new_line())}")
+    return Proposal("conflict", [first.id, second.id], text, command="mark closed ID")
+
+
 def dispute_over(store: Store, fact: Fact) -> Proposal | None:
     """Two clones have each decided something for one entry, neither knowing of the other."""
     kept, lost, *_ = rivals = contenders(fact.decisions)
-    successors = [other for other in store.facts.each(rival.successor for rival in rivals) if other.is_current]
     if kept.successor and lost.successor:
+        successors = [other for other in store.facts.each(rival.successor for rival in rivals) if other.is_current]
         if len(successors) < 2 or successors[0].key:
             return None
-        first, second = (cite_line(other.new_line()) for other in successors[:2])
-        text = f"Both {first} and {second} replace {fact.id}."
-        return Proposal("conflict", [other.id for other in successors[:2]], text, command="mark closed ID")
+        return conflict_of(successors[0], successors[1], f"Both {{}} replace {fact.id}.")
     if kept.left:
         text = f"A merge closed {cite(fact.id, lost.line.text, 70)}, which the other side had changed. If that is right"
         return Proposal("conflict", [fact.id], text, command=f"mark closed {fact.id}", salt=lost.outline)
-    other = "the other side's closing it" if lost.left else f'"{excerpt(lost.line.render(), 2 * MAX_HEADLINE)}"'
+    other = f'"{excerpt(lost.line.render(), 2 * MAX_HEADLINE)}"'
+    if lost.left:
+        other = "the other side's closing it"
     text = f"A merge kept {cite_line(kept.line)}, not {other}. Edit it, or if it holds"
     return Proposal("conflict", [fact.id], text, command=f"mark used {fact.id}", salt=lost.outline)
 
@@ -9482,8 +9521,7 @@ def find_conflicts(store: Store, lines: list[Fact]) -> Iterator[Proposal]:
     for fact in lines:
         other = holders.setdefault(fact.key, fact)
         if fact.key and other.id != fact.id:
-            text = f"One key has two values, {cite_line(other.new_line())} and {cite_line(fact.new_line())}."
-            yield Proposal("conflict", [other.id, fact.id], text, command="mark closed ID")
+            yield conflict_of(other, fact, "One key has two values, {}.")
     if store.site.is_delivered and store.config.trusts_team:
         disputed = [fact for fact in lines if len(contenders(fact.decisions)) > 1] + store.facts.disputed()
         yield from filter(None, (dispute_over(store, fact) for fact in {fact.id: fact for fact in disputed}.values()))
@@ -9506,7 +9544,7 @@ def unfinished_runs(store: Store) -> list[str]:
     return sorted(branches, key=lambda run: branches[run] not in ("", store.position.branch))
 
 
-def find_old_handoffs(store: Store, _lines: list[Fact]) -> Iterator[Proposal]:
+def find_old_handoffs(store: Store) -> Iterator[Proposal]:
     for log in store.logs_of(unfinished_runs(store)[:HANDOFFS]):
         days = days_between(log.ended or store.now, store.now)
         if days > OLD_AGE:
@@ -9514,13 +9552,14 @@ def find_old_handoffs(store: Store, _lines: list[Fact]) -> Iterator[Proposal]:
             yield Proposal("unfinished", [log.run], text, command=f"mark closed {log.run}")
 
 
-AGENDA = (find_challenges, find_conflicts, find_old_handoffs, find_removals)  # the most pressing first
 CHORES = ("unfinished", "remove", "due")
 
 
 def agenda(store: Store) -> list[Proposal]:
+    """The most pressing first."""
     lines = list(own_lines(store, 1, 2).values())
-    found = [proposal for finder in AGENDA for proposal in finder(store, lines)]
+    found = [*find_challenges(store), *find_conflicts(store, lines)]
+    found += [*find_old_handoffs(store), *find_removals(store, lines)]
     settled = store.facts.settled(proposal.key for proposal in found)
     return [proposal for proposal in found if proposal.key not in settled]
 
@@ -9590,7 +9629,7 @@ class Survey:
         """Pairs of live entries with like wording. Each meets only the last few that share one of its rarest words."""
         live = [fact for fact in self.recent if fact.is_current and not fact.key]
         live = [fact for fact in live if fact.hot or fact.importance >= 3 and fact.id not in self.routine]
-        words = {fact.id: terms_without_numbers(gist(fact)) for fact in live}
+        words = {fact.id: frozenset(filterfalse(has_digit, terms(gist(fact)))) for fact in live}
         frequency = Counter(word for held in words.values() for word in held)
         shelves: dict[str, list[Fact]] = defaultdict(list)
         pairs = []
@@ -9608,18 +9647,14 @@ class Survey:
         return pairs
 
 
-def wants_headline(fact: Fact) -> bool:
-    """An important entry that names no file has nothing but a prompt to bring it back."""
-    is_anchored = fact.anchors or fact.get("about")
-    return fact.importance >= 4 and fact.is_current and not fact.entry and not is_anchored and bool(fact.text)
-
-
 def find_additions(survey: Survey) -> Iterator[Proposal]:
+    """An important entry that names no file has nothing but a prompt to bring it back."""
     ids = set(survey.store.facts.important_without_line()) - survey.consumed["add"]
     newest = sorted(ids, key=lambda id: (run_of(id) in survey.failed, id_order(id)), reverse=True)[:200]
     said = [fact.terms for fact in survey.in_hot]
     for fact in filter(survey.catalog.is_searched, survey.store.facts.each(newest)):
-        if wants_headline(fact) and all(overlap(fact.terms, other) < 0.7 for other in said):
+        is_anchored = fact.anchors or fact.get("about")
+        if fact.is_current and not is_anchored and all(overlap(fact.terms, other) < 0.7 for other in said):
             said.append(fact.terms)
             failed = run_of(fact.id) in survey.failed
             source = ", from a failed run," if failed else ""
@@ -9631,8 +9666,9 @@ def find_additions(survey: Survey) -> Iterator[Proposal]:
 
 def doubtful_entries(project: Project, others: Iterable[Fact]) -> Iterator[tuple[Fact, Doubts]]:
     """Of those that were shown with a label, and of these others, the ones that are still in doubt."""
-    shown = project.store.facts.of(times_doubted(project.store))
-    for fact in {**shown, **{fact.id: fact for fact in others}}.values():
+    facts = project.store.facts.of(times_doubted(project.store))
+    facts.update((fact.id, fact) for fact in others)
+    for fact in facts.values():
         if fact.is_current and kind_of(fact.id) == "entry" and (doubts := project.doubts(fact)):
             yield fact, doubts
 
@@ -9654,7 +9690,7 @@ def duplicate_groups(survey: Survey) -> Iterable[list[Fact]]:
     grouped = set()
     for pair in survey.alike:
         old, new = pair.old, pair.new
-        lasting = not reports_work(gist(new)) if pair.verdict == "same" else is_statement(gist(new))
+        lasting = is_statement(gist(new)) or pair.verdict == "same" and not reports_work(gist(new))
         free = old.id not in grouped and new.id not in grouped and new.id not in groups
         settled = {old.id, new.id} <= survey.consumed["merge"]
         if pair.verdict != "contradict" and (pair.has_hot or lasting) and free and not settled:
@@ -9670,7 +9706,7 @@ def find_duplicates(survey: Survey) -> Iterator[Proposal]:
 
     for group in duplicate_groups(survey):
         kept, *others = sorted(group, key=weight, reverse=True)
-        others = [fact for fact in others if not (fact.hot and fact.hot.locked)]
+        others = [fact for fact in others if not fact.is_locked]
         certain = all(one_line(fact.text) == one_line(kept.text) for fact in others)
         copies = [fact.id if certain else cite_fact(fact) for fact in others[:3]]
         if len(others) > 3:
@@ -9691,25 +9727,31 @@ def find_promotions(survey: Survey) -> Iterator[Proposal]:
         uses = len(fact.runs(*USES))
         worked, failed = len(fact.runs("worked")), len(fact.runs("failed"))
         if worked > failed or uses >= 5 and not failed:
-            reason = f"was used in {plural(uses, 'run')}" + (f" and worked in {worked}" if worked else "")
-            text = f"{cite_fact(fact)} {reason}: into Tier 1."
-            yield Proposal("promote", [fact.id], text, uses + 2 * worked)
+            text = f"{cite_fact(fact)} was used in {plural(uses, 'run')}"
+            if worked:
+                text += f" and worked in {worked}"
+            yield Proposal("promote", [fact.id], f"{text}: into Tier 1.", uses + 2 * worked)
+
+
+def outlives_its_claims(claims: Claims, fact: Fact, failed: dict[str, str]) -> bool:
+    """Whether its file was only edited, its names have only moved, or it tells of the removal itself."""
+    only_edited = failed.items() <= {(about_path(fact.claim("about")), "changed")}
+    tells_of_it = re.search(r"(?i)\b(?:removed|deleted|dropped|renamed|recreate)\b", gist(fact))
+    names = [anchor for anchor in fact.anchors if not anchor.is_path]
+    has_moved = names and all(name.token not in failed and claims.locate(name) for name in names)
+    return bool(only_edited or tells_of_it or has_moved)
 
 
 def find_stale(survey: Survey) -> Iterator[Proposal]:
-    """A note that tells of the removal itself still holds."""
+    claims, doubted = survey.project.claims, times_doubted(survey.store)
     survey.project.allow(60)
     for fact, doubts in doubtful_entries(survey.project, survey.recent):
-        about = about_path(fact.claim("about"))
-        failed = {token: how for token, how in doubts.failed.items() if (token, how) != (about, "changed")}
-        tells_of_it = re.search(r"(?i)\b(?:removed|deleted|dropped|renamed|recreate)\b", gist(fact))
-        was_shown = times_doubted(survey.store)[fact.id] >= DOUBTFUL_SHOWINGS
-        labels = [] if doubts.elsewhere else doubt_labels(doubts)
-        names = [anchor for anchor in fact.anchors if not anchor.is_path]
-        has_moved = names and all(name.token not in failed and survey.project.claims.locate(name) for name in names)
-        if labels and not fact.is_locked and (was_shown or failed and not tells_of_it and not has_moved):
-            text = f"{excerpt(labels[0], 120)} since {cite_fact(fact)}. Apply to close it, dismiss if it holds."
-            salt = survey.project.claims.content_mark(fact.get("about")) if about else labels[0]
+        if doubts.elsewhere or fact.is_locked:
+            continue
+        if doubted[fact.id] >= DOUBTFUL_SHOWINGS or not outlives_its_claims(claims, fact, doubts.failed):
+            label = doubt_labels(doubts)[0]
+            text = f"{excerpt(label, 120)} since {cite_fact(fact)}. Apply to close it, dismiss if it holds."
+            salt = claims.content_mark(fact.get("about")) if fact.claim("about") else label
             yield Proposal("stale", [fact.id], text, fact.weight, salt=salt)
 
 
@@ -9732,8 +9774,9 @@ def find_gaps(survey: Survey) -> Iterator[Proposal]:
 
 def takes_evidence(catalog: Catalog, pattern: Fact) -> bool:
     """Not once it is refuted or closed, nor while its rule stands. One that merely faded may come back."""
-    rule = catalog.facts.get(pattern.standing.left.partition("graduated:")[2]) if pattern.standing else None
-    return not (rule.hot or rule.successor) if rule else pattern.is_current
+    if pattern.standing and (rule := catalog.facts.get(pattern.standing.left.partition("graduated:")[2])):
+        return not (rule.hot or rule.successor)
+    return pattern.is_current
 
 
 def theme_sources(survey: Survey, counted: set[str]) -> dict[str, Fact]:
@@ -9749,26 +9792,34 @@ def theme_sources(survey: Survey, counted: set[str]) -> dict[str, Fact]:
     return {id: fact for id, fact in sources.items() if fact.text}
 
 
+def pattern_on(catalog: Catalog, patterns: list[Fact], core: frozenset[str]) -> Fact | None:
+    """The latest pattern that, with its latest evidence, already states a theme."""
+    for pattern in reversed(patterns):
+        line = pattern.new_line()
+        cited = [fact.text[:300] for fact in catalog.facts.each(line.evidence[-3:])]
+        said = terms(" ".join([line.text, *cited]))
+        if len(core.intersection(said)) >= max(2, len(core) / 2):
+            return pattern
+    return None
+
+
 def find_patterns(survey: Survey) -> Iterator[Proposal]:
     """Recurring themes. One that a pattern already states is offered as evidence for that pattern."""
-    patterns = [(fact, fact.entry) for fact in survey.catalog.facts.patterns() if fact.entry]
-    facts = theme_sources(survey, {id for _, line in patterns for id in line.evidence})
+    patterns = survey.catalog.facts.patterns()
+    facts = theme_sources(survey, {id for pattern in patterns for id in pattern.new_line().evidence})
     texts = {id: fact.text[:300] for id, fact in facts.items()}
     for core, ids in themes(texts, survey.failed):
-        sample = "; ".join(cite_fact(facts[id]) for id in ids[-2:])
-        latest = words_of(texts[ids[-1]])
-        words = " ".join(unique(word for word in latest if stem(word) in core))
         evidence = f"--evidence {','.join(ids[-8:])}"
         command = f"pattern 'HYPOTHESIS' {evidence} --falsify 'CONDITION'"
-        for pattern, line in patterns:
-            cited = survey.catalog.facts.each(line.evidence[-3:])
-            said = terms(" ".join([line.text, *(fact.text[:300] for fact in cited)]))
-            if len(core.intersection(said)) >= max(2, len(core) / 2):
-                command = f"pattern {line.id} {evidence}" if takes_evidence(survey.catalog, pattern) else ""
+        if pattern := pattern_on(survey.catalog, patterns, core):
+            if not takes_evidence(survey.catalog, pattern):
+                continue
+            command = f"pattern {pattern.id} {evidence}"
+        sample = "; ".join(cite_fact(facts[id]) for id in ids[-2:])
+        words = unique(word for word in words_of(texts[ids[-1]]) if stem(word) in core)
+        text = f'"{" ".join(words)}" recurs in {len(ids)} runs, as in {sample}.'
         rank = len(ids) + 3 * sum(run_of(id) in survey.failed for id in ids)
-        if command:
-            text = f'"{words}" recurs in {len(ids)} runs, as in {sample}.'
-            yield Proposal("pattern", ids, text, rank, command)
+        yield Proposal("pattern", ids, text, rank, command)
 
 
 def find_graduates(survey: Survey) -> Iterator[Proposal]:
@@ -9812,23 +9863,21 @@ def add_headline(project: Project, caller: Caller, facts: list[Fact]) -> list[Ma
     """An important entry becomes a rule, which does not fade. A note of the inbox becomes work in hand."""
     fact = facts[0]
     if kind_of(fact.id) == "entry":
-        return mark(project, caller, "rule", [fact.id])
+        return mark("rule", project, caller, facts)
     text = f"{clip_bytes(fact.text, MAX_ENTRY - 1000)}\nFrom {fact.id}."
     return log_entry(project, caller, Draft(text, hot=True, headline=one_line(fact.text.lstrip("# "))))
 
 
 def merge_entries(project: Project, caller: Caller, facts: list[Fact]) -> Logged:
     kept, *others = facts
-    records = [other.decide(None, f"superseded:{kept.id}") for other in others]
+    records = superseding(others, kept.id)
     line = kept.new_line()
     for other in map(Fact.new_line, others):
         line.importance = max(line.importance, other.importance)
         line.refresh(other.last)
         line.add_tags(tag for tag in other.tags if ":" not in tag)
         if line.tier == RULE:
-            line = as_rule(
-                line, {name: unique(line.scope.get(name, []) + other.scope.get(name, [])) for name in SCOPES}
-            )
+            line = as_rule(line, line.scope, other.scope)
     if kept.hot:
         records.append(kept.decide(line))
     project.store.record(writing_run(project.store, caller), records)
@@ -9842,8 +9891,8 @@ def let_fade(project: Project, caller: Caller, facts: list[Fact]) -> list[Marked
     return [Marked(fact.id, "faded") for fact in facts]
 
 
-def marking(action: str) -> Callable[[Project, Caller, list[Fact]], list[Marked]]:
-    return lambda project, caller, facts: mark(project, caller, action, [fact.id for fact in facts])
+def mark(action: str, project: Project, caller: Caller, facts: list[Fact]) -> list[Marked]:
+    return Marking(project, caller, action, Draft("")).carry_out([fact.id for fact in facts])
 
 
 def consume(store: Store, note: str) -> None:
@@ -9869,9 +9918,9 @@ def write_skill(project: Project, _caller: Caller, facts: list[Fact]) -> str:
     fact, store, files = facts[0], project.store, Folder(project.store.work)
     words = re.findall("[a-z0-9]+", unaccented(fact.text[:200]).lower())
     words = [word for word in words if word not in STOPWORDS and word not in ("claude", "anthropic")]
-    slug = "-".join(words[:4])[:36].strip("-") or "procedure"
-    taken = files.stamp(f".claude/skills/{slug}/SKILL.md")
-    name = f"{slug}-{fact.id.lower()}" if taken else slug
+    name = "-".join(words[:4])[:36].strip("-") or "procedure"
+    if files.stamp(f".claude/skills/{name}/SKILL.md"):
+        name += f"-{fact.id.lower()}"
     path = f".claude/skills/{name}/SKILL.md"
     description = json.dumps(re.sub("[<>]", "", clip(fact.text, 300)), ensure_ascii=False)
     report = f"After following this, say how it went: `{store.command} mark worked {fact.id}` (or `failed`)."
@@ -9894,13 +9943,13 @@ PROPOSALS = {  # the most valuable first
     "challenge": Kind("harvest"),
     "conflict": Kind("harvest"),
     "contradict": Kind("harvest", find_contradictions),
-    "graduate": Kind("distil", find_graduates, marking("core")),
-    "stale": Kind("refine", find_stale, marking("closed")),
+    "graduate": Kind("distil", find_graduates, partial(mark, "core")),
+    "stale": Kind("refine", find_stale, partial(mark, "closed")),
     "pattern": Kind("consolidate", find_patterns),
     "skill": Kind("distil", find_skills, write_skill),
     "add": Kind("harvest", find_additions, add_headline),
     "merge": Kind("merge", find_duplicates, merge_entries),
-    "promote": Kind("refine", find_promotions, marking("core")),
+    "promote": Kind("refine", find_promotions, partial(mark, "core")),
     "gap": Kind("refine", find_gaps),
     "unfinished": Kind("harvest"),
     "remove": Kind("harvest", None, let_fade),
@@ -9910,7 +9959,9 @@ PROPOSALS = {  # the most valuable first
 def due_stages(survey: Survey) -> set[str]:
     """The stages whose interval has passed, and that have something new to see."""
     store = survey.store
-    due = {"harvest", "refine"} if curation_due(store) else set()  # a brief may have promised that
+    due: set[str] = set()
+    if curation_due(store):  # a brief may have promised that
+        due.update(("harvest", "refine"))
     for stage in STAGES:
         when, seen = store.queue.stages.get(stage, (0, ""))
         if not 0 <= store.now - when < store.settings.interval(stage) and seen != survey.signature:
@@ -9929,8 +9980,9 @@ def number_proposals(survey: Survey, proposals: list[Proposal], stages: Collecti
     queue.proposals = {proposal.key: [proposal.number, proposal.stage] for proposal in numbered}
     queue.worklist = {proposal.key: proposal.text for proposal in numbered if PROPOSALS[proposal.kind].find}
     for stage in stages:
-        unlisted = any(proposal.stage == stage and not proposal.number for proposal in proposals)
-        queue.stages[stage] = [0, ""] if unlisted else [store.now, survey.signature]
+        queue.stages[stage] = [store.now, survey.signature]
+        if any(proposal.stage == stage and not proposal.number for proposal in proposals):
+            del queue.stages[stage]
     return listed
 
 
@@ -9946,7 +9998,6 @@ def propose(survey: Survey, stages: Collection[str]) -> list[Proposal]:
             found = [proposal for proposal in kind.find(survey) if kind.stage in stages or proposal.key in numbered]
         found = [proposal for proposal in found if proposal.key not in survey.settled]
         for turn, proposal in enumerate(sorted(found, key=lambda proposal: -proposal.rank)):
-            proposal.stage = kind.stage
             proposal.number, _ = numbered.get(proposal.key, (0, ""))
             turns[turn // 3, place, turn] = proposal
     return [turns[turn] for turn in sorted(turns)]
@@ -9955,11 +10006,11 @@ def propose(survey: Survey, stages: Collection[str]) -> list[Proposal]:
 def settle(survey: Survey, caller: Caller, proposal: Proposal, apply: bool) -> Settled:
     """Carry out or decline a proposal. Either way the log records it, and it never comes back."""
     store, kind = survey.store, PROPOSALS[proposal.kind]
-    settled = Settled(proposal, "applied" if apply else "dismissed")
+    settled, facts = Settled(proposal, "applied" if apply else "dismissed"), store.facts.each(proposal.ids)
     if apply and kind.apply:
-        settled.result = kind.apply(survey.project, caller, store.facts.each(proposal.ids))
+        settled.result = kind.apply(survey.project, caller, facts)
     elif proposal.kind == "stale":  # it holds, so it loses its label
-        mark(survey.project, caller, "used", proposal.ids)
+        mark("used", survey.project, caller, facts)
     for id in proposal.ids:
         if kind_of(id) == "note":
             consume(store, id)
@@ -9981,18 +10032,21 @@ def curation_due(store: Store) -> list[Proposal]:
     news = sorted(name for name in waiting if name not in listed)
     if store.site.is_delivered and (erased := len(Eraser(store).erasures())) > store.ledger.erasures:
         news.append(str(erased))
-    return [Proposal("due", [], "Curation is due", answer="maintain", salt=" ".join(news))] if news else []
+    if not news:
+        return []
+    return [Proposal("due", [], "Curation is due", answer="maintain", salt=" ".join(news))]
 
 
 def settle_all(survey: Survey, caller: Caller, proposals: list[Proposal], apply: bool) -> Iterator[Settled]:
     """Settle in order. Once an entry has been retired or moved, what else was proposed for it is looked at anew."""
     for proposal in proposals:
-        moves = set(proposal.ids) if apply and proposal.kind != "skill" else set()
-        if moves & survey.moved:
+        moves = apply and proposal.kind != "skill"
+        if moves and survey.moved.intersection(proposal.ids):
             yield Settled(proposal, "skipped")
         elif proposal.key not in survey.settled:
             yield settle(survey, caller, proposal, apply)
-            survey.moved |= moves
+            if moves:
+                survey.moved.update(proposal.ids)
 
 
 def by_number(store: Store, proposals: list[Proposal], numbers: Sequence[str], apply: bool) -> list[Proposal]:
