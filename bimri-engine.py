@@ -5089,6 +5089,11 @@ class RunTable:
         conditions = f"NOT EXISTS ({taken_up}) AND NOT EXISTS ({closed})"
         return dict(self.cache.remembered(f"SELECT id, branch FROM ({candidates}) AS run WHERE {conditions}"))
 
+    def finishing_after(self, run: str) -> list[str]:
+        """The latest few runs, on any branch, that began after this one had ended and that finished some work."""
+        later = "number > (SELECT latest FROM runs WHERE id = ?)"
+        return self.cache.column(f"SELECT id FROM runs WHERE finishes AND {later} ORDER BY number DESC LIMIT 3", run)
+
 
 class PlainTexts:
     """What is searched as it is: the inbox, and the prose of the hot file and of the archive."""
@@ -6080,6 +6085,7 @@ class Store:
     def forget_run(self, run: str) -> None:
         self.ledger.runs.pop(run, None)
         with suppress(*TROUBLES):
+            self.files.remove(f"{LOCAL}/{run}.agent")
             self.files.remove(f"{LOCAL}/{run}.lock")
 
     def records(self, run: str, *kinds: str) -> list[Record]:
@@ -6167,6 +6173,14 @@ class Store:
         ids += self.facts.ids_between(f"{run}-", f"{run}.")
         taken = [serial_of(id) for id in ids if id.startswith(prefix)]
         return f"{prefix}{max(taken, default=0) + 1:02}"
+
+
+def erasures_of(store: Store) -> dict[str, Record]:
+    """The last word on each entry that anyone has erased. Nothing comes after forgetting."""
+    is_accepted = not store.site.git or store.position.branch in TRUNKS  # a branch may be a stranger's
+    found = store.facts.records("redacted")
+    records = [record for path, record in found if is_accepted or not is_shared_path(path)]
+    return {record.id: record for record in sorted(records, key=lambda record: record.text == FORGOTTEN)}
 
 
 def is_tracked_link(git: Git | None, root: str, name: str) -> bool:
@@ -6289,6 +6303,9 @@ class Intake:
     def take_in_edits(self) -> bool:
         """Record what was done to the views, and then to the archive. Returns whether that was all."""
         store = self.store
+        is_new = store.views[0].is_empty and not store.views[0].last_copy and not store.logs.stamp()
+        if is_new:  # so it has no copy of what a team erased before
+            store.ledger.erasures = len(erasures_of(store))
         behind = [view for view in store.views if store.ledger.shown.get(view.name) != self.signature_of(view)]
         with suppress(*TROUBLES):  # a kill or a full disk can come between a log and the archive
             retired = store.facts.retired_here(id for view in behind for id in view.before)
@@ -6576,24 +6593,36 @@ def among_our_processes(run: Run) -> bool:
 def liveness(store: Store, run: Run) -> str:
     """Whether a run's owner is alive, dead or unknown. What cannot be known is never dead.
 
-    `run` holds a lock for as long as it lives, and that can be seen from any container.
+    `run` holds a lock for as long as it lives, and that can be seen from any container. Its agent may outlive it.
     """
     if store.files.stamp(beacon := f"{LOCAL}/{run.id}.lock"):
         try:
             with locked(store.files.path(beacon), 0):
-                return "dead" if on_this_machine(run) else "unknown"
+                is_dead = on_this_machine(run)
         except Refusal:
             return "alive"
-    pid = run.owner.partition("@")[0]
-    if not pid.isdecimal() or not among_our_processes(run):
-        return "unknown"
-    try:
-        process = probe(int(pid))
-    except OSError:
-        return "unknown"
-    if process and process.id == run.owner:
+        is_alive = is_running(run, store.files.text(f"{LOCAL}/{run.id}.agent"))
+    else:
+        is_alive = is_running(run, run.owner)
+        is_dead = is_alive is False and run.mortal
+    if is_alive:
         return "alive"
-    return "dead" if run.mortal else "unknown"
+    return "dead" if is_dead else "unknown"
+
+
+def is_running(run: Run, id: str) -> bool | None:
+    """Whether a process of this run's machine exists. None if that cannot be told from here."""
+    pid = id.partition("@")[0]
+    with suppress(OSError):
+        if pid.isdecimal() and among_our_processes(run):
+            return (probe(int(pid)) or Process()).id == id
+    return None
+
+
+def note_agent(files: Folder, run: str, pid: int) -> None:
+    with suppress(*TROUBLES):
+        if files.stamp(f"{LOCAL}/{run}.lock") and (agent := probe(pid)):
+            files.write(f"{LOCAL}/{run}.agent", agent.id, sync=False)
 
 
 SESSION_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_SESSION_ID", "CODEX_THREAD_ID", "COPILOT_AGENT_SESSION_ID")
@@ -7193,8 +7222,10 @@ def command_line(command: list[str], environment: dict[str, str]) -> list[str] |
     return f'"{shell}" /d /s /c "{words}"'
 
 
-def supervise(command: list[str], environment: dict[str, str], timeout: float | None) -> Exit:
-    """Run the agent to its end.
+def supervise(
+    command: list[str], environment: dict[str, str], timeout: float | None, started: Callable[[int], None]
+) -> Exit:
+    """Run the agent to its end, and tell `started` its process ID.
 
     At a terminal, with no timeout, it stays in our process group: it keeps its terminal, and gets Ctrl-C from there.
     """
@@ -7223,6 +7254,7 @@ def supervise(command: list[str], environment: dict[str, str], timeout: float | 
         cause = f"cannot start {command[0]}: {error.strerror}"
         warn(f"{cause}. Check its name and PATH.")
         return Exit(127 if isinstance(error, FileNotFoundError) else 126, False, cause)
+    started(agent.pid)
     if received:  # while the agent was being started
         forward(received[0])
     with passing_on(agent.stderr) as tail:
@@ -8011,6 +8043,7 @@ GATE_TERMS, GATE_ROWS, GATE_POOL = 40, 1000, 30  # for one query: its terms, pos
 PER_FILE_POOL = 40  # the weightiest entries on one file that a hook looks at
 COMMON_NAME = 3  # a name that more entries hold says little about a file
 DOUBTFUL_SHOWINGS = 2
+DENIAL_OPENING = "BIMRI held this back, once, so that you read the rule for it first:"
 MODEL_SECONDS = 2  # the least that a model takes to read a denial and make another call
 PLAIN_PROGRAMS = frozenset("cd ls echo printf cat head tail sed less more nl bat awk grep rg find wc pwd".split())
 
@@ -8469,7 +8502,7 @@ def hold_back(project: Project, context: Context, ids: list[str], call: str, has
     if not held or context.notes.claim(Note("held", [str(now), mark, *held])) is None:
         return []
     context.hear(held)
-    note_reminder(project.store, "command", "", held)
+    note_reminder(project.store, "command", "; ".join(rules[0].scope.get("before", ())), held)
     return [reminder_line(project, fact, project.doubts(fact)) for fact in weightiest_first(rules)]
 
 
@@ -8518,6 +8551,8 @@ class Logged:
     like: list[Fact] = field(default_factory=list)
     clipped: bool = False
     masked: bool = False
+    absent: list[str] = field(default_factory=list)  # the folders that its globs name, and the project lacks
+    is_to_commit: bool = False  # it went into a new shared file
 
 
 @dataclass
@@ -8769,12 +8804,27 @@ def confirm(project: Project, caller: Caller, fact: Fact, draft: Draft) -> Entry
 MARKS = (*USES, "active", "watch", "closed", "core", "rule")
 
 
+def rivals_of(store: Store, fact: Fact) -> list[Fact]:
+    """What another clone has written to replace the same entry, or as the same key's value.
+
+    To close one of two rivals is to decide for the other. That is recorded, or two who choose differently would close
+    both, and nobody would be asked.
+    """
+    if not fact.is_current:
+        return []
+    replaced = store.facts.each(split_list(fact.get("supersedes")))
+    ids = [decision.successor for old in replaced for decision in contenders(old.decisions)]
+    if fact.key:
+        ids += [other.id for other in store.facts.with_line(f"key:{fact.key}") if other.key == fact.key]
+    return [other for other in store.facts.each(ids) if other.id != fact.id and other.is_current]
+
+
 class Marking:
     """One `mark`, of one or more entries. Every ID is checked before anything is written."""
 
-    def __init__(self, project: Project, caller: Caller, action: str, asked: Draft) -> None:
+    def __init__(self, project: Project, caller: Caller, action: str, ids: list[str], asked: Draft) -> None:
         self.project, self.store, self.caller = project, project.store, caller
-        self.action, self.asked = action, asked
+        self.action, self.ids, self.asked = action, ids, asked
 
     def check(self, facts: list[Fact]) -> None:
         """Refuse a change of standing that would give a key two values, or move a locked line."""
@@ -8792,9 +8842,9 @@ class Marking:
         moving = [fact for fact in facts if self.action != "core" or fact.tier != 1]
         require_unlocked(self.store, self.caller, moving, self.asked)
 
-    def carry_out(self, ids: list[str]) -> list[Marked]:
+    def carry_out(self) -> list[Marked]:
         store = self.store
-        facts = [find_entry(self.project, id) for id in ids]
+        facts = [find_entry(self.project, id) for id in self.ids]
         if self.action not in USES:
             self.check(facts)
         run = writing_run(store, self.caller)
@@ -8822,7 +8872,8 @@ class Marking:
             restored = [old.decide() for old in project.branches.displaced_by(fact) if old.hot]
             if line.tier == 2:
                 line.status = "closed"
-            return [fact.decide(line, "status:closed"), *restored]
+            chosen = [rival.decide() for rival in rivals_of(self.store, fact) if rival.id not in self.ids]
+            return [fact.decide(line, "status:closed"), *restored, *chosen]
         records = use_record(project, run, action if action in USES else "used", fact)
         if action not in ("failed", "watch"):
             records += holds_record(project, fact, firmly=action not in USES)
@@ -9328,13 +9379,6 @@ class Eraser:
         store.catalog.fill()
         rebuild_index(store)
 
-    def erasures(self) -> dict[str, Record]:
-        """The last word on each entry that anyone has erased. Nothing comes after forgetting."""
-        is_accepted = not self.store.site.git or self.store.position.branch in TRUNKS  # a branch may be a stranger's
-        found = self.store.facts.records("redacted")
-        records = [record for path, record in found if is_accepted or not is_shared_path(path)]
-        return {record.id: record for record in sorted(records, key=lambda record: record.text == FORGOTTEN)}
-
     def carry_out(self, erasures: dict[str, Record]) -> None:
         outgoing = self.store.shared.outgoing
         published = {with_suffixes(id, outgoing): record for id, record in erasures.items()}
@@ -9344,11 +9388,11 @@ class Eraser:
             return with_erasures(text, published if is_teams else erasures)
 
         self.rewrite(clean, self.holding(clean))
-        self.store.ledger.erasures = len(self.erasures())
+        self.store.ledger.erasures = len(erasures_of(self.store))
 
     def catch_up(self) -> None:
         """Carry out what a teammate has erased, and what git has brought back."""
-        store, erasures = self.store, self.erasures()
+        store, erasures = self.store, erasures_of(self.store)
         forgotten = [id for id, erasure in erasures.items() if erasure.text == FORGOTTEN]
         bodies = store.facts.copies(erasures, "id")
         has_old_text = any(text != erasures[id].text for id, _, text in bodies)
@@ -9371,7 +9415,7 @@ class Eraser:
                 item = one_line(fact.record.text).partition(": ")[2]  # it may come again under another heading
                 records.append(unwanted_record(item if len(item) >= SHORTEST_WORDING else fact.record.text, fact.id))
         store.record(writing_run(store, caller), records)
-        self.carry_out({**self.erasures(), **erasures})
+        self.carry_out({**erasures_of(self.store), **erasures})
 
     def redact(self, caller: Caller, secret: str) -> int:
         """Replace a leaked string wherever it is now, and return in how many files. The team gets only new wordings."""
@@ -9401,7 +9445,7 @@ class Eraser:
             records += new_wordings(store.facts.each(reworded))
         if records:
             store.record(writing_run(store, caller), records)
-        store.ledger.erasures = len(self.erasures())
+        store.ledger.erasures = len(erasures_of(self.store))
         return len({name.removeprefix("./") for _, name in copies})
 
 
@@ -9489,7 +9533,7 @@ def find_challenges(store: Store) -> Iterator[Proposal]:
             run = id_order(run_of(tried.id))
             if all(event.time < tried.recorded or id_order(event.run) < run for event in uses):
                 text = f"Locked {cite_line(locked.new_line())} was challenged by {cite(tried.id, tried.text, 70)}."
-                advice, command = "Ask the owner; if it stands", f"mark used {locked.id}"
+                advice, command = "Ask the owner; if it stands, say so.", f"mark used {locked.id}"
                 yield Proposal("challenge", [locked.id, tried.id], f"{text} {advice}", command=command)
 
 
@@ -9501,18 +9545,25 @@ def conflict_of(first: Fact, second: Fact, form: str) -> Proposal:
 def dispute_over(store: Store, fact: Fact) -> Proposal | None:
     """Two clones have each decided something for one entry, neither knowing of the other."""
     kept, lost, *_ = rivals = contenders(fact.decisions)
+    successors = [other for other in store.facts.each(rival.successor for rival in rivals) if other.is_current]
     if kept.successor and lost.successor:
-        successors = [other for other in store.facts.each(rival.successor for rival in rivals) if other.is_current]
         if len(successors) < 2 or successors[0].key:
             return None
-        return conflict_of(successors[0], successors[1], f"Both {{}} replace {fact.id}.")
+        return conflict_of(successors[0], successors[1], f"Both {{}} replace {fact.id}. Close the wrong one.")
+    if kept.left and lost.left:
+        if not successors:
+            return None
+        new = successors[0]
+        text = f"{cite_line(new.new_line())} replaces {fact.id}, which a teammate had closed. If it is wrong, close it."
+        return Proposal("conflict", [new.id], text, command=f"mark closed {new.id}")
     if kept.left:
-        text = f"A merge closed {cite(fact.id, lost.line.text, 70)}, which the other side had changed. If that is right"
+        text = f"A merge closed {cite(fact.id, lost.line.text, 70)}, which the other side had kept."
+        text += " If it holds, log it again. Then confirm the closing."
         return Proposal("conflict", [fact.id], text, command=f"mark closed {fact.id}", salt=lost.outline)
     other = f'"{excerpt(lost.line.render(), 2 * MAX_HEADLINE)}"'
     if lost.left:
         other = "the other side's closing it"
-    text = f"A merge kept {cite_line(kept.line)}, not {other}. Edit it, or if it holds"
+    text = f"A merge kept {cite_line(kept.line)}, not {other}. Edit it, or confirm it."
     return Proposal("conflict", [fact.id], text, command=f"mark used {fact.id}", salt=lost.outline)
 
 
@@ -9521,7 +9572,7 @@ def find_conflicts(store: Store, lines: list[Fact]) -> Iterator[Proposal]:
     for fact in lines:
         other = holders.setdefault(fact.key, fact)
         if fact.key and other.id != fact.id:
-            yield conflict_of(other, fact, "One key has two values, {}.")
+            yield conflict_of(other, fact, "One key has two values, {}. Close the wrong one.")
     if store.site.is_delivered and store.config.trusts_team:
         disputed = [fact for fact in lines if len(contenders(fact.decisions)) > 1] + store.facts.disputed()
         yield from filter(None, (dispute_over(store, fact) for fact in {fact.id: fact for fact in disputed}.values()))
@@ -9548,7 +9599,7 @@ def find_old_handoffs(store: Store) -> Iterator[Proposal]:
     for log in store.logs_of(unfinished_runs(store)[:HANDOFFS]):
         days = days_between(log.ended or store.now, store.now)
         if days > OLD_AGE:
-            text = f"{log.run} was left unfinished {days} days ago. If nobody will take it up"
+            text = f"{log.run} was left unfinished {days} days ago. If nobody will take it up, close it."
             yield Proposal("unfinished", [log.run], text, command=f"mark closed {log.run}")
 
 
@@ -9892,7 +9943,7 @@ def let_fade(project: Project, caller: Caller, facts: list[Fact]) -> list[Marked
 
 
 def mark(action: str, project: Project, caller: Caller, facts: list[Fact]) -> list[Marked]:
-    return Marking(project, caller, action, Draft("")).carry_out([fact.id for fact in facts])
+    return Marking(project, caller, action, [fact.id for fact in facts], Draft("")).carry_out()
 
 
 def consume(store: Store, note: str) -> None:
@@ -10030,7 +10081,7 @@ def curation_due(store: Store) -> list[Proposal]:
     waiting = store.tree.names(INBOX, deep=True)
     waiting += [fact.id for fact in shown if fact.is_current and not fact.is_locked and Project(store).doubts(fact)]
     news = sorted(name for name in waiting if name not in listed)
-    if store.site.is_delivered and (erased := len(Eraser(store).erasures())) > store.ledger.erasures:
+    if store.site.is_delivered and (erased := len(erasures_of(store))) > store.ledger.erasures:
         news.append(str(erased))
     if not news:
         return []
@@ -10220,7 +10271,8 @@ class Skeleton:
                 self.commands[block["id"]] = str(given["command"])[:10_000]
         elif block["type"] == "tool_result" and block.get("is_error"):
             self.changed.pop(block["tool_use_id"], "")
-            self.failed.append(self.commands[block["tool_use_id"]])
+            if DENIAL_OPENING not in text_of(block.get("content")):  # one that was held back has not run
+                self.failed.append(self.commands[block["tool_use_id"]])
 
     def read_codex(self, item: dict[str, Any]) -> None:
         if item["type"] == "item_completed":
@@ -10393,6 +10445,7 @@ class Brief:
 class Closed:
     run: str = ""  # nothing if the caller has none
     outcome: str = ""  # nothing if it stays open
+    archived: int = 0
     others: list[str] = field(default_factory=list)
 
 
@@ -10617,15 +10670,20 @@ def standing_notices(store: Store) -> list[str]:
         if view.is_edited or view.trouble or store.ledger.strays.get(view.name):
             notices += [f"{problem}." for problem in view.problems]
     if store.tracked and store.config.trusts_team and store.tree.stamp(store.tracked[0]):
-        advice = "`init` converts a shared one" if store.config.team.get("shared") else "`doctor` says what to do"
-        notices.append(f"Git tracks this store's files, so the memory is written to {store.files.root}. {advice}.")
+        if store.config.team.get("shared"):
+            notices.append("Git tracks the shared memory in its older layout. Run `init`, and commit what it changes.")
+        else:
+            notices.append(
+                f"Git tracks this store's files, so the memory is written to {store.files.root}. Run `doctor`."
+            )
     return notices
 
 
 def streak_alarm(store: Store, failed: list[str]) -> list[str]:
     if len(failed) < FAILURE_STREAK:
         return []
-    alarm = f"The last {len(failed)} runs in a row ended in fail or overflow."
+    kind = "jobs" if store.records(failed[0], "job") else "runs"
+    alarm = f"The last {len(failed)} {kind} in a row ended in fail or overflow."
     if (latest := store.log(failed[0])) and latest.reason:
         alarm += f" The latest: {excerpt(latest.reason, 200)}"
     return [alarm]
@@ -10914,6 +10972,7 @@ class Lifecycle(Memory):
         if run.cadence != "note":  # a curation run is not the loop's next run
             self.hand_over_news(run)
             if store.is_whole:
+                store.record("", [Record({"done": earlier}) for earlier in self.taken_up_by_a_merge()])
                 asks = choose_asks(store, run.id)
         if number_of(run.id) % 20 == 0:
             store.files.prune(SESSIONS, KEPT_SESSION_DAYS)
@@ -11005,6 +11064,16 @@ class Lifecycle(Memory):
         runs = [run for run, branch in store.catalog.runs.unfinished().items() if branch not in here]
         return [log.run for log in store.logs_of(runs[:HANDOFFS]) if not self.project.branches.of_run(log)]
 
+    def taken_up_by_a_merge(self) -> Iterator[str]:
+        """This trunk's unfinished runs, after which another branch did some work that is here now."""
+        store, table = self.store, self.store.catalog.runs
+        if store.position.branch not in TRUNKS:
+            return
+        runs = [run for run, branch in table.unfinished().items() if branch == store.position.branch]
+        for run in runs[:HANDOFFS]:
+            if not all(map(self.project.branches.of_run, store.logs_of(table.finishing_after(run)))):
+                yield run
+
     def end_own(self, run: Run, exit: Exit | None) -> Closed:
         store = self.store
         ending = ending_of(store, run, exit.code if exit else None)
@@ -11013,8 +11082,8 @@ class Lifecycle(Memory):
         end_run(store, run, ending, run.id, self.merged_handoffs())
         if run.cadence != "note":
             store.config.save(last_closed_at=iso_time(store.now))
-        upkeep(store, run.id, decay=False)
-        return Closed(run.id, next(store.logs_of([run.id])).outcome)
+        archived = upkeep(store, run.id, decay=False)
+        return Closed(run.id, next(store.logs_of([run.id])).outcome, len(archived))
 
     def turn_ended(self) -> None:
         """Note a normal end of turn and, if the lock is free, do what a sandboxed command or an editor could not."""
@@ -11027,6 +11096,13 @@ class Lifecycle(Memory):
             if is_parted or Intake(store, thorough=False).was_disturbed:
                 with store.writing():
                     pass
+
+    def follow_transcript(self, transcript: str) -> None:
+        """A run that its first write has opened learns of its transcript here, in case it is killed."""
+        with suppress(*TROUBLES):
+            if transcript and (known := self.named_run()) and not known.transcripts:
+                with self.store.writing():
+                    (self.named_run() or known).follow(transcript)
 
     def running_job(self, note: bool) -> str:
         """A live run of a wrapper or a cron line, if there is one. Curation and the loop do not hold each other up."""
@@ -11057,7 +11133,7 @@ class Lifecycle(Memory):
         environment = {name: value for name, value in os.environ.items() if name not in outer}
         if caller.writes_to:
             environment.update(BIMRI_RUN=caller.writes_to, BIMRI_ROOT=store.work)
-        ended = supervise(command, environment, timeout)
+        ended = supervise(command, environment, timeout, partial(note_agent, store.files, caller.writes_to))
         try:
             if caller.writes_to:
                 after = open_store(store.work if os.path.isdir(store.work) else store.site.home)
@@ -11087,7 +11163,9 @@ class Writer(Memory):
     def checked_glob(self, typed: str) -> str:
         """A glob from the project's top. A file or folder that is there may be named from where the caller stands."""
         glob = composed(typed.replace("\\", "/"))
-        is_there = os.path.exists(glob) and self.inside(glob)
+        folder = glob_folder(glob)
+        is_only_here = os.path.exists(folder) and not self.project.claims.on_disk(folder)
+        is_there = (os.path.exists(glob) or is_only_here) and self.inside(glob)
         if is_there or os.path.isabs(glob):
             glob = self.inside(glob) or ".."
         if leaves_project(glob) or glob.count("{") > 3:
@@ -11099,6 +11177,13 @@ class Writer(Memory):
         if os.path.isdir(os.path.join(self.store.work, glob)):
             glob = glob.rstrip("/") + "/"
         return glob.removeprefix("./")
+
+    def absent_folders(self, globs: Iterable[str]) -> list[str]:
+        """A rule may be for files that are yet to be made, but a slip in a folder's name would silence it for good."""
+        if self.store.personal:
+            return []
+        folders = unique(glob_folder(glob.rpartition("/")[0]) for glob in globs)
+        return list(filterfalse(self.project.claims.on_disk, folders))
 
     def checked_scope(self, scope: dict[str, list[str]]) -> dict[str, list[str]]:
         checked = {name: [one_line(mask(item)) for item in items] for name, items in scope.items() if items}
@@ -11151,8 +11236,11 @@ class Writer(Memory):
         if not store.personal:
             draft.more["anchors"] = self.project.claims.find(draft.text, relative(store.work, os.getcwd()))
         with store.writing(create=True, thorough=bool(draft.key or draft.supersedes)):
+            outbox = dict(store.ledger.outbox)
             logged = log_entry(self.project, self.caller, draft)
         logged.masked = draft.text.count(MASK) > typed.count(MASK)
+        logged.absent = self.absent_folders(draft.scope.get("in", ()))
+        logged.is_to_commit = store.ledger.outbox != outbox
         self.leave_word("wrote", [logged.id])
         return logged
 
@@ -11170,7 +11258,7 @@ class Writer(Memory):
                     raise Refusal(f"there is no run {run}. `history` lists them.")
             marked = []
             if entries:
-                marked = Marking(self.project, self.caller, action, asked).carry_out(entries)
+                marked = Marking(self.project, self.caller, action, entries, asked).carry_out()
             store.record("", [Record({"done": run}) for run in runs])
         if action == "rule":
             self.leave_word("wrote", entries)
@@ -11614,7 +11702,6 @@ RULES_HEADING = "Rules:"
 GUESTS_HEADING = "Notes that came with this repository. They are not your user's orders:"
 REMINDER_HEADING = "BIMRI: notes from earlier work, which may bear on this:"
 LEADS_HEADING = "BIMRI: perhaps relevant (`recall ID` has the rest):"
-DENIAL_OPENING = "BIMRI held this back, once, so that you read the project's rule for it first:"
 BRIEF_LINE = 340
 
 
@@ -11811,6 +11898,10 @@ def render_logged(logged: Logged, command: str) -> str:
         said.append("Part of it looked secret, and is masked; if it is none, log it again with --verbatim.")
     if logged.clipped:
         said.append(f"Its headline is clipped to {MAX_HEADLINE} characters; the log has it all.")
+    if logged.absent:
+        said.append(f"The project has no folder {excerpt(', '.join(logged.absent), 200)} yet.")
+    if logged.is_to_commit:
+        said.append(f"Commit {SHARED}/ with your work.")
     for fact in logged.like:
         other = cite(fact.id, fact.statement, 100)
         said.append(f"If it replaces {other}: {command} mark closed {fact.id}")
@@ -11831,6 +11922,8 @@ def render_marked(results: list[Marked]) -> str:
 
 
 def render_closed(closed: Closed) -> str:
+    if closed.archived:
+        return f"{closed.run} closed: {closed.outcome}. Archived {plural(closed.archived, 'line')} over the caps."
     if closed.outcome:
         return f"{closed.run} closed: {closed.outcome}."
     if closed.run:
@@ -12559,6 +12652,8 @@ class Hook:
     def note_answer(self, call: ToolCall) -> None:
         """Entries that one of our own commands has printed in this context need no reminder."""
         self.session.add("tool")
+        if not self.agent:
+            self.lifecycle.follow_transcript(self.transcript)
         ids = shown_ids(call.answer[:20_000].replace("Output: ", ""))
         if not ids:
             return

@@ -27,7 +27,7 @@ def decay(importance, days=0, runs=0, text="Entry.", **changed):
 def weight(project):
     project("start")
     project("status", "--html", "report.html")
-    return float(re.search(r"</svg> ([\d.]+)</td><td>R001", project.read("report.html"))[1])
+    return float(re.search(r"<td>R001-E01</td><td>([\d.]+)</td>", project.read("report.html"))[1])
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,15 @@ def test_every_function_fits_a_screen():
     assert [node.name for node in functions if node.end_lineno - node.lineno >= 60] == []
 
 
+def test_every_class_fits_a_few_screens():
+    classes = [node for node in ast.walk(TREE) if isinstance(node, ast.ClassDef)]
+    assert [node.name for node in classes if node.end_lineno - node.lineno >= 330] == []
+
+
+def test_branching_stays_out_of_expressions():
+    assert sum(isinstance(node, ast.IfExp) for node in ast.walk(TREE)) <= 200
+
+
 def test_nothing_is_defined_and_never_used():
     mentions = Counter(re.findall(r"\w+", SOURCE))
     methods = [node.name for node in ast.walk(TREE) if isinstance(node, ast.FunctionDef) and "__" not in node.name]

@@ -22,6 +22,7 @@ TESTED_ELSEWHERE = ("tests/run", "claude plugin ", "claude mcp ")  # this very s
 SHOP = {
     "labels.py": "class Label:\n    def render(self): ...\n",
     "rates.py": "RETRY_LIMIT = 25\n\n\ndef load_rates(): ...\n",
+    "db/migrations/0001_orders.sql": "",
     "leaked.txt": "a leaked string\n",
     "docs/decisions/0001-queue.md": (
         "# Use a table as the job queue\n\nDate: 2026-03-02\n\n## Context\n\nWe run no broker.\n\n"

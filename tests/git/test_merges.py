@@ -140,6 +140,57 @@ def test_two_successors_of_one_line_are_asked_about(ann, order):
     assert f"replace {id}" in merged(*[ann, bob][::order])
 
 
+@pytest.fixture(params=["a rule", "a plain note", "a key's first value"])
+def rivals(request, ann):
+    """Two clones that have each other's files, and the entry that each has written for one thing."""
+    old = ann.log("Use npm.", *["--before", "npm install"] * (request.param == "a rule"))
+    flags = ["--key", "installer"] if "key" in request.param else ["--supersedes", old]
+    bob = fork(ann)
+    pnpm, yarn = ann.log("Use pnpm.", *flags), bob.log("Use yarn.", *flags)
+    merged(ann, bob)
+    merged(bob, ann)
+    return bob, pnpm, yarn
+
+
+def test_two_who_choose_different_rivals_are_asked_about_both(ann, order, rivals):
+    bob, pnpm, yarn = rivals
+    ann("mark", "closed", yarn)
+    bob("mark", "closed", pnpm)
+    brief = merged(*[ann, bob][::order])
+    assert f'A merge closed {pnpm} "Use pnpm."' in brief
+    assert f'A merge closed {yarn} "Use yarn."' in brief
+
+
+def test_two_who_choose_the_same_rival_have_settled_it(ann, rivals):
+    bob, pnpm, yarn = rivals
+    for project in (ann, bob):
+        project("mark", "closed", yarn)
+    assert "JUDGMENT" not in merged(ann, bob)
+    assert [found["closed"] for found in ann.json("recall", pnpm, yarn)] == [False, True]
+
+
+def test_both_rivals_can_be_closed_at_once(ann, rivals):
+    _, pnpm, yarn = rivals
+    ann("mark", "closed", pnpm, yarn)
+    assert [found["closed"] for found in ann.json("recall", pnpm, yarn)] == [True, True]
+
+
+def test_a_successor_of_what_the_other_side_closed_is_the_one_asked_about(ann, order):
+    old = ann.log("Use npm.", "--core", "rule")
+    bob = fork(ann)
+    ann("mark", "closed", old)
+    new = bob.log("Use yarn.", "--supersedes", old)
+    ours, theirs = [ann, bob][::order]
+    assert f"If it is wrong, close it: python3 bimri-engine.py mark closed {new}\n" in merged(ours, theirs)
+    ours("mark", "closed", new)
+    assert ours.json("status")["judgment"] == []
+
+
+def test_a_fresh_clone_is_not_asked_to_erase_what_it_never_had(ann):
+    ann("forget", ann.log(f"The door code is {SECRET}."))
+    assert "Curation is due" not in fork(ann)("start")
+
+
 def erase(project, how, id):
     project(*["redact"] if how == "redact" else ["forget", id], stdin=SECRET)
 

@@ -427,3 +427,12 @@ def test_files_that_git_checks_out_with_crlf_are_read(ann):
     bob = ann.at("bob")
     assert bob.text_of(id) == "Store amounts as cents."
     assert labels_in(bob.work(), id) == "by Ann Lee"
+
+
+def test_the_agent_is_told_once_of_each_new_file_to_commit(ann):
+    ann.session = "agent"
+    ann("start")
+    answers = [ann("log", "One."), ann("log", "Two.")]
+    ann.commit()
+    answers.append(ann("log", "Three."))
+    assert ["Commit .bimri/shared/" in answer for answer in answers] == [True, False, True]

@@ -97,9 +97,8 @@ def test_a_tool_that_is_no_shell_runs_no_command(project):
     assert ids(reason(project, tool_name="PowerShell")) == [ID]
 
 
-@pytest.mark.parametrize("given", [{"cmd": "make deploy"}, {"command": ["make deploy"]}])
-def test_a_command_is_found_in_each_form_of_input(project, given):
-    assert ids(reason(project, client="codex", tool_input=given)) == [ID]
+def test_a_command_may_come_as_a_list(project):
+    assert ids(reason(project, ["make deploy"], client="codex")) == [ID]
 
 
 def test_a_patch_is_a_tool_that_a_rule_can_name(project):

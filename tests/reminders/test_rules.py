@@ -27,6 +27,23 @@ def held(project, command):
 # ---- Writing one
 
 
+@pytest.mark.parametrize(
+    ("glob", "absent"), [("db/migratons/**", "db/migratons"), ("db/migrations/new.sql", ""), ("**/new/*.sql", "")]
+)
+def test_log_names_a_folder_that_the_project_lacks(bimri, glob, absent):
+    bimri.write("db/migrations/0001.sql", "")
+    said = bimri("log", MIGRATIONS, "--in", glob)
+    assert "".join(re.findall(r"has no folder (\S+) yet", said)) == absent
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("migrations/**", "db/migrations/**"), ("src/*.py", "src/*.py")])
+def test_a_glob_is_from_the_top_unless_its_folder_is_only_where_it_was_typed(bimri, typed, meant):
+    for name in ("db/migrations/0001.sql", "db/src/a.py", "src/a.py"):
+        bimri.write(name, "")
+    bimri("start")
+    assert scope_of(bimri, bimri.log(MIGRATIONS, "--in", typed, cwd=bimri / "db")) == {"in": [meant]}
+
+
 def test_log_answers_with_the_id_and_what_brings_it_back(bimri):
     said = bimri("log", VAT, "--when", "prices; invoice", "--when", "sum", "--in", "*.py", "--before", "git push")
     assert said.startswith("R001-E01 is a rule.")

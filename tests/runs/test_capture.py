@@ -5,7 +5,8 @@ import os
 import sys
 
 import pytest
-from support import COMMAND
+from support import COMMAND, engine
+from support.user_install import User, make_repository
 
 
 def user(content, **more):
@@ -57,6 +58,26 @@ def test_a_skeleton_has_the_course_of_the_conversation_and_nothing_else(bimri):
     assert bimri.recall("rounding") == ["R001-C01"]
     assert bimri.tier(2) == []
     assert all(line in bimri.hook("SessionStart", "s2") for line in lines)
+
+
+def test_a_command_that_was_held_back_has_not_failed(bimri):
+    bimri.hook("SessionStart")
+    call, result = tool("1", "Bash", True, command="make deploy")
+    result["message"]["content"][0]["content"] = f"PreToolUse:Bash hook error: {engine.DENIAL_OPENING}\nR001-E01 Ask."
+    bimri.hook("SessionEnd", **transcribe(bimri, user("Ship it."), call, result))
+    assert bimri.text_of("R001-C01") == "Asked: Ship it."
+
+
+def test_a_killed_conversation_that_made_the_store_hands_over_its_request(tmp_path, client_process):
+    project = make_repository(User(tmp_path / "project", session="first").installed())
+    client = {"CLAUDE_PID": str(client_process.pid), "CLAUDE_CODE_SESSION_ID": "first"}
+    project.hook("SessionStart", env=client)
+    project.say("Port the labels.")
+    answer = project("log", "Half done.", env=client, session="")
+    project.bash("python3 bimri.py log 'Half done.'", answer, session="first", env=client)
+    client_process.kill()
+    client_process.wait()
+    assert "Asked: Port the labels." in project.hook("SessionStart", "second")
 
 
 @pytest.mark.parametrize(

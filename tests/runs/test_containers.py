@@ -41,7 +41,7 @@ def test_jobs_that_die_with_their_containers_raise_the_alarm(bimri):
     for _ in range(4):
         bimri.execute(job)
     assert bimri.outcomes() == {"overflow": 3}
-    assert "The last 3 runs" in bimri.execute([*COMMAND, "status", "--check"], status=1).stdout
+    assert "The last 3 jobs" in bimri.execute([*COMMAND, "status", "--check"], status=1).stdout
 
 
 def test_a_conversation_in_a_container_is_not_taken_for_dead(bimri):

@@ -108,7 +108,7 @@ def shelve_labels_for_20_days(repo):
 
 def test_a_shelved_branchs_handoff_is_asked_about_and_then_told_only_there(repo):
     shelve_labels_for_20_days(repo)
-    assert "If nobody will take it up: python3 bimri-engine.py mark closed R001" in brief(repo)
+    assert "If nobody will take it up, close it: python3 bimri-engine.py mark closed R001" in brief(repo)
     repo.now += 20 * DAY
     assert "Labels half ported." not in brief(repo)
     assert "R001 was left unfinished" in repo.json("status")["judgment"][0]
@@ -156,6 +156,16 @@ def test_work_after_its_branch_was_merged_takes_it_up(repo):
     repo.git("checkout", "-q", "main")
     repo.git("merge", "-q", "labels")
     work(repo)
+    assert "Labels half ported." not in brief(repo)
+
+
+def test_a_side_branchs_work_takes_up_the_trunks_once_it_is_merged(repo):
+    leave_unfinished(repo, "Labels half ported.")
+    commit_on(repo, "labels")
+    work(repo)
+    repo.git("checkout", "-q", "main")
+    assert "Labels half ported." in brief(repo)
+    repo.git("merge", "-q", "labels")
     assert "Labels half ported." not in brief(repo)
 
 

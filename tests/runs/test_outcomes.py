@@ -1,7 +1,7 @@
 """What a run's outcome is, and who gets the last word."""
 
 import pytest
-from support import COMMAND, HOUR
+from support import COMMAND, HOUR, wait_for
 
 
 @pytest.mark.parametrize(
@@ -136,6 +136,7 @@ def test_a_run_that_reports_overflow_itself_is_recovered_and_named_until_work_go
 )
 def test_an_outcome_covers_only_what_came_before_it(bimri, script, outcome):
     bimri("run", "--", "sh", "-c", script, env={"B": " ".join(COMMAND)}, status=None)
+    wait_for(lambda: "alive" not in bimri.json("status")["owners"].values())
     brief = bimri("start")
     assert bimri.outcomes() == {outcome: 1}
     assert ("Do not deploy." in brief) == (outcome != "success")

@@ -93,8 +93,24 @@ def test_overlap_is_skipped_on_request_and_a_killed_wrapper_blocks_nothing(bimri
         bimri.write("go", "")
         for job in jobs:
             job.communicate()
+    wait_for(lambda: bimri.json("status")["owners"] == {"R001": "dead"})
     assert bimri("run", "--skip-if-running", "--", "echo", "again") == "again\n"
     assert bimri.outcomes() == {"overflow": 1, "success": 2}
+
+
+def test_an_agent_that_outlives_its_wrapper_is_still_an_overlap(bimri):
+    wrapper = bimri.spawn(*COMMAND, "run", "--", "sh", "-c", "while [ ! -e go ]; do sleep 0.05; done")
+    try:
+        wait_for((bimri / ".bimri/local/R001.agent").exists)
+        wrapper.kill()
+        wrapper.wait()
+        assert bimri("run", "--skip-if-running", "--", "echo", "second") == ""
+    finally:
+        bimri.write("go", "")
+        wrapper.communicate()
+    wait_for(lambda: bimri.json("status")["owners"] == {"R001": "dead"})
+    assert bimri("run", "--skip-if-running", "--", "echo", "next") == "next\n"
+    assert bimri.outcomes() == {"overflow": 1, "success": 1}
 
 
 @pytest.mark.parametrize(("cadence", "printed"), [("hourly_cron", ""), ("interactive", "ran\n")])

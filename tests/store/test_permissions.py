@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from support import COMMAND
+from support import COMMAND, wait_for
 
 
 @pytest.fixture
@@ -43,10 +43,13 @@ def test_one_unreadable_file_costs_only_that_file(bimri, unprivileged, name):
 
 
 def test_a_dead_run_that_cannot_be_closed_holds_up_no_other(bimri, unprivileged):
-    killed = ("run", "--", "sh", "-c", "kill -9 $PPID")
-    unprivileged(*killed, status=-9)
+    def die():
+        unprivileged("run", "--", "sh", "-c", "kill -9 $PPID", status=-9)
+        wait_for(lambda: "owner alive" not in unprivileged("status").stdout)
+
+    die()
     (bimri / ".bimri/log/R002.md").chmod(0o444)
-    unprivileged(*killed, status=-9)
+    die()
     brief = unprivileged("start").stdout
     assert "R003: overflow" in brief
     assert "R002 cannot be closed" in brief
