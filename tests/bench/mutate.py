@@ -48,7 +48,7 @@ CODE = {
     "rules": """# Shell lines, is_glob, glob_folder, part_matches, glob_matches, is_listed, read_scope, checked_scope,
         checked_glob, as_rule, into_core, line_for, moved, unscoped_rules, rules_in, rules_before, tool_name,
         rules_against, hold_back, on_command, render_denial, denial_for""",
-    "reminders": """# Reminders, # The gate, # What a text names, remind, is_ready, on_tools, files_of_command,
+    "reminders": """# Reminders, # The gate, # What a text names, remind, on_tools, files_of_command,
         render_reminders""",
 }
 TESTS = {  # under tests/

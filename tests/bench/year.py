@@ -7,11 +7,12 @@ Each lives in a git repository with branches, and has hooks, reminders and captu
 writes is model-written (shop.txt). Runs are owned by real processes, and a death is a kill. Tokens are counted with
 GPT-2's tokenizer, fetched from huggingface.co: instructions, brief, reminders, and the agent's commands with answers.
 
-The promises: the caps hold; no line is shown twice in a context, or after it was closed; no hook fails; the outcomes
-are counted as they happened; every ID resolves; the first week's decision is the top result in the last; Tier 1 holds
-only what the agent put there and what recurring failures taught, though the agent accepts whatever is proposed for it;
-at most one brief in four asks for anything, and nothing is asked more than twice; and the median run stays under 2,000
-tokens. Failures need some 500 runs to become a rule, so fewer break that promise.
+The promises: the caps hold; no line is shown whole twice in a context, or at all after it was closed; no hook fails;
+the outcomes are counted as they happened; every ID resolves; the first week's decision is the top result in the last;
+Tier 1 holds only what the agent put there, what recurring failures taught and constraints, never an ordinary note,
+though the agent accepts whatever is proposed for it; at most one brief in four asks for anything, and nothing is asked
+more than twice; and the median run stays under 2,000 tokens. Failures need some 500 runs to become a rule, so fewer
+break that promise.
 
 REPORT is where to write the year's `status --html`.
 """
@@ -85,7 +86,7 @@ class Year:
             self.work_on(talk, module, fate)
         self.end(talk, module, fate)
         reminded = talk.reminded()
-        self.check_lines(ids_in(talk.brief) + reminded, closed, talk.run)
+        self.check_lines("\n".join([talk.brief, *talk.reminders]), closed, talk.run)
         self.reminders += len(reminded)
         self.truth[{"idle": "success", "death": "overflow"}.get(fate, fate)] += 1
         self.tokens.append(talk.tokens())
@@ -142,8 +143,10 @@ class Year:
             self.asked[id, self.uses[id]] += 1  # once it has been used, it may be asked about anew
             self.promise(self.asked[id, self.uses[id]] <= 2, "Nothing is asked more than twice", id)
 
-    def check_lines(self, shown, closed, run):
-        self.promise(len(set(shown)) == len(shown), "No line is shown twice", run)
+    def check_lines(self, told, closed, run):
+        shown = ids_in(told)
+        whole = ids_in("\n".join(line for line in told.split("\n") if not line.endswith("…")))
+        self.promise(len(set(whole)) == len(whole), "No line is shown whole twice", run)
         self.promise(closed.isdisjoint(shown), "No closed line is shown", (run, closed.intersection(shown)))
 
     def check_caps(self):
@@ -206,9 +209,10 @@ class Year:
 
         core = [count(text) for _, text in CORE]
         rules = [count(lesson) for lesson in LESSONS.values()]
+        constraints = [count(constraint.text) for module in self.shop.modules for constraint in module.constraints]
         self.promise(set(core) == {1}, "Tier 1 keeps what the agent put there", lines)
         self.promise(max(rules) == 1, "Recurring failures become rules, once each", lines)
-        self.promise(sum(core + rules) == len(lines), "Tier 1 holds nothing else", lines)
+        self.promise(sum(core + rules + constraints) == len(lines), "Tier 1 holds nothing else", lines)
         return sum(rules)
 
     def count_resolving(self):
