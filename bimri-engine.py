@@ -13879,7 +13879,7 @@ def command_start(options: Options) -> str:
 
 
 def command_close(options: Options) -> str:
-    """End your run, and hold the caps."""
+    """End your run, and trim each tier to its cap."""
     return render_closed(Lifecycle(*parties(options)).close())
 
 
@@ -14019,7 +14019,7 @@ def command_history(options: Options) -> str:
 
 
 def command_maintain(options: Options) -> str:
-    """Archive what is spent, and list what curation proposes."""
+    """Archive what has long faded, and list what curation proposes."""
     memory = Curator(*parties(options))
     worklist = memory.maintain(HEARTBEATS.get(options.stage, options.stage), options.apply, options.dismiss)
     if options.json:
@@ -14056,7 +14056,7 @@ def write_report(reader: Reader, status: Status, path: str) -> None:
 
 
 def command_index(options: Options) -> str:
-    """Rebuild every cache from the truth."""
+    """Rebuild every cache from the logs."""
     return f"Rebuilt {INDEX} and the search cache from {plural(Curator(*parties(options)).reindex(), 'file')}."
 
 

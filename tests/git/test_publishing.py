@@ -175,6 +175,14 @@ def test_an_unfinished_run_is_not_published_until_it_has_ended(ann):
     assert all_published(ann).count("Printing is untested.") == 1
 
 
+@pytest.mark.parametrize(("job", "is_left"), [("true", True), ("git commit -q --allow-empty -m Print", False)])
+def test_a_job_that_works_and_journals_nothing_takes_up_a_run_for_the_team(ann, job, is_left):
+    ann.cycle(("log", "Ported the labels."), outcome="partial", why="Printing is untested.")
+    ann.commit()
+    ann("run", "--", *job.split())
+    assert ("Printing is untested." in clone_of(ann).work()) == is_left
+
+
 def test_closing_a_handed_over_run_reaches_the_team(ann):
     run = ann.cycle(("log", "Ported the labels."), outcome="partial", why="Printing is untested.")[1].split("-")[0]
     ann("mark", "closed", run)

@@ -97,6 +97,14 @@ def test_before_init_it_is_read_in_place_and_no_tracked_file_changes(ann):
     assert "run `init`, and commit" in ann.attempt("doctor").stdout
 
 
+def test_before_init_an_edit_of_the_tracked_hot_file_counts(old, ann):
+    standing, retired = work_on_an_old_branch(old, ann)
+    ann.edit("bimri.md", "Refunds take five days.", "Refunds take six days.")
+    ann.commit()
+    standing[2] = "Refunds take six days."
+    assert_brief(ann, standing, [*retired, "five days"])
+
+
 def test_init_says_what_to_commit_and_a_new_clone_has_everything(ann):
     assert "git add -A && git commit" in upgrade(ann)
     tracked = ann.git("ls-files", "bimri.md", ".bimri").split()

@@ -141,7 +141,7 @@ DOES_NOT_RUN = {
         "python3 -c 'git push'",
     ],
     "git push --force": ["git push", "git push --force-with-lease", "git --force push", "git push; rm --force x"],
-    "make deploy": ["make", "make deploy-docs", "make test && echo deploy", "cmake deploy"],
+    "make deploy": ["make", "make deploy-docs", "make test && echo deploy", "cmake deploy", "make test 'A=b c'"],
     "./deploy.sh": ["cat deploy.sh", "chmod +x ./deploy.sh", "bash other.sh deploy.sh"],
     "7z a": ["a"],
     "terraform destroy": ["terraform workspace select destroy"],
