@@ -1133,7 +1133,7 @@ class Log:
 
     def __init__(self, run: str, text: str) -> None:
         self.run = run
-        self.records = read_records(text)
+        self.records = read_records(whole_characters(text))  # SQLite takes no stray bytes
         started = cadence = ""
         if header := re.search(r"Run R\w+ *\|([^|\n]*)(?:\| *(\w+))?", text[:200]):
             started, cadence = header.groups("")
@@ -1711,7 +1711,8 @@ def read_decision(record: Record, body: Record | None) -> Decision:
     if line.tier == RULE:
         line.scope = read_scope(record.fields)
     if line.tier == 3:
-        line.text, _, line.falsify = line.text.partition(" | Falsify: ")
+        claim, _, line.falsify = f" {line.text}".partition(" | Falsify: ")
+        line.text = claim.strip()
         line.evidence, line.observations = split_list(record.get("ev")), record.number("obs")
     return Decision(line, record.get("left"), record.number("rev"), record.get("auto"))
 
@@ -3899,7 +3900,7 @@ class Git:
             birth = read_text(os.path.join(self.common, "logs", ref), 1000).partition("\n")[0]
         branch = ref.partition("refs/heads/")[2]
         fresh = "\tbranch: Created" in birth and f" {commit}" in birth and not birth.endswith(f"/{branch}")
-        return Position(branch, commit, fresh)
+        return Position(whole_characters(branch), commit, fresh)
 
     @cached_property
     def main(self) -> str:
