@@ -3789,7 +3789,8 @@ GIT_UNSET = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_LITERAL_PATHSPEC
 
 def short_commit(text: str) -> str:
     """Nothing, if it is no commit's name."""
-    return text[:COMMIT_DIGITS] if text.strip().isalnum() else ""
+    name = text.strip()
+    return name[:COMMIT_DIGITS] if name.isalnum() else ""
 
 
 @dataclass
@@ -14444,7 +14445,7 @@ def parse_call(options: Options, tool: str, arguments: dict[str, Any]) -> None:
         if not fits:
             raise Refusal(f"{tool} takes no such {name}. Its arguments are {', '.join(properties) or 'none'}.", 2)
         if value not in (None, [], "") and value is not False:
-            given[name] = [whole_characters(str(item)) for item in items]
+            given[name] = [whole_characters(str(item)).replace("\0", " ") for item in items]  # as no path can hold one
     for word in words:
         if texts := given.pop(word.rstrip("?"), None):
             options.words.append(",".join(texts))

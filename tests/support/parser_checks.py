@@ -165,7 +165,7 @@ def log(data, _folder):
     after = engine.Log("R001", f"{text}\n{engine.seal_for(text)}{added}")
     assert (after.closed, after.outcome) == (before.closed, before.outcome)
     assert [record.id for record in after.entries] == [record.id for record in before.entries] + ["R777-E77"]
-    assert after.entries[-1].text == said
+    assert after.entries[-1].text == engine.whole_characters(said)
 
 
 def old(data, _folder):
