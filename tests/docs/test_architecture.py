@@ -41,7 +41,8 @@ HOME = {name: chapter_of(statement) for statement in TREE.body for name in defin
 
 def test_the_docstring_and_the_docs_map_the_chapters():
     assert re.findall(r"(?m)^    ([A-Z][\w-]+)  ", ast.get_docstring(TREE)) == CHAPTERS
-    assert re.findall(r"(?m)^\| ([A-Z][\w-]+) \|.*\|.*\|$", (REPO / "docs/architecture.md").read_text())[1:] == CHAPTERS
+    opening = (REPO / "docs/architecture.md").read_text().partition("\n## ")[0]
+    assert re.findall(r"(?m)^\| ([A-Z][\w-]+) \|.*\|.*\|$", opening)[1:] == CHAPTERS
 
 
 def test_each_chapter_uses_only_those_above_it():

@@ -17,7 +17,7 @@ FINDINGS = [
     ("old", b"[ID:R0-E1] [in: a] x"),
     ("old", b"[R0-E1] x\n[ID:] y"),
     ("git", b"\x04\0\0"),
-    ("git", b"\x02 4566 refs/heads/topic\n"),
+    ("git", b"\x02#\n 4566 refs/heads/topic\n"),
     ("mcp", b'{"id":1,"method":"tools/call","params":{"name":"log","arguments":{"text":"x","about":"\\u0000"}}}\n'),
     ("hook", b'\x01{"hook_event_name": "SessionStart", "session_id": "\\ud800", "source": "resume"}'),
     ("hook", b'\0{"hook_event_name": "SubagentStart", "agent_id": "a", "transcript_path": "\\u0000"}'),
