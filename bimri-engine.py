@@ -6285,7 +6285,8 @@ class Intake:
         """A copy of a store takes an ID and captures of its own, or each would be told the other's prompts."""
         store, home = self.store, self.store.ledger.home
         own = store.files.text(STORE_ID)
-        if home and not same_file(home, store.root) and Folder(home).text(STORE_ID) == own:
+        has_original = home and not same_file(home, store.root) and Folder(home).stamp(STATE)  # else it has moved here
+        if has_original and Folder(home).text(STORE_ID) == own:
             id = own[:3] + random_name(9)  # its start is in what the store has published
             store.captures.copy_to(Captures(id), map(log_name, store.logs.versions()))
             store.files.write(STORE_ID, f"{id}\n")
