@@ -14446,7 +14446,7 @@ def parse_call(options: Options, tool: str, arguments: dict[str, Any]) -> None:
         if not fits:
             raise Refusal(f"{tool} takes no such {name}. Its arguments are {', '.join(properties) or 'none'}.", 2)
         if value not in (None, [], "") and value is not False:
-            given[name] = [whole_characters(str(item)).replace("\0", " ") for item in items]  # as no path can hold one
+            given[name] = [string_of(str(item)) for item in items]
     for word in words:
         if texts := given.pop(word.rstrip("?"), None):
             options.words.append(",".join(texts))
